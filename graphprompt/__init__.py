@@ -1,0 +1,1 @@
+"""The application: configs, data, the training loop and the command line."""
