@@ -1,0 +1,167 @@
+"""From a preset or YAML file, and overrides, to a validated `Config`."""
+
+import contextlib
+import json
+import re
+import typing
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+import pydantic
+import yaml
+
+from graphprompt.config.schema import Config
+from graphprompt.errors import UserError, unknown
+
+_MAX_BYTES = 1 << 20
+_OPTIONS = "model.options"
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the presets inside the package; a checkout keeps them beside it.
+_PRESETS = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "configs"
+
+
+class _TextLoader(yaml.SafeLoader):
+    """Leaves scalars as text for the schema to type: YAML misreads `1e-4`, `010` and `no`."""
+
+    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        keys = [key.value for key, _ in node.value]
+        if repeated := [key for key in keys if keys.count(key) > 1]:
+            raise yaml.YAMLError(f"the key {repeated[0]!r} appears twice")
+        return super().construct_mapping(node, deep)
+
+
+_TextLoader.add_implicit_resolver(
+    "tag:yaml.org,2002:null", re.compile(r"^(?:null|Null|NULL|)$"), ["n", "N", ""]
+)
+
+
+def list_presets() -> list[str]:
+    """The presets' names, such as `gcr/cifar100`."""
+    return sorted(f"{file.parent.name}/{file.stem}" for file in _PRESETS.glob("*/*.yaml"))
+
+
+def load_config(source: str | Path | None = None, overrides: Iterable[str] = ()) -> Config:
+    """Reads a preset or YAML file, applies `key=value` overrides, and validates the result."""
+    values = _read(str(source), Path.cwd(), ()) if source else {}
+    for override in overrides:
+        key, equals, text = override.partition("=")
+        if not equals:
+            raise UserError(f"Expected key=value, such as train.epochs=5, but got {override!r}.")
+        # Only lists and mappings need YAML, which would cut a path at its " #" or ": ".
+        is_yaml = text.strip() in ("null", "") or text.lstrip().startswith(("[", "{"))
+        values = _merge(values, flatten({key.strip(): _parse(text, key) if is_yaml else text}))
+    return _validate(values)
+
+
+def dump_config(config: Config) -> str:
+    """YAML that `load_config` reads back as the same config."""
+    return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as one mapping with dotted keys."""
+    flat = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def _read(source: str, folder: Path, children: tuple[Path, ...]) -> dict[str, Any]:
+    file = _locate(source, folder)
+    if file in children:
+        raise UserError(f"{file} is its own base. Remove one of the `base` lines.")
+    if file.stat().st_size > _MAX_BYTES:
+        raise UserError(f"{file} is larger than 1 MB, so it is not a config.")
+    tree = _parse(file.read_bytes(), str(file)) or {}
+    if not isinstance(tree, dict):
+        raise UserError(f"{file} must hold `key: value` lines.")
+    base = tree.pop("base", None)
+    inherited = _read(str(base), file.parent, (*children, file)) if base else {}
+    return _merge(inherited, flatten(tree))
+
+
+def _locate(source: str, folder: Path) -> Path:
+    file = folder / Path(source).expanduser()
+    if file.is_file():
+        return file.resolve()
+    preset = source.removesuffix(".yaml")
+    if preset in list_presets():
+        return _PRESETS / f"{preset}.yaml"
+    nearby = [str(Path(source).with_name(other.name)) for other in file.parent.glob("*.y*ml")]
+    raise unknown("preset or config file", source, [*list_presets(), *nearby])
+
+
+def _parse(text: str | bytes, origin: str) -> Any:
+    try:
+        return yaml.load(text, _TextLoader)
+    except yaml.reader.ReaderError as error:
+        raise UserError(f"{origin} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{origin} is not valid YAML: {error}") from None
+
+
+def _merge(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
+    """Later values win. A null option is removed, and a null section keeps what it has."""
+    merged = dict(old)
+    for key, value in new.items():
+        if value is None and key.startswith(_OPTIONS):
+            merged = {k: v for k, v in merged.items() if not f"{k}.".startswith(f"{key}.")}
+        elif value is not None or key not in _sections():
+            merged[key] = value
+    return merged
+
+
+def _sections() -> list[str]:
+    return [key for key, value in Config().model_dump().items() if isinstance(value, dict)]
+
+
+def _typed(value: Any) -> Any:
+    """Model options have no schema, so text that reads as a number or a truth value is one."""
+    if isinstance(value, list):
+        return [_typed(item) for item in value]
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            return json.loads(value.lower() if value in ("True", "False") else value)
+    return value
+
+
+def _validate(values: dict[str, Any]) -> Config:
+    keys = flatten(Config().model_dump())
+    tree: dict[str, Any] = {}
+    for key, value in values.items():
+        if key.startswith(f"{_OPTIONS}."):
+            value = _typed(value)
+        elif key not in keys:
+            namesakes = [known for known in keys if known.endswith(f".{key.split('.')[-1]}")]
+            raise unknown("config key", key, namesakes or keys)
+        *parents, leaf = key.split(".")
+        branch = tree
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+        branch[leaf] = value
+    try:
+        return Config.model_validate(tree)
+    except pydantic.ValidationError as error:
+        raise UserError(_explain(error, keys)) from None
+
+
+def _explain(error: pydantic.ValidationError, keys: Mapping[str, Any]) -> str:
+    """One line for each bad key, however many of a union's members refused its value."""
+    problems: dict[str, str] = {}
+    for problem in error.errors():
+        key, value = ".".join(map(str, problem["loc"][:2])), problem["input"]
+        if problem["type"] == "literal_error" and isinstance(value, str):
+            choices = re.findall(r"'([^']+)'", typing.cast(dict, problem["ctx"])["expected"])
+            message = str(unknown(key, value, choices))
+        elif key in keys:
+            message = f"{key}={value}: {problem['msg']}."
+        else:
+            message = f"{key}: {problem['msg'].removeprefix('Value error, ')}."
+        problems.setdefault(key, message)
+    return "\n".join(problems.values())
