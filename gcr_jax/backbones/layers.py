@@ -1,0 +1,87 @@
+"""Layers with the constants of the PyTorch originals, computing in the type of their input.
+
+The functions create their modules inside the calling module's compact method.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from gcr_jax.backbones.base import Images, Logits
+from gcr_jax.backbones.convolution import Conv
+from gcr_jax.backbones.initializers import Init, fan_in_uniform
+
+Features = Float[Array, "n ... channels"]
+Activation = Callable[[Features], Features]
+
+
+def linear(
+    x: Features, features: int, name: str, *, bias: bool = True, weights: Init = fan_in_uniform
+) -> Features:
+    kernel_init, bias_init = weights(x.shape[-1])
+    return nn.Dense(
+        features, bias, dtype=x.dtype, kernel_init=kernel_init, bias_init=bias_init, name=name
+    )(x)
+
+
+def head(x: Float[Array, "n width"], num_classes: int, weights: Init = fan_in_uniform) -> Logits:
+    """The last layer runs in float32: it is cheap, and rounded logits would blur the loss."""
+    return linear(x.astype(jnp.float32), num_classes, "head", weights=weights)
+
+
+def batch_norm(x: Features, train: bool, name: str) -> Features:
+    return nn.BatchNorm(not train, momentum=0.9, epsilon=1e-5, dtype=x.dtype, name=name)(x)
+
+
+def layer_norm(x: Features, name: str, epsilon: float = 1e-5) -> Features:
+    return nn.LayerNorm(epsilon, dtype=x.dtype, name=name)(x)
+
+
+def gelu(x: Features) -> Features:
+    return nn.gelu(x, approximate=False)
+
+
+def conv_bn(
+    x: Images,
+    features: int,
+    size: int,
+    train: bool,
+    name: str,
+    *,
+    activation: Activation | None = nn.relu,
+    **conv: Any,
+) -> Images:
+    """Convolution `name`, batch norm `name_bn` and an activation. `conv` goes to `Conv`."""
+    x = batch_norm(Conv(features, size, name=name, **conv)(x), train, f"{name}_bn")
+    return activation(x) if activation else x
+
+
+def drop_path(x: Features, rate: float, train: bool) -> Features:
+    """Drops a residual branch for whole samples."""
+    return nn.Dropout(rate, tuple(range(1, x.ndim)), deterministic=not train)(x)
+
+
+def _cells(x: Images) -> Float[Array, "n rows 2 columns 2 channels"]:
+    """2×2 cells; an odd last row or column is left out, as in PyTorch's pools."""
+    n, height, width, channels = x.shape
+    rows, columns = height // 2, width // 2
+    return x[:, : 2 * rows, : 2 * columns].reshape(n, rows, 2, columns, 2, channels)
+
+
+def max_pool_2x2(x: Images) -> Images:
+    return _cells(x).max(axis=(2, 4))
+
+
+def average_pool_2x2(x: Images) -> Images:
+    return _cells(x).mean(axis=(2, 4))
+
+
+def max_pool_3x3(x: Images, stride: int) -> Images:
+    return nn.max_pool(x, (3, 3), (stride, stride), [(1, 1), (1, 1)])
+
+
+def global_average(x: Images) -> Float[Array, "n channels"]:
+    return x.mean(axis=(1, 2))

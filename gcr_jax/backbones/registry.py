@@ -1,0 +1,91 @@
+"""Backbones by name."""
+
+import difflib
+from typing import Any
+
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from gcr_jax.backbones.base import Backbone, check_positive
+from gcr_jax.backbones.mobilenet import MobileNet
+from gcr_jax.backbones.resnet import Bottleneck, ResNet, ResNeXtBlock, SEBlock, StochasticResNet
+from gcr_jax.backbones.small_cnn import SmallCNN
+
+_MODELS: dict[str, tuple[type[Backbone], dict[str, Any]]] = {
+    "small_cnn": (SmallCNN, {}),
+    "mobilenet": (MobileNet, {}),
+    "resnet18": (ResNet, {}),
+    "resnet34": (ResNet, {"depths": (3, 4, 6, 3)}),
+    "resnet50": (ResNet, {"block": Bottleneck, "depths": (3, 4, 6, 3)}),
+    "resnet101": (ResNet, {"block": Bottleneck, "depths": (3, 4, 23, 3)}),
+    "resnext50": (ResNet, {"block": ResNeXtBlock, "depths": (3, 4, 6, 3)}),
+    "resnext101": (ResNet, {"block": ResNeXtBlock, "depths": (3, 4, 23, 3)}),
+    "se_resnet18": (ResNet, {"block": SEBlock, "bias": True}),
+    "stochastic_resnet18": (StochasticResNet, {}),
+}
+
+
+def list_models() -> list[str]:
+    """The names that `create_model` accepts, sorted."""
+    return sorted(_MODELS)
+
+
+def create_model(
+    name: str,
+    num_classes: int,
+    *,
+    dtype: DTypeLike = jnp.float32,
+    remat: bool = False,
+    **options: Any,
+) -> Backbone:
+    """Builds a backbone. The image size is taken from the input at initialisation.
+
+    Args:
+        name: One of `list_models()`.
+        num_classes: Width of the logits.
+        dtype: Compute type. Parameters and logits stay float32.
+        remat: Recompute each block in the backward pass to save memory. Parameters are the same.
+        **options: The model's own options, such as `stem="imagenet"` for a ResNet.
+
+    Returns:
+        A Linen module: `model.apply(variables, images, train=False)` maps NHWC images to logits,
+        and sows the activations named in `model.all_taps` into the collection "taps".
+
+    Raises:
+        ValueError: The name, an option or a value is not valid.
+
+    Example:
+        >>> import jax
+        >>> model = create_model("small_cnn", 10, width=4)
+        >>> images = jnp.zeros((2, 8, 8, 3))
+        >>> variables = jax.jit(model.init)(jax.random.key(0), images)
+        >>> logits, sown = model.apply(variables, images, mutable=["taps"])
+        >>> logits.shape, sown["taps"]["stem"][0].shape
+        ((2, 10), (2, 4, 4, 4))
+    """
+    if name not in _MODELS:
+        raise ValueError(f"Unknown model {name!r}. {_suggest(name, list_models(), 'models')}")
+    model, architecture = _MODELS[name]
+    for option in options:
+        if option not in model._options:
+            valid = ["dtype", "remat", *model._options]
+            raise ValueError(
+                f"{name} has no option {option!r}. {_suggest(option, valid, 'options')}"
+            )
+    check_positive(num_classes=num_classes)
+    return model(num_classes, _compute_type(dtype), remat, **architecture | options)
+
+
+def _suggest(given: str, valid: list[str], kind: str) -> str:
+    closest = difflib.get_close_matches(str(given).lower(), valid)
+    guess = f"Did you mean {' or '.join(closest)}? " if closest else ""
+    return f"{guess}The {kind} are: {', '.join(valid)}."
+
+
+def _compute_type(dtype: DTypeLike) -> DTypeLike:
+    try:
+        if jnp.issubdtype(jnp.dtype(dtype), jnp.floating):
+            return jnp.dtype(dtype)
+    except TypeError:
+        pass
+    raise ValueError(f"dtype must be a floating-point type such as 'bfloat16', but got {dtype!r}.")
