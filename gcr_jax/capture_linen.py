@@ -1,0 +1,152 @@
+"""Record the outputs of a Linen model's submodules, through Flax's lifted transforms."""
+
+import contextlib
+import itertools
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from flax import struct
+from flax.core import lift
+from flax.linen.transforms import get_module_scopes
+from flax.typing import Out
+from jaxtyping import Array
+
+from gcr_jax.capture_names import Features, first_array, matches_path, name_calls
+
+COLLECTION = "gcr_capture"
+
+_patch_lock = threading.RLock()
+_fresh_hashes = itertools.count()
+
+
+class _Call(struct.PyTreeNode):
+    """One traced call. Each enclosing scan or vmap adds a leading axis to its activation."""
+
+    activation: Array
+    path: str = struct.field(pytree_node=False)
+    ended: int = struct.field(pytree_node=False)
+    # Per added axis, outermost first: when the scan began, or None for a vmap.
+    axes: tuple[int | None, ...] = struct.field(pytree_node=False)
+
+    def steps(self) -> Iterator[tuple[tuple[int, ...], str, Array]]:
+        """Yield (time, path, activation) for each step of the enclosing scans."""
+        scans = [axis for axis, began in enumerate(self.axes) if began is not None]
+        starts = [began for began in self.axes if began is not None]
+        stacked = jax.numpy.moveaxis(self.activation, scans, range(len(scans)))
+        for step in np.ndindex(stacked.shape[: len(scans)]):
+            time = (*itertools.chain(*zip(starts, step, strict=True)), self.ended)
+            yield time, self.path, stacked[step]
+
+
+class _Retrace:
+    """A scope flag that makes `nn.jit` miss its cache.
+
+    The cache knows neither the interceptor nor a module's path, so it would hand a tapped block
+    the trace of its untapped twin.
+    """
+
+    def __hash__(self) -> int:
+        return next(_fresh_hashes)
+
+
+class Recorder:
+    """Sows the outputs of the submodules that match `patterns` (None: all that allow it)."""
+
+    def __init__(self, patterns: Sequence[str] | None) -> None:
+        self.paths: dict[str, None] = {}  # Every submodule seen, in forward order.
+        self._patterns = patterns
+        self._clock = itertools.count()
+        self._flag = _Retrace()
+        self._running: list[tuple[tuple[str, ...], str]] = []
+        self._axes: tuple[int | None, ...] = ()
+
+    def run(self, root: nn.Module, method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Call `method` of the bound module `root`, with `COLLECTION` mutable."""
+        # Submodules given as attributes are bound already; later ones inherit the flag.
+        for scope in get_module_scopes(root)[0]:
+            scope.flags = scope.flags.copy({COLLECTION: self._flag})
+        with _lifted_through_loops(), nn.intercept_methods(self._intercept):
+            return method(root, *args, **kwargs)
+
+    def features(self, sown: Mapping[str, Any]) -> Features:
+        """Turn what `run` left in `COLLECTION` into named activations in forward order."""
+        calls = jax.tree.leaves(sown, is_leaf=lambda node: isinstance(node, _Call))
+        steps = sorted((step for call in calls for step in call.steps()), key=lambda s: s[0])
+        return name_calls([(path, activation) for _, path, activation in steps])
+
+    def _intercept(self, call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        module, scope = context.module, context.module.scope
+        if scope is None or scope.flags.get(COLLECTION) is not self._flag:
+            return call(*args, **kwargs)  # Part of another model, applied within this one.
+        transforms = [
+            name for part in scope.debug_path for name in reversed(re.findall(r"(\w+)\(", part))
+        ]
+        loops = [name for name in transforms if name in ("scan", "vmap")]
+        outer = self._axes
+        axes = outer + tuple(
+            next(self._clock) if name == "scan" else None for name in loops[len(outer) :]
+        )
+        frame = (scope.path, context.method_name)
+        is_super_call = frame in self._running
+        self._axes = axes
+        self._running.append(frame)
+        try:
+            output = call(*args, **kwargs)
+        finally:
+            self._axes = outer
+            self._running.pop()
+        if context.method_name == "__call__" and scope.path and not is_super_call:
+            self._record(module, first_array(output), axes, transforms)
+        return output
+
+    def _record(
+        self,
+        module: nn.Module,
+        activation: Array | None,
+        axes: tuple[int | None, ...],
+        transforms: list[str],
+    ) -> None:
+        if activation is None:
+            return
+        path = "/".join(module.path)
+        self.paths[path] = None
+        if self._patterns is not None and not any(matches_path(p, path) for p in self._patterns):
+            return
+        branches = not {"cond", "switch", "while_loop"}.isdisjoint(transforms)
+        if not branches and module.is_mutable_collection(COLLECTION):
+            ended = next(self._clock)
+            module.sow(COLLECTION, f"call:{ended}", _Call(activation, path, ended, axes))
+        elif self._patterns is not None:
+            raise ValueError(
+                f"Cannot capture {path!r}: it runs inside nn.{' and nn.'.join(transforms)}, which "
+                "lets no activation out. Tap a module that encloses the transform, or, if the "
+                f"transform lists the collections that it lifts, add {COLLECTION!r} to them."
+            )
+
+
+@contextlib.contextmanager
+def _lifted_through_loops() -> Iterator[None]:
+    """Have every `nn.scan` and `nn.vmap` stack our collection, as if it were in `variable_axes`.
+
+    Flax offers no hook for this: interceptors run only inside the loop's body. Should the private
+    function go away, a tap in a loop fails with the remedy in `Recorder._record`.
+    """
+    with _patch_lock:
+        split = getattr(lift, "_split_in_out_axes", None)
+        if split is None:
+            yield
+            return
+
+        def split_with_ours(xs: Mapping[Any, Any]) -> Any:
+            return split({COLLECTION: Out(0), **xs})
+
+        lift._split_in_out_axes = split_with_ours
+        try:
+            yield
+        finally:
+            lift._split_in_out_axes = split

@@ -1,0 +1,93 @@
+"""Make a Linen model that sees one device's rows behave as it would on the whole batch."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+# Part of jit's cache key, so that `nn.jit` never reuses a trace made outside the context.
+_active_axis = jax.make_user_context()
+
+
+@contextlib.contextmanager
+def global_batch(axis_name: Hashable) -> Iterator[None]:
+    """Within `pmap` or `shard_map`, run batch norm and dropout on the batch of all devices.
+
+    Every `nn.BatchNorm` takes its statistics across `axis_name`. Every `nn.Dropout` draws a row's
+    mask from its key folded with the row's index in the global batch. Give all devices the same
+    key, and results no longer depend on the number of devices. Rows are the leading axis.
+
+    >>> def forward(rows):
+    ...     model = nn.BatchNorm(use_running_average=False)
+    ...     variables = model.init(jax.random.key(0), rows)
+    ...     with global_batch("devices"):
+    ...         return model.apply(variables, rows, mutable="batch_stats")[0]
+    >>> shards = jnp.array([[[0.0]], [[4.0]]])
+    >>> jax.vmap(forward, axis_name="devices")(shards).round().ravel().tolist()
+    [-1.0, 1.0]
+    """
+
+    def intercept(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+        # Matching the function, not the class, also reaches a subclass's `super().__call__`.
+        rule = _RULES.get(context.orig_method.func)
+        if rule is None or context.module.is_initializing():
+            return call(*args, **kwargs)
+        return rule(call, context.module, axis_name, *args, **kwargs)
+
+    with _active_axis(axis_name), nn.intercept_methods(intercept):
+        yield
+
+
+def _batch_norm(
+    call: Callable[..., Array],
+    module: nn.BatchNorm,
+    axis_name: Hashable,
+    x: Float[Array, "n ..."],
+    use_running_average: bool | None = None,
+    *,
+    mask: Bool[Array, "..."] | None = None,
+) -> Float[Array, "n ..."]:
+    own = {"axis_name": module.axis_name, "axis_index_groups": module.axis_index_groups}
+    vars(module).update(axis_name=axis_name, axis_index_groups=None)  # Modules are frozen.
+    try:
+        if mask is None:
+            return call(x, use_running_average)
+        # Flax averages the devices' means, which is wrong when their masks keep unequal counts.
+        gather = functools.partial(jax.lax.all_gather, axis_name=axis_name, tiled=True)
+        whole = call(gather(x), use_running_average, mask=gather(jnp.broadcast_to(mask, x.shape)))
+        return jax.lax.dynamic_slice_in_dim(whole, jax.lax.axis_index(axis_name) * len(x), len(x))
+    finally:
+        vars(module).update(own)
+
+
+def _dropout(
+    call: Callable[..., Array],
+    module: nn.Dropout,
+    axis_name: Hashable,
+    inputs: Float[Array, "n ..."],
+    deterministic: bool | None = None,
+    rng: PRNGKeyArray | None = None,
+) -> Float[Array, "n ..."]:
+    off = nn.merge_param("deterministic", module.deterministic, deterministic)
+    rows_share_mask = inputs.ndim == 0 or any(d % inputs.ndim == 0 for d in module.broadcast_dims)
+    if off or module.rate in (0, 1) or rows_share_mask:
+        return call(inputs, deterministic, rng)
+    key = module.make_rng(module.rng_collection) if rng is None else rng
+
+    def drop(row: Array, index: Array) -> Array:
+        return call(row[None], deterministic, jax.random.fold_in(key, index))[0]
+
+    first = jax.lax.axis_index(axis_name) * len(inputs)
+    return jax.vmap(drop)(inputs, first + jnp.arange(len(inputs)))
+
+
+_RULES: dict[Any, Callable[..., Array]] = {
+    inspect.unwrap(nn.BatchNorm.__call__): _batch_norm,
+    inspect.unwrap(nn.Dropout.__call__): _dropout,
+}
