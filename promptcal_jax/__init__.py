@@ -1,1 +1,54 @@
-"""PromptCAL."""
+"""PromptCAL: SemiAG, contrastive losses, memory, k-means, metrics and the prompted ViT."""
+
+from promptcal_jax.accuracy import ClusterAccuracy, cluster_accuracy
+from promptcal_jax.affinity import (
+    Affinity,
+    diffusion_affinity,
+    neighbour_affinity,
+    ranking_affinity,
+    semi_prior,
+    semiag,
+)
+from promptcal_jax.contrastive import (
+    affinity_contrastive_loss,
+    self_contrastive_loss,
+    supervised_contrastive_loss,
+)
+from promptcal_jax.diffusion import affinity_threshold, consensus_graph, diffuse
+from promptcal_jax.heads import ProjectionHead, PromptCALModel
+from promptcal_jax.kmeans import KMeans, semi_supervised_kmeans
+from promptcal_jax.memory import Memory, empty_memory, update_memory
+from promptcal_jax.negatives import ContrastSets, contrast_sets, sample_negatives
+from promptcal_jax.pretrained import load_pretrained, pretrained_shape
+from promptcal_jax.vit import PromptedViT, ViTShape
+
+__all__ = [
+    "Affinity",
+    "ClusterAccuracy",
+    "ContrastSets",
+    "KMeans",
+    "Memory",
+    "ProjectionHead",
+    "PromptCALModel",
+    "PromptedViT",
+    "ViTShape",
+    "affinity_contrastive_loss",
+    "affinity_threshold",
+    "cluster_accuracy",
+    "consensus_graph",
+    "contrast_sets",
+    "diffuse",
+    "diffusion_affinity",
+    "empty_memory",
+    "load_pretrained",
+    "neighbour_affinity",
+    "pretrained_shape",
+    "ranking_affinity",
+    "sample_negatives",
+    "self_contrastive_loss",
+    "semi_prior",
+    "semi_supervised_kmeans",
+    "semiag",
+    "supervised_contrastive_loss",
+    "update_memory",
+]

@@ -1,0 +1,58 @@
+"""Shape checks and guarded arithmetic for the kernels of both method packages."""
+
+from types import EllipsisType
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float
+
+# Below this squared length the derivative of 1/‖x‖ would overflow float32.
+_NEGLIGIBLE = 1e-24
+
+
+def check_shape(name: str, array: ArrayLike, *expected: int | EllipsisType | None) -> None:
+    """Raises a ValueError that names the argument. None is any size, and `...` any axes."""
+    try:
+        chex.assert_shape(jax.ShapeDtypeStruct(np.shape(array), jnp.float32), expected)
+    except AssertionError:
+        sizes = ", ".join({None: "any", ...: "..."}.get(size, str(size)) for size in expected)  # type: ignore[arg-type]
+        raise ValueError(
+            f"`{name}` must have shape [{sizes}], but has {list(np.shape(array))}."
+        ) from None
+
+
+def as_labels(name: str, labels: ArrayLike, count: int | None) -> Array:
+    """Checks that there is one integer label for each of `count` samples."""
+    labels = jnp.asarray(labels)
+    check_shape(name, labels, count)
+    if not jnp.issubdtype(labels.dtype, jnp.integer):
+        raise ValueError(f"`{name}` must be integers, with -1 for unlabelled, not {labels.dtype}.")
+    return labels.astype(jnp.int32)
+
+
+def as_mask(name: str, mask: ArrayLike | None, *shape: int) -> Array:
+    """Checks a boolean mask; no mask keeps everything."""
+    if mask is None:
+        return jnp.ones(shape, bool)
+    check_shape(name, mask, *shape)
+    return jnp.asarray(mask, bool)
+
+
+def same_label(rows: Array, columns: Array) -> Array:
+    """Pairs of one class. Two unlabelled samples never are."""
+    return (rows[:, None] == columns[None, :]) & (rows[:, None] >= 0)
+
+
+def inverse_length(squared: Float[Array, "..."]) -> Float[Array, "..."]:
+    """1/√x, and 0 with a zero gradient for a zero vector. A NaN stays a NaN."""
+    zero = squared <= _NEGLIGIBLE
+    return jnp.where(zero, 0.0, jax.lax.rsqrt(jnp.where(zero, 1.0, squared)))
+
+
+def dot_rows(left: Float[Array, "a d"], right: Float[Array, "b d"]) -> Float[Array, "a b"]:
+    """All dot products, in float32 even where the accelerator's default is coarser."""
+    return jnp.einsum(
+        "ad,bd->ab", left, right, precision="highest", preferred_element_type=jnp.float32
+    )

@@ -1,0 +1,29 @@
+"""Collectives over the batch axis. With no axis name, the local batch is the whole batch."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array
+
+
+def device_count(axis_name: str | None) -> int:
+    return 1 if axis_name is None else jax.lax.axis_size(axis_name)
+
+
+def gather_rows(rows: Array, axis_name: str | None) -> Array:
+    """Every device's rows, in device order."""
+    return rows if axis_name is None else jax.lax.all_gather(rows, axis_name, tiled=True)
+
+
+def global_sum(value: Array, axis_name: str | None) -> Array:
+    return value if axis_name is None else jax.lax.psum(value, axis_name)
+
+
+def global_rows(count: int, axis_name: str | None) -> Array:
+    """Where this device's `count` rows stand in the global batch."""
+    first = 0 if axis_name is None else jax.lax.axis_index(axis_name) * count
+    return first + jnp.arange(count)
+
+
+def row_keys(key: Array, count: int, axis_name: str | None) -> Array:
+    """A key for each local row that does not depend on how the batch is divided."""
+    return jax.vmap(jax.random.fold_in, (None, 0))(key, global_rows(count, axis_name))

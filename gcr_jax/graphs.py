@@ -1,0 +1,99 @@
+"""The two graphs that GCR aligns (Ding et al., "Graph Your Own Prompt", NeurIPS 2025)."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
+
+from gcr_jax.arrays import as_labels, check_shape, dot_rows, inverse_length, same_label
+from gcr_jax.collectives import device_count, gather_rows, global_sum
+
+
+def feature_graph(
+    features: Float[ArrayLike, "n ..."], *, similarity: str = "cosine", axis_name: str | None = None
+) -> Float[Array, "n n"]:
+    """The similarity of every two samples' flattened activations.
+
+    Args:
+        features: One activation for each sample.
+        similarity: `cosine` is ReLU(cos(x, y)), and 0 for an all-zero sample. `rbf` is
+            exp(−‖x − y‖²/d).
+        axis_name: A mapped axis. The graph then spans the samples of all its devices.
+
+    >>> feature_graph(jnp.array([[1.0, 0.0], [2.0, 0.0], [-1.0, 0.0]])).tolist()
+    [[1.0, 1.0, 0.0], [1.0, 1.0, 0.0], [0.0, 0.0, 1.0]]
+    """
+    if similarity not in ("cosine", "rbf"):
+        raise ValueError(f"`similarity` must be 'cosine' or 'rbf', not {similarity!r}.")
+    features = jnp.asarray(features)
+    check_shape("features", features, None, ...)
+    width = math.prod(features.shape[1:])
+    rows = features.reshape(len(features), width)
+    if rows.dtype != jnp.bfloat16:  # its products accumulate in float32 without a copy
+        rows = rows.astype(jnp.float32)
+    columns = _own_columns(rows, axis_name)
+    if similarity == "rbf":  # centring keeps a common offset from swamping the distances
+        columns = columns - columns.mean(0, dtype=jnp.float32)
+
+    gram = global_sum(_gram(columns), axis_name)
+    squared = jnp.diagonal(gram)
+    if similarity == "rbf":
+        return jnp.exp(-jax.nn.relu(squared[:, None] + squared[None, :] - 2 * gram) / width)
+    scale = inverse_length(squared)  # scaling the Gram matrix spares a normalised copy
+    return jax.nn.relu(gram * scale[:, None] * scale[None, :])
+
+
+def prediction_graph(
+    logits: Float[ArrayLike, "n classes"],
+    labels: Int[ArrayLike, " n"],
+    *,
+    pseudo_mask: Bool[ArrayLike, "n all"] | None = None,
+    axis_name: str | None = None,
+) -> Float[Array, "n n"]:
+    """The cosine similarity of softmax predictions, for pairs of one class, and 0 elsewhere.
+
+    Args:
+        logits: The classifier's outputs.
+        labels: Class indices; -1 is unlabelled.
+        pseudo_mask: Which pairs to take as one class where a member is unlabelled; by default
+            none. Under `axis_name` it holds this device's rows.
+        axis_name: A mapped axis. The graph then spans the samples of all its devices.
+
+    >>> prediction_graph(jnp.zeros((3, 4)), jnp.array([0, 0, -1])).tolist()
+    [[1.0, 1.0, 0.0], [1.0, 1.0, 0.0], [0.0, 0.0, 0.0]]
+    """
+    logits = jnp.asarray(logits, jnp.float32)
+    check_shape("logits", logits, None, None)
+    labels = gather_rows(as_labels("labels", labels, len(logits)), axis_name)
+    mask = same_label(labels, labels)
+    if pseudo_mask is not None:
+        check_shape("pseudo_mask", pseudo_mask, len(logits), len(labels))
+        guessed = gather_rows(jnp.asarray(pseudo_mask, bool), axis_name)
+        mask = jnp.where(jnp.outer(labels >= 0, labels >= 0), mask, guessed)
+    return jnp.where(mask, feature_graph(jax.nn.softmax(logits), axis_name=axis_name), 0.0)
+
+
+def _own_columns(rows: Array, axis_name: str | None) -> Array:
+    """Trades this device's samples for a slice of every sample's features.
+
+    No device then holds more than its share of an activation, and the slices' Gram matrices sum
+    to the whole.
+    """
+    devices = device_count(axis_name)
+    if devices == 1:
+        return rows
+    rows = jnp.pad(rows, ((0, 0), (0, -rows.shape[1] % devices)))
+    return jax.lax.all_to_all(rows, axis_name, split_axis=1, concat_axis=0, tiled=True)
+
+
+@jax.custom_jvp
+def _gram(rows: Array) -> Array:
+    return dot_rows(rows, rows)
+
+
+@_gram.defjvp
+def _gram_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """By symmetry the backward pass needs one product; autodiff would make two."""
+    half = dot_rows(tangents[0], primals[0])
+    return _gram(primals[0]), half + half.T

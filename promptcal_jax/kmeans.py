@@ -1,0 +1,153 @@
+"""Semi-supervised k-means (Vaze et al., "Generalized Category Discovery", CVPR 2022)."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
+
+from gcr_jax.arrays import as_labels, check_shape, dot_rows
+
+
+class KMeans(NamedTuple):
+    """The restart with the lowest inertia. Cluster c holds the points labelled c."""
+
+    assignments: Int[Array, " n"]
+    centers: Float[Array, "k d"]
+    inertia: Float[Array, ""]
+    iterations: Int[Array, ""]
+    converged: Bool[Array, ""]
+
+
+class _Problem(NamedTuple):
+    points: Array
+    squared_lengths: Array
+    labels: Array
+
+    def distances(self, centers: Array) -> Array:
+        cross = dot_rows(self.points, centers)
+        return jax.nn.relu(self.squared_lengths[:, None] - 2 * cross + jnp.square(centers).sum(1))
+
+    def assign(self, centers: Array) -> Array:
+        return jnp.where(self.labels >= 0, self.labels, self.distances(centers).argmin(1))
+
+    def means(self, assignments: Array, fallback: Array) -> tuple[Array, Array]:
+        """Each cluster's mean, or its `fallback` if it is empty, and whether it has members."""
+        members = assignments == jnp.arange(len(fallback))[:, None]
+        sizes = members.sum(1, keepdims=True)
+        # A product, unlike a scatter, sums in a fixed order on a GPU.
+        sums = jnp.matmul(members.astype(jnp.float32), self.points, precision="highest")
+        return jnp.where(sizes > 0, sums / jnp.maximum(sizes, 1), fallback), sizes[:, 0] > 0
+
+
+def semi_supervised_kmeans(
+    key: PRNGKeyArray,
+    points: Float[ArrayLike, "n d"],
+    labels: Int[ArrayLike, " n"],
+    num_clusters: int,
+    *,
+    restarts: int = 10,
+    max_iterations: int = 200,
+    tolerance: float = 1e-4,
+    seeding_trials: int = 1,
+) -> KMeans:
+    """k-means in which labelled points stay in their class. With no labels it is k-means++.
+
+    Args:
+        key: Seeds the choice of the first centres.
+        points: What to cluster, by Euclidean distance.
+        labels: Classes below `num_clusters`; -1 is unlabelled.
+        num_clusters: Known and novel clusters together. One that runs empty keeps its centre.
+        restarts: Runs from different first centres, one after another.
+        max_iterations: The most updates in a run.
+        tolerance: A run ends when the squared sum of the centres' movements is below this.
+        seeding_trials: Points drawn for each new centre, of which the one that lowers the inertia
+            most is kept. The published protocol draws one.
+
+    >>> points = jnp.array([[0.0], [1.0], [10.0], [11.0]])
+    >>> found = semi_supervised_kmeans(jax.random.key(0), points, jnp.array([1, -1, -1, -1]), 2)
+    >>> found.assignments.tolist(), float(found.inertia)
+    ([1, 1, 0, 0], 1.0)
+    """
+    check_shape("points", points := jnp.asarray(points, jnp.float32), None, None)
+    checked = as_labels("labels", labels, len(points))
+    counts = {
+        "len(points)": len(points),
+        "num_clusters": num_clusters,
+        "restarts": restarts,
+        "max_iterations": max_iterations,
+        "seeding_trials": seeding_trials,
+    }
+    for name, count in counts.items():
+        if count < 1:
+            raise ValueError(f"`{name}` must be at least 1, not {count}.")
+    if not isinstance(highest := checked.max(), jax.core.Tracer) and highest >= num_clusters:
+        raise ValueError(f"`labels` holds class {highest}, but `num_clusters` is {num_clusters}.")
+    keys = jax.random.split(key, restarts)
+    return _best_run(keys, points, checked, max_iterations, tolerance, num_clusters, seeding_trials)
+
+
+@functools.partial(jax.jit, static_argnames=("num_clusters", "trials"))
+def _best_run(
+    keys: Array,
+    points: Array,
+    labels: Array,
+    max_iterations: int,
+    tolerance: float,
+    num_clusters: int,
+    trials: int,
+) -> KMeans:
+    offset = points.mean(0)  # distances by expansion lose their digits far from the origin
+    points = points - offset
+    problem = _Problem(points, jnp.square(points).sum(1), labels)
+    class_means, known = problem.means(labels, jnp.zeros((num_clusters, points.shape[1])))
+
+    def keep_better(best: KMeans, key: Array) -> tuple[KMeans, None]:
+        centers = _seed(key, problem, class_means, known, trials)
+        run = _lloyd(problem, centers, max_iterations, tolerance)
+        keep = best.inertia <= run.inertia  # never at first, while the inertia is NaN
+        return jax.tree.map(lambda old, new: jnp.where(keep, old, new), best, run), None
+
+    nothing = KMeans(labels, class_means, jnp.float32(jnp.nan), jnp.int32(0), jnp.array(False))
+    best, _ = jax.lax.scan(keep_better, nothing, keys)
+    return best._replace(centers=best.centers + offset)
+
+
+def _seed(key: Array, problem: _Problem, centers: Array, known: Array, trials: int) -> Array:
+    """Adds unlabelled points as centres, each drawn by its squared distance to the others."""
+    free = problem.labels < 0
+
+    def add(place: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        centers, nearest = state
+        weights = jnp.where(free & jnp.isfinite(nearest), nearest, 0.0)
+        # No centre yet, or no point away from one: any unlabelled point will do, or else any.
+        weights = jnp.where(weights.any(), weights, free | ~free.any())
+        drawn = jax.random.choice(jax.random.fold_in(key, place), len(free), (trials,), p=weights)
+        after = jnp.minimum(nearest[:, None], problem.distances(problem.points[drawn]))
+        best = after.sum(0, where=free[:, None]).argmin()
+        return centers.at[novel_last[place]].set(problem.points[drawn[best]]), after[:, best]
+
+    novel_last = jnp.argsort(~known, stable=True)
+    nearest = problem.distances(centers).min(1, where=known, initial=jnp.inf)
+    return jax.lax.fori_loop(known.sum(), len(centers), add, (centers, nearest))[0]
+
+
+def _lloyd(problem: _Problem, centers: Array, max_iterations: int, tolerance: float) -> KMeans:
+    """No iteration raises the inertia, so the last is also the best."""
+
+    def unfinished(state: tuple[Array, Array, Array]) -> Array:
+        _, iterations, converged = state
+        return (iterations < max_iterations) & ~converged
+
+    def update(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        centers, iterations, _ = state
+        moved, _ = problem.means(problem.assign(centers), centers)
+        return moved, iterations + 1, jnp.linalg.norm(moved - centers, axis=1).sum() ** 2 < tolerance
+
+    centers, iterations, converged = jax.lax.while_loop(
+        unfinished, update, (centers, jnp.int32(0), jnp.array(False))
+    )
+    assignments = problem.assign(centers)
+    inertia = jnp.take_along_axis(problem.distances(centers), assignments[:, None], 1).sum()
+    return KMeans(assignments, centers, inertia, iterations, converged)
