@@ -1,5 +1,6 @@
 """What every backbone has in common: its call signature, taps and rematerialisation."""
 
+from collections.abc import Iterator
 from numbers import Integral
 from typing import ClassVar, TypeVar
 
@@ -99,3 +100,20 @@ class Backbone(nn.Module):
         if not self.is_initializing():
             self.sow("taps", name, x)
         return x
+
+
+class DropPathBackbone(Backbone):
+    """A backbone whose drop-path rate rises linearly from 0 to `drop_path` over its blocks."""
+
+    drop_path: float = 0.0
+
+    _options = ("drop_path",)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.drop_path, int | float) or not 0 <= self.drop_path < 1:
+            raise ValueError(f"drop_path must be a number in [0, 1), but got {self.drop_path!r}.")
+        super().__post_init__()
+
+    @nn.nowrap
+    def _drop_rates(self, blocks: int) -> Iterator[float]:
+        return (self.drop_path * i / max(blocks - 1, 1) for i in range(blocks))

@@ -7,13 +7,27 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from gcr_jax.backbones.base import Backbone, check_positive
+from gcr_jax.backbones.ceit import CeiT
+from gcr_jax.backbones.densenet import DenseNet
+from gcr_jax.backbones.googlenet import GoogLeNet
+from gcr_jax.backbones.iformer import IFormer
+from gcr_jax.backbones.mae import MAEClassifier
 from gcr_jax.backbones.mobilenet import MobileNet
+from gcr_jax.backbones.mobilevit import MobileViT
 from gcr_jax.backbones.resnet import Bottleneck, ResNet, ResNeXtBlock, SEBlock, StochasticResNet
+from gcr_jax.backbones.shufflenet import ShuffleNet
 from gcr_jax.backbones.small_cnn import SmallCNN
+from gcr_jax.backbones.squeezenet import SqueezeNet
+from gcr_jax.backbones.swin import Swin
+from gcr_jax.backbones.vig import ViG
+from gcr_jax.backbones.vit import ViT
 
 _MODELS: dict[str, tuple[type[Backbone], dict[str, Any]]] = {
     "small_cnn": (SmallCNN, {}),
     "mobilenet": (MobileNet, {}),
+    "shufflenet": (ShuffleNet, {}),
+    "squeezenet": (SqueezeNet, {}),
+    "googlenet": (GoogLeNet, {}),
     "resnet18": (ResNet, {}),
     "resnet34": (ResNet, {"depths": (3, 4, 6, 3)}),
     "resnet50": (ResNet, {"block": Bottleneck, "depths": (3, 4, 6, 3)}),
@@ -22,6 +36,33 @@ _MODELS: dict[str, tuple[type[Backbone], dict[str, Any]]] = {
     "resnext101": (ResNet, {"block": ResNeXtBlock, "depths": (3, 4, 23, 3)}),
     "se_resnet18": (ResNet, {"block": SEBlock, "bias": True}),
     "stochastic_resnet18": (StochasticResNet, {}),
+    "densenet121": (DenseNet, {}),
+    "vit_b16": (ViT, {}),
+    "vit_b32": (ViT, {"patch_size": 32}),
+    "ceit": (CeiT, {}),
+    "mobilevit_xxs": (MobileViT, {}),
+    "mobilevit_xs": (
+        MobileViT,
+        {"expansion": 4, "channels": (32, 48, 64, 80, 96, 384), "widths": (96, 120, 144)},
+    ),
+    "mobilevit_s": (
+        MobileViT,
+        {"expansion": 4, "channels": (32, 64, 96, 128, 160, 640), "widths": (144, 192, 240)},
+    ),
+    "swin_t": (Swin, {"depths": (2, 2, 6, 2), "drop_path": 0.2}),
+    "swin_s": (Swin, {"drop_path": 0.3}),
+    "swin_b": (Swin, {"width": 128, "drop_path": 0.1}),
+    "mae_tiny": (MAEClassifier, {}),
+    "iformer_s": (IFormer, {"drop_path": 0.2}),
+    "iformer_b": (
+        IFormer,
+        {
+            "widths": (96, 192, 384, 512),
+            "heads": ((1,) * 4, (3,) * 6, (8,) * 7 + (10,) * 7, (15,) * 6),
+            "drop_path": 0.4,
+        },
+    ),
+    "vig_b": (ViG, {"drop_path": 0.1}),
 }
 
 

@@ -1,0 +1,83 @@
+"""Attention, the MLP and position tables, shared by the transformers."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from gcr_jax.backbones.base import Images, Tokens
+from gcr_jax.backbones.initializers import Init, Initializer, fan_in_uniform
+from gcr_jax.backbones.layers import Activation, Features, gelu, layer_norm, linear
+
+Sequences = Float[Array, "n ... tokens width"]
+
+
+def attend(
+    qkv: Float[Array, "n ... tokens 3*width"],
+    heads: int,
+    *,
+    scale: float | None = None,
+    offsets: Float[Array, "... heads tokens tokens"] | None = None,
+) -> Sequences:
+    """Multi-head self-attention on fused projections. `offsets` are added to the scores."""
+    *axes, fused = qkv.shape
+    head_width = fused // (3 * heads)
+    q, k, v = jnp.unstack(qkv.reshape(*axes, 3, heads, head_width), axis=-3)
+    scores = jnp.einsum("...qhd,...khd->...hqk", q, k, preferred_element_type=jnp.float32)
+    scores *= head_width**-0.5 if scale is None else scale
+    weights = nn.softmax(scores if offsets is None else scores + offsets).astype(v.dtype)
+    return jnp.einsum("...hqk,...khd->...qhd", weights, v).reshape(*axes, fused // 3)
+
+
+def attention(
+    x: Sequences,
+    heads: int,
+    *,
+    qkv_bias: bool,
+    weights: Init = fan_in_uniform,
+    offsets: Float[Array, "... heads tokens tokens"] | None = None,
+) -> Sequences:
+    width = x.shape[-1]
+    qkv = linear(x, 3 * width, "qkv", bias=qkv_bias, weights=weights)
+    return linear(attend(qkv, heads, offsets=offsets), width, "projection", weights=weights)
+
+
+def mlp(
+    x: Features, ratio: int, weights: Init = fan_in_uniform, activation: Activation = gelu
+) -> Features:
+    hidden = activation(linear(x, ratio * x.shape[-1], "mlp1", weights=weights))
+    return linear(hidden, x.shape[-1], "mlp2", weights=weights)
+
+
+class TransformerBlock(nn.Module):
+    heads: int
+    qkv_bias: bool
+    weights: Init = fan_in_uniform
+
+    @nn.compact
+    def __call__(self, x: Tokens) -> Tokens:
+        y = layer_norm(x, "norm1")
+        x += attention(y, self.heads, qkv_bias=self.qkv_bias, weights=self.weights)
+        return x + mlp(layer_norm(x, "norm2"), 4, self.weights)
+
+
+def as_tokens(x: Images) -> Tokens:
+    n, height, width, channels = x.shape
+    return x.reshape(n, height * width, channels)
+
+
+def add_positions(module: nn.Module, x: Features, name: str, init: Initializer) -> Features:
+    """Adds a learned table, owned by `module`, whose shape the first input fixes."""
+    if module.has_variable("params", name):
+        learned = module.get_variable("params", name).shape
+        if learned != x.shape[1:]:
+            raise ValueError(
+                f"The model learned positions of shape {learned}, but these images need "
+                f"{x.shape[1:]}. Resize them to the size that the model was initialised with."
+            )
+    return x + module.param(name, init, x.shape[1:], jnp.float32).astype(x.dtype)
+
+
+def prepend_class_token(module: nn.Module, x: Tokens, init: Initializer) -> Tokens:
+    n, _, width = x.shape
+    token = module.param("class_token", init, (width,), jnp.float32).astype(x.dtype)
+    return jnp.concatenate([jnp.broadcast_to(token, (n, 1, width)), x], axis=1)
