@@ -12,6 +12,7 @@ from gcr_jax.backbones.layers import drop_path, global_average, head, layer_norm
 from gcr_jax.backbones.transformer import as_tokens, attention, mlp
 
 _WINDOW = 7
+_SPAN = 2 * _WINDOW - 1  # relative positions along one axis
 _HEAD_WIDTH = 32
 Windows = Float[Array, "n rows columns tokens width"]
 
@@ -31,11 +32,9 @@ def _join(x: Windows, window: list[int]) -> Images:
 
 def _relative_index(window: list[int]) -> Int[np.ndarray, "tokens tokens"]:
     """The row of the bias table for each pair of tokens in a window."""
-    rows, columns = (
-        axis[:, None] - axis + size - 1
-        for axis, size in zip(np.indices(window).reshape(2, -1), window, strict=True)
-    )
-    return rows * (2 * window[1] - 1) + columns
+    places = np.indices(window).reshape(2, -1)
+    rows, columns = places[:, :, None] - places[:, None] + _WINDOW - 1
+    return rows * _SPAN + columns
 
 
 def _seam_mask(
@@ -67,7 +66,8 @@ class SwinBlock(nn.Module):
         shift = [_WINDOW // 2 if self.shifted and side > _WINDOW else 0 for side in (height, width)]
         x = jnp.pad(x, [(0, 0), (0, -height % window[0]), (0, -width % window[1]), (0, 0)])
 
-        shape = ((2 * window[0] - 1) * (2 * window[1] - 1), heads)
+        # A smaller window reads the middle of the table, so one checkpoint serves every size.
+        shape = (_SPAN**2, heads)
         table = self.param("relative_bias", nn.initializers.normal(0.02), shape, jnp.float32)
         offsets = jnp.asarray(table)[_relative_index(window)].transpose(2, 0, 1)
         if any(shift):
