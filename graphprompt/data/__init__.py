@@ -1,0 +1,45 @@
+"""Data sets, their splits, and the batches that feed a run."""
+
+from graphprompt.data.augment import Augment
+from graphprompt.data.batches import eval_batches, train_batches
+from graphprompt.data.examples import Dataset, Examples, concatenate
+from graphprompt.data.files import image_files
+from graphprompt.data.images import read_image
+from graphprompt.data.preprocessing import Preprocessing
+from graphprompt.data.recipes import pipeline
+from graphprompt.data.samplers import (
+    Sampler,
+    class_balanced_sampler,
+    half_labelled_sampler,
+    shuffle_sampler,
+)
+from graphprompt.data.sources import list_sources, load_dataset
+from graphprompt.data.splits import (
+    ClassificationSplit,
+    DiscoverySplit,
+    classification_split,
+    discovery_split,
+)
+
+__all__ = [
+    "Augment",
+    "ClassificationSplit",
+    "Dataset",
+    "DiscoverySplit",
+    "Examples",
+    "Preprocessing",
+    "Sampler",
+    "class_balanced_sampler",
+    "classification_split",
+    "concatenate",
+    "discovery_split",
+    "eval_batches",
+    "half_labelled_sampler",
+    "image_files",
+    "list_sources",
+    "load_dataset",
+    "pipeline",
+    "read_image",
+    "shuffle_sampler",
+    "train_batches",
+]

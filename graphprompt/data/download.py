@@ -1,0 +1,65 @@
+"""Fetching a published file into the cache, whole or not at all."""
+
+import hashlib
+import http.client
+import os
+import shutil
+import tempfile
+import urllib.request
+from pathlib import Path
+from typing import BinaryIO
+
+from tqdm import tqdm
+
+from graphprompt.errors import UserError
+
+
+def cache_folder() -> Path:
+    """`$GRAPHPROMPT_CACHE`, else `graphprompt` in the user's cache folder."""
+    default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "graphprompt")
+    return Path(os.environ.get("GRAPHPROMPT_CACHE") or default).expanduser()
+
+
+def download(url: str, sha256: str) -> Path:
+    """The cached copy of `url`, fetched first if there is none with this checksum."""
+    target = cache_folder() / "datasets" / url.rsplit("/", 1)[-1]
+    try:
+        if not _matches(target, sha256):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            # The file has no name until it is whole, so even a killed process leaves nothing.
+            with tempfile.TemporaryFile(dir=target.parent) as received:
+                _fetch(url, received)
+                received.seek(0)
+                if hashlib.file_digest(received, "sha256").hexdigest() != sha256:
+                    raise OSError("the file is incomplete or has the wrong checksum")
+                received.seek(0)
+                _publish(received, target)
+    except (OSError, http.client.HTTPException) as error:
+        raise UserError(
+            f"Could not download {url} to {target.parent}: {error}. "
+            "Try again, or fetch the file yourself and set data.path to it."
+        ) from error
+    return target
+
+
+def _matches(path: Path, sha256: str) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() == sha256
+
+
+def _fetch(url: str, file: BinaryIO) -> None:
+    with urllib.request.urlopen(url, timeout=30) as response:
+        name, size = url.rsplit("/", 1)[-1], response.length
+        with tqdm(total=size, desc=name, unit="B", unit_scale=True) as progress:
+            while chunk := response.read(2**16):
+                progress.update(file.write(chunk))
+
+
+def _publish(file: BinaryIO, target: Path) -> None:
+    """Renames a full copy into place, so that processes which share the cache never see a part."""
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        with open(Path(folder, target.name), "wb") as copy:
+            shutil.copyfileobj(file, copy)
+        os.replace(copy.name, target)

@@ -1,0 +1,110 @@
+"""Images with their labels and names, and the data sets made of them."""
+
+import bisect
+import dataclasses
+from collections.abc import Sequence
+from typing import Protocol, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+
+class Images(Protocol):
+    """Random access to uint8 [H, W, 3] images. A [N, H, W, 3] array is one."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, index: int, /) -> np.ndarray: ...
+
+
+def load(images: Images, index: int, side: int | None = None) -> np.ndarray:
+    """`images[index]`, which a decoder may shrink as long as both sides keep `side` pixels."""
+    return images.load(index, side) if hasattr(images, "load") else images[index]
+
+
+class _Selection:
+    """Some images of several stores, without copying or decoding any."""
+
+    def __init__(self, stores: Sequence[Images], indices: np.ndarray) -> None:
+        self._stores, self._indices = stores, indices
+        self._starts = np.cumsum([0, *map(len, stores)]).tolist()
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self.load(index, None)
+
+    def load(self, index: int, side: int | None) -> np.ndarray:
+        position = int(self._indices[index])
+        store = bisect.bisect_right(self._starts, position) - 1
+        return load(self._stores[store], position - self._starts[store], side)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Examples:
+    """Images in a fixed order.
+
+    Attributes:
+        images: `images[i]` is a uint8 [H, W, 3] array; files are decoded on access.
+        labels: int32 [N]; -1 is unlabelled.
+        names: a relative path or an id for each image.
+    """
+
+    images: Images
+    labels: np.ndarray
+    names: Sequence[str]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "labels", np.asarray(self.labels, np.int32))
+        if not self.labels.shape == (len(self.images),) == (len(self.names),):
+            raise ValueError(
+                f"Expected one label and one name for each of {len(self.images)} images, "
+                f"got labels of shape {self.labels.shape} and {len(self.names)} names."
+            )
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __repr__(self) -> str:
+        return f"Examples({len(self)} images, {np.sum(self.labels >= 0)} labelled)"
+
+    def take(self, indices: ArrayLike) -> Self:
+        """The examples at these positions, or where this boolean mask is true."""
+        indices = np.asarray(indices)
+        chosen = np.arange(len(self))[indices if indices.size else slice(0)]
+        names = [self.names[i] for i in chosen]
+        return type(self)(_Selection([self.images], chosen), self.labels[chosen], names)
+
+    def with_labels(self, labels: ArrayLike) -> Self:
+        """The same images under other labels."""
+        return type(self)(self.images, np.asarray(labels), self.names)
+
+
+def concatenate(*examples: Examples) -> Examples:
+    """The given examples, one set after the other."""
+    labels = np.concatenate([part.labels for part in examples])
+    images = _Selection([part.images for part in examples], np.arange(len(labels)))
+    return Examples(images, labels, [name for part in examples for name in part.names])
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Dataset:
+    """A data set in its official order.
+
+    Attributes:
+        name: the source that the images first came from, such as `cifar10`, also when they are
+            read through TFDS. It selects the published split and the default input pipeline.
+        class_names: the name of each label.
+        train: the training part, or everything if there is no test part.
+        test: the test part, if there is one with labels.
+        skipped: (path, reason) for each file that was left out as unreadable.
+        missing_test: what is lacking, if the official test part could not be read.
+    """
+
+    name: str
+    class_names: Sequence[str]
+    train: Examples
+    test: Examples | None = None
+    skipped: Sequence[tuple[str, str]] = ()
+    missing_test: str | None = None

@@ -1,0 +1,102 @@
+"""Finding the image files in a folder."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from tqdm import tqdm
+
+from graphprompt.data.examples import Examples
+from graphprompt.data.images import FileImages, UnreadableImage, check_image
+from graphprompt.data.locations import existing_path, is_folder, is_litter
+from graphprompt.errors import UserError
+
+Skipped = list[tuple[str, str]]
+
+IMAGE_SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"),
+    *(".heic", ".heif", ".avif", ".ppm", ".pgm", ".pbm"),
+)
+_NOTES = (".txt", ".csv", ".tsv", ".json", ".md", ".xml", ".xmp", ".yaml", ".yml", ".html", ".xlsx")
+
+
+def walk(root: str | os.PathLike[str], skipped: Skipped) -> Iterator[str]:
+    """Paths below `root`, relative to it with forward slashes, sorted within each folder.
+
+    Follows links, except back into a folder that is being walked. Folders that cannot be listed
+    are added to `skipped`.
+    """
+
+    def visit(folder: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
+        real = os.path.realpath(folder)
+        # A link to any ancestor would find these files again, among strangers.
+        if any(os.path.commonpath([real, seen]) == real for seen in above):
+            return
+        try:
+            with os.scandir(folder) as entries:
+                listing = sorted((e.name, is_folder(e)) for e in entries if not is_litter(e.name))
+        except OSError as error:
+            skipped.append((prefix or folder, error.strerror or str(error)))
+            return
+        for name, nested in listing:
+            if nested:
+                yield from visit(os.path.join(folder, name), f"{prefix}{name}/", above | {real})
+            else:
+                yield prefix + name
+
+    return visit(os.fspath(root), "", frozenset())
+
+
+def readable(root: str | os.PathLike[str], names: Sequence[str], skipped: Skipped) -> list[str]:
+    """The names that are images. The others, notes and tables apart, are added to `skipped`."""
+
+    def problem(name: str) -> str | None:
+        try:
+            check_image(os.path.join(root, name))
+        except UnreadableImage as error:
+            return error.reason
+        return None
+
+    kept = []
+    progress = tqdm(total=len(names), desc="checking images", delay=2, leave=False, disable=None)
+    with progress, ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        for first in range(0, len(names), 256):  # in chunks, as each waiting task takes memory
+            chunk = names[first : first + 256]
+            for name, reason in zip(chunk, pool.map(problem, chunk), strict=True):
+                if reason is None:
+                    kept.append(name)
+                elif not name.lower().endswith(_NOTES):
+                    skipped.append((name, reason))
+            progress.update(len(chunk))
+    return kept
+
+
+def image_files(
+    folder_or_files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+) -> tuple[Examples, Skipped]:
+    """The images in a folder and below it, unlabelled, and (path, reason) for each skipped file.
+
+    Names are relative to the folder. Given one file, or several files and folders, names are the
+    paths as given. Finding no readable image is a `UserError`.
+    """
+    given = [folder_or_files] if isinstance(folder_or_files, str | os.PathLike) else folder_or_files
+    paths = [existing_path(path) for path in given]
+    skipped: Skipped = []
+    if len(paths) == 1 and paths[0].is_dir():
+        root, names = str(paths[0]), list(walk(paths[0], skipped))
+    else:
+        root, names = ".", []
+        for path in paths:
+            inside = walk(path, skipped) if path.is_dir() else [""]
+            names += [(path / name).as_posix() for name in inside]
+    names = readable(root, list(dict.fromkeys(names)), skipped)
+    if not names:
+        where = ", ".join(map(str, paths[:3])) or "an empty list of files"
+        hint = (
+            f"{len(skipped)} skipped, such as {skipped[0][0]}: {skipped[0][1]}."
+            if skipped
+            else "Give JPEG, PNG, WebP, BMP, TIFF, GIF or HEIC files, or a folder of them."
+        )
+        raise UserError(f"Found no readable image in {where}. {hint}")
+    return Examples(FileImages(root, names), np.full(len(names), -1), names), skipped

@@ -1,0 +1,92 @@
+"""Which examples make up each step's global batch: a pure function of the seed and the step."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from graphprompt.errors import UserError
+
+# First word of the generators' seeds; `batches` uses another, so the streams never coincide.
+_STREAM = 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Sampler:
+    """`sampler(step)` gives the int32 [batch_size] positions of that step's examples."""
+
+    batch_size: int
+    steps_per_epoch: int
+    draw: Callable[[int], np.ndarray]
+
+    def __call__(self, step: int) -> np.ndarray:
+        return self.draw(step).astype(np.int32)
+
+
+def _steps_per_epoch(count: int, batch_size: int) -> int:
+    if batch_size > count:
+        raise UserError(
+            f"A batch of {batch_size} is more than the {count} training images. "
+            f"Set train.batch_size to at most {count}, or use more images."
+        )
+    return count // batch_size
+
+
+def shuffle_sampler(labels: np.ndarray, batch_size: int, seed: int) -> Sampler:
+    """Visits the examples once an epoch, in a fresh order each time."""
+    steps = _steps_per_epoch(len(labels), batch_size)
+
+    @functools.lru_cache(maxsize=2)
+    def order(epoch: int) -> np.ndarray:
+        return np.random.default_rng([_STREAM, seed, epoch]).permutation(len(labels))
+
+    def draw(step: int) -> np.ndarray:
+        epoch, batch = divmod(step, steps)
+        return order(epoch)[batch * batch_size : (batch + 1) * batch_size]
+
+    return Sampler(batch_size, steps, draw)
+
+
+def class_balanced_sampler(
+    labels: np.ndarray, batch_size: int, seed: int, samples_per_class: int
+) -> Sampler:
+    """Fills a batch with `samples_per_class` images each of uniformly drawn classes.
+
+    With too few classes for that, every class gets an equal, larger share. An image repeats
+    within a batch only if its class is smaller than its share. Unlabelled images are not drawn.
+    """
+    labels = np.asarray(labels)
+    steps = _steps_per_epoch(int(np.sum(labels >= 0)), batch_size)
+    members = [np.flatnonzero(labels == label) for label in np.unique(labels[labels >= 0])]
+    groups = min(max(batch_size // samples_per_class, 1), len(members))
+    shares = [len(part) for part in np.array_split(np.arange(batch_size), groups)]
+
+    def draw(step: int) -> np.ndarray:
+        rng = np.random.default_rng([_STREAM, seed, step])
+        pools = [members[i] for i in rng.choice(len(members), groups, replace=False)]
+        parts = [
+            np.resize(rng.choice(pool, min(share, len(pool)), replace=False), share)
+            for pool, share in zip(pools, shares, strict=True)
+        ]
+        return rng.permutation(np.concatenate(parts))
+
+    return Sampler(batch_size, steps, draw)
+
+
+def half_labelled_sampler(labels: np.ndarray, batch_size: int, seed: int) -> Sampler:
+    """Draws with replacement so that batches are half labelled on average, as PromptCAL does.
+
+    If all images are labelled, or none, this is `shuffle_sampler`.
+    """
+    labels = np.asarray(labels)
+    labelled, unlabelled = np.flatnonzero(labels >= 0), np.flatnonzero(labels < 0)
+    if not len(labelled) or not len(unlabelled):
+        return shuffle_sampler(labels, batch_size, seed)
+
+    def draw(step: int) -> np.ndarray:
+        rng = np.random.default_rng([_STREAM, seed, step])
+        heads = rng.random(batch_size) < 0.5
+        return np.where(heads, rng.choice(labelled, batch_size), rng.choice(unlabelled, batch_size))
+
+    return Sampler(batch_size, _steps_per_epoch(len(labels), batch_size), draw)

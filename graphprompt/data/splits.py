@@ -1,0 +1,205 @@
+"""Training, validation and test parts. No split depends on the training seed.
+
+Every draw uses NumPy's legacy `RandomState`, whose streams are fixed for good.
+"""
+
+import hashlib
+import importlib.resources
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphprompt.config.schema import DataConfig, SplitConfig
+from graphprompt.data.examples import Dataset, Examples
+from graphprompt.errors import UserError
+
+# The protocol's own draw has seed 0.
+_SUBSET_SEED, _TEST_SEED, _VALIDATION_SEED = 1, 2, 3
+
+
+class ClassificationSplit(NamedTuple):
+    """The parts of a supervised run; `test_name` says what `test` is."""
+
+    train: Examples
+    validation: Examples | None
+    test: Examples
+    test_name: str
+
+
+class DiscoverySplit(NamedTuple):
+    """The parts of a category-discovery run. Known classes are 0 to `num_known - 1`.
+
+    Attributes:
+        train: with the visible labels only, else -1.
+        truth: the true labels of `train`, -1 where nobody knows them. For scoring only.
+        validation: with the visible labels only.
+        test: with its true labels.
+        num_known: how many classes may have visible labels.
+        class_names: the known classes, then the novel ones.
+        fingerprint: a hash of the images' names and visible labels in `train` and `validation`.
+        description: the split in one line.
+    """
+
+    train: Examples
+    truth: np.ndarray
+    validation: Examples | None
+    test: Examples | None
+    num_known: int
+    class_names: Sequence[str]
+    fingerprint: str
+    description: str
+
+
+def published_classes(name: str) -> dict[str, Any] | None:
+    """A benchmark's `known` and `novel` classes, if they are a published list."""
+    text = importlib.resources.files(__package__).joinpath("class_splits.json").read_text("utf-8")
+    return json.loads(text).get(name) if name != "about" else None
+
+
+def classification_split(dataset: Dataset, data: DataConfig) -> ClassificationSplit:
+    """Splits the labelled images. Without a test part, a stratified fifth is held out."""
+    train, test, test_name = _labelled(dataset.train), dataset.test, "test set"
+    if not len(train):
+        raise UserError(
+            "None of the images has a label. Put each class's images in a sub-folder of its own."
+        )
+    if test is None:
+        (train, test), test_name = _hold_out_fifth(train), "held-out fifth"
+    test = _labelled(test)
+    if data.test_limit and data.test_limit < len(test):
+        test_name = f"{data.test_limit:,} images of the {test_name}"
+    train, validation = _subset(train, data.limit), None
+    if data.validation_fraction:
+        held = _validation_mask(train.labels, data.validation_fraction)
+        train, validation = train.take(~held), train.take(held)
+    return ClassificationSplit(train, validation, _subset(test, data.test_limit), test_name)
+
+
+def discovery_split(dataset: Dataset, data: DataConfig, split: SplitConfig) -> DiscoverySplit:
+    """Chooses the known classes and hides labels, as the published protocol does."""
+    pool, test, inductive = dataset.train, dataset.test, split.protocol == "inductive"
+    as_given = bool(np.any(pool.labels < 0))
+    order, num_known, fraction = _classes_and_fraction(dataset, split, as_given)
+    if inductive and test is None:
+        if dataset.missing_test:
+            raise UserError(
+                f"The inductive protocol scores the test set, but {dataset.missing_test}. "
+                "Add it, or use split.protocol=transductive."
+            )
+        pool, test = _hold_out_fifth(pool)
+    pool = _subset(pool, data.limit)
+
+    remap = np.append(np.argsort(order), -1).astype(np.int32)  # label -1 reads the last entry
+    truth = remap[pool.labels]
+    rng = np.random.RandomState(0)
+    candidates = np.flatnonzero((truth >= 0) & (truth < num_known))
+    drawn = candidates[rng.permutation(len(candidates))[: _floor(fraction * len(candidates))]]
+    visible = np.full(len(pool), -1, np.int32)
+    visible[drawn] = truth[drawn]
+
+    held = np.zeros(len(pool), bool)
+    if inductive:
+        for part in (visible >= 0, visible < 0):
+            for label in np.unique(pool.labels[part]):
+                members = rng.permutation(np.flatnonzero(part & (pool.labels == label)))
+                held[members[: _floor((data.validation_fraction or 0.1) * len(members))]] = True
+    elif data.validation_fraction:
+        held = _validation_mask(visible, data.validation_fraction)
+
+    pool = pool.with_labels(visible)
+    train, validation = pool.take(~held), pool.take(held) if held.any() else None
+    if test is not None:
+        test = _subset(_labelled(test), data.test_limit)
+        test = test.with_labels(remap[test.labels])
+    labelled = int(np.sum(train.labels >= 0))
+    description = (
+        f"{dataset.name}{f' {split.setting}' if split.setting else ''}, {split.protocol}: "
+        f"{num_known} known of {len(order)} classes, {labelled:,} labelled and "
+        f"{len(train) - labelled:,} unlabelled images"
+        + (f", {len(validation):,} held out for validation" if validation else "")
+    )
+    fingerprint = hashlib.sha256(json.dumps(list(pool.names)).encode())
+    fingerprint.update(visible.astype("<i4").tobytes() + held.tobytes())
+    names = tuple(dataset.class_names[label] for label in order)
+    digest = fingerprint.hexdigest()[:12]
+    return DiscoverySplit(
+        train, truth[~held], validation, test, num_known, names, digest, description
+    )
+
+
+def _classes_and_fraction(
+    dataset: Dataset, split: SplitConfig, as_given: bool
+) -> tuple[list[int], int, float]:
+    """The class ids with the known ones first, how many are known, and the labelled share."""
+    count, key = len(dataset.class_names), dataset.name
+    num_known = count if as_given else 80 if (key, count) == ("cifar100", 100) else (count + 1) // 2
+    order, fraction = list(range(count)), 1.0 if as_given else 0.5
+    if split.setting:
+        if (key, count) != ("cifar100", 100):
+            raise UserError(
+                f"split.setting={split.setting} is defined for cifar100 only. "
+                f"For {key}, set split.known_fraction and split.labelled_fraction."
+            )
+        if split.known_fraction is not None or split.labelled_fraction is not None:
+            raise UserError(
+                f"split.setting={split.setting} fixes both fractions. "
+                "Remove it, or remove split.known_fraction and split.labelled_fraction."
+            )
+        classes, percent = split.setting.split("-L")
+        key, fraction = f"cifar100_{classes.lower()}", int(percent) / 100
+    # ImageNet-100's list is its sorted order, and a partial copy of a benchmark has no list.
+    published = published_classes(key) if key != "imagenet100" else None
+    if published and len(published["known"] + published["novel"]) == count:
+        order, num_known = published["known"] + published["novel"], len(published["known"])
+    if split.known_fraction is not None:
+        num_known = _floor(split.known_fraction * count + 0.5)
+    if split.labelled_fraction is not None:
+        fraction = split.labelled_fraction
+    return order, num_known, fraction
+
+
+def _floor(value: float) -> int:
+    return int(value + 1e-9)  # 0.29 * 100 is 28.999...
+
+
+def _labelled(examples: Examples) -> Examples:
+    return examples if np.all(examples.labels >= 0) else examples.take(examples.labels >= 0)
+
+
+def _subset(examples: Examples, limit: int | None) -> Examples:
+    """At most `limit` examples in their order, chosen without reading labels."""
+    if limit is None or limit >= len(examples):
+        return examples
+    chosen = np.random.RandomState(_SUBSET_SEED).permutation(len(examples))[:limit]
+    return examples.take(np.sort(chosen))
+
+
+def _stratified_mask(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:
+    """That share of each label's positions, to the nearest one, but never all of them."""
+    rng, held = np.random.RandomState(seed), np.zeros(len(labels), bool)
+    for label in np.unique(labels):
+        members = rng.permutation(np.flatnonzero(labels == label))
+        held[members[: min(_floor(fraction * len(members) + 0.5), len(members) - 1)]] = True
+    return held
+
+
+def _validation_mask(labels: np.ndarray, fraction: float) -> np.ndarray:
+    held = _stratified_mask(labels, fraction, _VALIDATION_SEED)
+    if not held.any():
+        raise UserError(
+            f"data.validation_fraction={fraction} holds out none of the {len(labels)} training "
+            "images, as their classes are too small. Raise it, or set it to 0."
+        )
+    return held
+
+
+def _hold_out_fifth(examples: Examples) -> tuple[Examples, Examples]:
+    held = _stratified_mask(examples.labels, 0.2, _TEST_SEED) & (examples.labels >= 0)
+    if not held.any():
+        raise UserError(
+            "There is no test part, and too few labelled images to hold out a fifth. "
+            "Give at least one class 3 images, or add a test/ folder beside train/."
+        )
+    return examples.take(~held), examples.take(held)
