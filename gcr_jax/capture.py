@@ -2,38 +2,44 @@
 
 import dataclasses
 from collections import OrderedDict
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, overload
 
 import flax.linen as nn
 import jax
+from flax import nnx
 from flax.core.scope import CollectionFilter, union_filters
 
 from gcr_jax.capture_linen import COLLECTION, Recorder
 from gcr_jax.capture_names import Features, matches_path, name_calls, select
+from gcr_jax.capture_nnx import TappedModule, capture_all
 
 _DECLARED = "taps"
 
 
 def list_taps(
-    model: nn.Module, *example_args: Any, **kwargs: Any
+    model: nn.Module | nnx.Module, *example_args: Any, **kwargs: Any
 ) -> OrderedDict[str, jax.ShapeDtypeStruct]:
     """List what `with_taps` can capture, in forward order. The model is traced, never run.
 
-    A model that declares taps (`all_taps`, sown into "taps") lists those; any other lists the
-    paths of its submodules. Arguments are the model's own, and arrays may be `ShapeDtypeStruct`s.
+    A Linen model that declares taps (`all_taps`, sown into "taps") lists those; any other lists
+    the paths of its submodules. Arguments are the model's own; arrays may be `ShapeDtypeStruct`s.
 
     >>> model = nn.Sequential([nn.Dense(8), nn.relu, nn.Dense(3)])
     >>> taps = list_taps(model, jax.ShapeDtypeStruct((4, 2), "float32"))
     >>> {name: tap.shape for name, tap in taps.items()}
     {'layers_0': (4, 8), 'layers_2': (4, 3)}
     """
+    _check_model(model)
+    graph, state = nnx.split(model) if isinstance(model, nnx.Module) else (None, None)
     # Only arrays are traced, so that flags such as `train` stay Python values.
-    leaves, structure = jax.tree.flatten((example_args, kwargs))
+    leaves, structure = jax.tree.flatten((state, example_args, kwargs))
     arrays = {i: x for i, x in enumerate(leaves) if hasattr(x, "shape") and hasattr(x, "dtype")}
 
     def trace(traced: dict[int, jax.Array]) -> Features:
-        args, options = structure.unflatten([traced.get(i, x) for i, x in enumerate(leaves)])
+        state, args, options = structure.unflatten([traced.get(i, x) for i, x in enumerate(leaves)])
+        if not isinstance(model, nn.Module):
+            return capture_all(lambda: nnx.merge(graph, state, copy=True), args, options)
         key = jax.random.key(0)  # Linen falls back on the "params" stream for any other.
         variables = model.init(key, *args, **options)
         return _capture(model, None, variables, args, {**options, "rngs": key, "mutable": True})[1]
@@ -41,7 +47,13 @@ def list_taps(
     return jax.eval_shape(trace, arrays)
 
 
-def with_taps(model: nn.Module, taps: str | Sequence[str]) -> "TappedModel":
+@overload
+def with_taps(model: nn.Module, taps: str | Iterable[str]) -> "TappedModel": ...
+@overload
+def with_taps(model: nnx.Module, taps: str | Iterable[str]) -> TappedModule: ...
+def with_taps(
+    model: nn.Module | nnx.Module, taps: str | Iterable[str]
+) -> "TappedModel | TappedModule":
     """Wrap `model` so that its output becomes `(output, features)`.
 
     `taps` holds names from `list_taps`, or glob patterns in which "*" stays within one level of
@@ -54,16 +66,29 @@ def with_taps(model: nn.Module, taps: str | Sequence[str]) -> "TappedModel":
     >>> logits, features = model.apply(model.init(jax.random.key(0), x), x)
     >>> logits.shape, features["layers_0"].shape
     ((4, 3), (4, 8))
+
+    An NNX model is called as before, and keeps its state:
+
+    >>> model = nnx.Sequential(nnx.Linear(2, 8, rngs=nnx.Rngs(0)), nnx.relu)
+    >>> output, features = with_taps(model, "layers/*")(x)
+    >>> list(features)
+    ['layers/0']
     """
-    patterns = (taps,) if isinstance(taps, str) else tuple(taps)
+    _check_model(model)
+    patterns = tuple(taps) if isinstance(taps, Iterable) and not isinstance(taps, str) else (taps,)
     if not patterns or not all(isinstance(pattern, str) for pattern in patterns):
         raise ValueError(
             f"taps must be one or more names or patterns, not {taps!r}. "
             "list_taps(model, example_input) shows the names."
         )
-    if not isinstance(model, nn.Module):
-        raise ValueError(f"model must be an instance of a Flax module, not {model!r}.")
+    if isinstance(model, nnx.Module):
+        return TappedModule(model, patterns)
     return TappedModel(model, patterns)
+
+
+def _check_model(model: object) -> None:
+    if not isinstance(model, nn.Module | nnx.Module):
+        raise ValueError(f"model must be an instance of a Linen or NNX module, not {model!r}.")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,38 +9,17 @@ from typing import Any
 
 import flax.linen as nn
 import jax
-import numpy as np
-from flax import struct
 from flax.core import lift
 from flax.linen.transforms import get_module_scopes
 from flax.typing import Out
 from jaxtyping import Array
 
-from gcr_jax.capture_names import Features, first_array, matches_path, name_calls
+from gcr_jax.capture_names import Call, Features, first_array, in_forward_order, matches_path
 
 COLLECTION = "gcr_capture"
 
 _patch_lock = threading.RLock()
 _fresh_hashes = itertools.count()
-
-
-class _Call(struct.PyTreeNode):
-    """One traced call. Each enclosing scan or vmap adds a leading axis to its activation."""
-
-    activation: Array
-    path: str = struct.field(pytree_node=False)
-    ended: int = struct.field(pytree_node=False)
-    # Per added axis, outermost first: when the scan began, or None for a vmap.
-    axes: tuple[int | None, ...] = struct.field(pytree_node=False)
-
-    def steps(self) -> Iterator[tuple[tuple[int, ...], str, Array]]:
-        """Yield (time, path, activation) for each step of the enclosing scans."""
-        scans = [axis for axis, began in enumerate(self.axes) if began is not None]
-        starts = [began for began in self.axes if began is not None]
-        stacked = jax.numpy.moveaxis(self.activation, scans, range(len(scans)))
-        for step in np.ndindex(stacked.shape[: len(scans)]):
-            time = (*itertools.chain(*zip(starts, step, strict=True)), self.ended)
-            yield time, self.path, stacked[step]
 
 
 class _Retrace:
@@ -75,9 +54,7 @@ class Recorder:
 
     def features(self, sown: Mapping[str, Any]) -> Features:
         """Turn what `run` left in `COLLECTION` into named activations in forward order."""
-        calls = jax.tree.leaves(sown, is_leaf=lambda node: isinstance(node, _Call))
-        steps = sorted((step for call in calls for step in call.steps()), key=lambda s: s[0])
-        return name_calls([(path, activation) for _, path, activation in steps])
+        return in_forward_order(jax.tree.leaves(sown, is_leaf=lambda node: isinstance(node, Call)))
 
     def _intercept(self, call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
         module, scope = context.module, context.module.scope
@@ -120,7 +97,7 @@ class Recorder:
         branches = not {"cond", "switch", "while_loop"}.isdisjoint(transforms)
         if not branches and module.is_mutable_collection(COLLECTION):
             ended = next(self._clock)
-            module.sow(COLLECTION, f"call:{ended}", _Call(activation, path, ended, axes))
+            module.sow(COLLECTION, f"call:{ended}", Call(activation, path, ended, axes))
         elif self._patterns is not None:
             raise ValueError(
                 f"Cannot capture {path!r}: it runs inside nn.{' and nn.'.join(transforms)}, which "

@@ -1,20 +1,48 @@
 """How captured activations are named, and how patterns choose among them."""
 
 import difflib
+import itertools
 from collections import Counter, OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
 import jax
+import numpy as np
+from flax import struct
 from jaxtyping import Array
 
 Features = OrderedDict[str, Array]
 
 
+class Call(struct.PyTreeNode):
+    """One traced call. Each enclosing scan or vmap adds a leading axis to its activation."""
+
+    activation: Array
+    path: str = struct.field(pytree_node=False)
+    ended: int = struct.field(pytree_node=False)
+    # Per added axis, outermost first: when the scan began, or None for a vmap.
+    axes: tuple[int | None, ...] = struct.field(pytree_node=False)
+
+    def steps(self) -> Iterator[tuple[tuple[int, ...], str, Array]]:
+        """Yield (time, path, activation) for each step of the enclosing scans."""
+        scans = [axis for axis, began in enumerate(self.axes) if began is not None]
+        starts = [began for began in self.axes if began is not None]
+        stacked = jax.numpy.moveaxis(self.activation, scans, range(len(scans)))
+        for step in np.ndindex(stacked.shape[: len(scans)]):
+            time = (*itertools.chain(*zip(starts, step, strict=True)), self.ended)
+            yield time, self.path, stacked[step]
+
+
 def first_array(output: Any) -> Array | None:
     """The activation in a module's output: the output itself, or its first array."""
     return next((x for x in jax.tree.leaves(output) if isinstance(x, jax.Array)), None)
+
+
+def in_forward_order(calls: Iterable[Call]) -> Features:
+    """Unstack the steps of scans, and name every activation in the order of its making."""
+    steps = sorted((step for call in calls for step in call.steps()), key=lambda step: step[0])
+    return name_calls([(path, activation) for _, path, activation in steps])
 
 
 def name_calls(calls: Sequence[tuple[str, Array]]) -> Features:

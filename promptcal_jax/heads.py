@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
+from gcr_jax.arrays import inverse_length
 from promptcal_jax.vit import PromptedViT
 
 
@@ -44,7 +45,7 @@ class ProjectionHead(nn.Module):
         z = jnp.dot(
             x.astype(self.dtype), directions.astype(self.dtype), preferred_element_type=jnp.float32
         )
-        return _unit(z * _inverse_norm(directions, axis=0))
+        return _unit(z * inverse_length(jnp.square(directions).sum(0)))
 
 
 class PromptCALModel(nn.Module):
@@ -72,11 +73,4 @@ class PromptCALModel(nn.Module):
 
 def _unit(x: Float[Array, "n d"]) -> Float[Array, "n d"]:
     x = x.astype(jnp.float32)
-    return x * _inverse_norm(x, axis=-1)
-
-
-def _inverse_norm(x: Array, axis: int) -> Array:
-    """1/‖x‖, and 0 with a zero gradient for a vector too short to have a direction."""
-    squared = jnp.square(x).sum(axis, keepdims=True)
-    vanishes = squared < 1e-24
-    return jnp.where(vanishes, 0, jax.lax.rsqrt(jnp.where(vanishes, 1, squared)))
+    return x * inverse_length(jnp.square(x).sum(-1, keepdims=True))
