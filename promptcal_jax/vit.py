@@ -27,11 +27,13 @@ class ViTShape:
     antialias_positions: bool = False
 
     def __post_init__(self) -> None:
-        for name in ("width", "depth", "heads", "mlp_width", "patch_size", "position_grid"):
-            if getattr(self, name) < 1:
-                raise ValueError(f"{name} must be at least 1, not {getattr(self, name)}.")
-        if self.registers < 0:
-            raise ValueError(f"registers must be at least 0, not {self.registers}.")
+        sizes = ("width", "depth", "heads", "mlp_width", "patch_size", "position_grid")
+        for name, least in (dict.fromkeys(sizes, 1) | {"registers": 0}).items():
+            value = getattr(self, name)
+            if not isinstance(value, int | np.integer) or value < least:
+                raise ValueError(f"{name} must be at least {least} and an integer, not {value!r}.")
+        if not isinstance(self.norm_epsilon, int | float) or not self.norm_epsilon > 0:
+            raise ValueError(f"norm_epsilon must be a positive number, not {self.norm_epsilon!r}.")
         if self.width % self.heads:
             raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads}).")
 
@@ -132,6 +134,12 @@ class _Embedding(nn.Module):
                 f"high and wide, not {images.shape}."
             )
         n, channels = len(images), images.shape[3]
+        stored = self.get_variable("params", "patches")
+        if stored is not None and len(stored["kernel"]) != side * side * channels:
+            raise ValueError(
+                f"The weights are for {len(stored['kernel']) // side**2} channels, but images have "
+                f"shape {images.shape}. Put the channels last, and repeat a grey one for RGB."
+            )
         rows, columns = images.shape[1] // side, images.shape[2] // side
         patches = images[:, : rows * side, : columns * side]
         patches = patches.reshape(n, rows, side, columns, side, channels).swapaxes(2, 3)

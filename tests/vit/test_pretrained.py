@@ -1,0 +1,110 @@
+"""Finding and checking pretrained weights. Hugging Face is replaced by a stand-in."""
+
+import chex
+import huggingface_hub as hub
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from promptcal_jax import PromptedViT, load_pretrained, pretrained_shape
+
+
+@pytest.fixture(autouse=True)
+def downloads(monkeypatch, tmp_path):
+    """Serves `tmp_path` as "lab/tiny", with nothing cached; lists the files asked for."""
+    asked = []
+
+    def download(repository, name):
+        asked.append(name)
+        if repository != "lab/tiny":
+            raise ConnectionError("no route")
+        if not (tmp_path / name).exists():
+            raise hub.errors.EntryNotFoundError(f"no {name}")
+        return str(tmp_path / name)
+
+    monkeypatch.setattr(hub, "hf_hub_download", download)
+    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda repository, name: None)
+    return asked
+
+
+def test_all_mismatches_are_reported_together(checkpoint):
+    del checkpoint.weights["encoder.layer.1.norm2.bias"]
+    checkpoint.weights["encoder.layer.0.mlp.fc1.weight"] = np.zeros((8, 16), np.float32)
+    checkpoint.weights["encoder.layer.3.norm1.bias"] = np.zeros(8, np.float32)
+    with pytest.raises(ValueError, match="do not fit") as error:
+        load_pretrained(checkpoint.save())
+    assert str(error.value).split("\n  ")[1:] == [
+        "misshapen: encoder.layer.0.mlp.fc1.weight is (8, 16), not (16, 8)",
+        "missing: encoder.layer.1.norm2.bias",
+        "unmapped: encoder.layer.3.norm1.bias",
+    ]
+
+
+def test_a_classifier_in_bfloat16_gives_its_backbone_in_float32(checkpoint):
+    _, exact = load_pretrained(checkpoint.save())
+    weights = {f"dinov2.{name}": x for name, x in checkpoint.weights.items()}
+    weights["classifier.bias"] = np.zeros(10)
+    checkpoint.weights = {name: x.astype(jnp.bfloat16) for name, x in weights.items()}
+    expected = jax.tree.map(lambda x: x.astype(jnp.bfloat16).astype(np.float32), exact)
+    chex.assert_trees_all_equal(load_pretrained(checkpoint.save())[1], expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"model_type": "bert"}, "model_type is 'bert'"),
+        ({"use_swiglu_ffn": True}, "use_swiglu_ffn is True"),
+        ({"model_type": "vit"}, "it has no 'intermediate_size'"),
+        ({"num_attention_heads": 3}, "multiple of heads"),
+        ({"hidden_size": 8.0}, "width must be"),
+        ({"layer_norm_eps": "small"}, "norm_epsilon must be"),
+    ],
+)
+def test_an_unusable_config(checkpoint, change, message):
+    checkpoint.config |= change
+    with pytest.raises(ValueError, match=f"Cannot use .*config.json: .*{message}"):
+        load_pretrained(checkpoint.save())
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
+def test_a_truncated_or_missing_file(checkpoint, name):
+    path = checkpoint.save() / name
+    path.write_bytes(path.read_bytes()[:-20])
+    with pytest.raises(ValueError, match=f"Cannot (use|read) .*{name}"):
+        load_pretrained(checkpoint.folder)
+    path.unlink()
+    with pytest.raises(ValueError, match=f"has no {name}"):
+        load_pretrained(checkpoint.folder)
+
+
+def test_a_name_is_downloaded_once(checkpoint, downloads, monkeypatch):
+    expected = load_pretrained(checkpoint.save())[1]
+    chex.assert_trees_all_equal(load_pretrained("lab/tiny")[1], expected)
+    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda _, n: str(checkpoint.folder / n))
+    chex.assert_trees_all_equal(load_pretrained("lab/tiny")[1], expected)
+    assert downloads == ["config.json", "model.safetensors"]
+
+
+def test_a_repository_without_safetensors_is_asked_for_its_bin(checkpoint, downloads):
+    (checkpoint.save() / "model.safetensors").unlink()
+    with pytest.raises(ValueError, match=r"no pytorch_model\.bin"):
+        load_pretrained("lab/tiny")
+    assert downloads[1:] == ["model.safetensors", "pytorch_model.bin"]
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [("lab/absent", "no route"), ("dinov2-small", "neither"), ("./no/folder", "neither")],
+)
+def test_an_unknown_source_names_the_known_ones(source, message):
+    with pytest.raises(ValueError, match=f"{message}.*facebook/dinov2-small"):
+        load_pretrained(source)
+
+
+def test_a_well_known_shape_needs_no_download(downloads):
+    model = PromptedViT(pretrained_shape("facebook/dinov2-small"), num_prompts=0)
+    shapes = jax.eval_shape(model.init, jax.random.key(0), np.zeros((1, 14, 14, 3), np.float32))
+    # The published file's count, less its mask token.
+    assert sum(x.size for x in jax.tree.leaves(shapes)) == 22_056_576 - 384
+    assert not downloads
