@@ -5,6 +5,7 @@ from graphprompt.data.batches import eval_batches, train_batches
 from graphprompt.data.examples import Dataset, Examples, concatenate
 from graphprompt.data.files import image_files
 from graphprompt.data.images import read_image
+from graphprompt.data.preparing import prepare
 from graphprompt.data.preprocessing import Preprocessing
 from graphprompt.data.recipes import pipeline
 from graphprompt.data.samplers import (
@@ -39,6 +40,7 @@ __all__ = [
     "list_sources",
     "load_dataset",
     "pipeline",
+    "prepare",
     "read_image",
     "shuffle_sampler",
     "train_batches",

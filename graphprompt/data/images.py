@@ -49,6 +49,10 @@ class FileImages:
     def path(self, index: int) -> str:
         return os.path.join(self._root, self._names[index])
 
+    def encoded(self, index: int) -> bytes:
+        with _opened(self.path(index)) as file:
+            return file.read()
+
     def load(self, index: int, side: int | None) -> np.ndarray:
         with _opened(self.path(index)) as file:
             return _decode(_identify(file), side)

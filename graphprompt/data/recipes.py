@@ -32,6 +32,7 @@ _RECIPES = {
     "cats_vs_dogs": _PHOTOS,
     "imagenet": _Recipe(224, "deit"),
     **dict.fromkeys(["imagenet100", "cub", "stanford_cars", "aircraft", "herbarium19"], _PROTOCOL),
+    "caltech_birds2011": _PROTOCOL,
     # TFDS sets of characters, which a flip would turn into something else.
     **dict.fromkeys(["mnist", "kmnist", "emnist"], _Recipe(28, "digits")),
     "svhn_cropped": _Recipe(32, "digits"),

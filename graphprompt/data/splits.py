@@ -6,6 +6,7 @@ Every draw uses NumPy's legacy `RandomState`, whose streams are fixed for good.
 import hashlib
 import importlib.resources
 import json
+import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -52,10 +53,10 @@ class DiscoverySplit(NamedTuple):
     description: str
 
 
-def published_classes(name: str) -> dict[str, Any] | None:
-    """A benchmark's `known` and `novel` classes, if they are a published list."""
+def published_classes() -> dict[str, Any]:
+    """The `known` and `novel` classes of each benchmark that has a published list."""
     text = importlib.resources.files(__package__).joinpath("class_splits.json").read_text("utf-8")
-    return json.loads(text).get(name) if name != "about" else None
+    return {name: lists for name, lists in json.loads(text).items() if name != "about"}
 
 
 def classification_split(dataset: Dataset, data: DataConfig) -> ClassificationSplit:
@@ -66,6 +67,9 @@ def classification_split(dataset: Dataset, data: DataConfig) -> ClassificationSp
             "None of the images has a label. Put each class's images in a sub-folder of its own."
         )
     if test is None:
+        if dataset.missing_test:
+            message = f"Testing on a fifth of the training images, as {dataset.missing_test}."
+            warnings.warn(message, stacklevel=2)
         (train, test), test_name = _hold_out_fifth(train), "held-out fifth"
     test = _labelled(test)
     if data.test_limit and data.test_limit < len(test):
@@ -134,8 +138,11 @@ def _classes_and_fraction(
 ) -> tuple[list[int], int, float]:
     """The class ids with the known ones first, how many are known, and the labelled share."""
     count, key = len(dataset.class_names), dataset.name
-    num_known = count if as_given else 80 if (key, count) == ("cifar100", 100) else (count + 1) // 2
-    order, fraction = list(range(count)), 1.0 if as_given else 0.5
+    order, num_known, fraction = list(range(count)), (count + 1) // 2, 0.5
+    if as_given:
+        num_known, fraction = int(dataset.train.labels.max()) + 1, 1.0
+    elif (key, count) == ("cifar100", 100):
+        num_known = 80
     if split.setting:
         if (key, count) != ("cifar100", 100):
             raise UserError(
@@ -150,7 +157,7 @@ def _classes_and_fraction(
         classes, percent = split.setting.split("-L")
         key, fraction = f"cifar100_{classes.lower()}", int(percent) / 100
     # ImageNet-100's list is its sorted order, and a partial copy of a benchmark has no list.
-    published = published_classes(key) if key != "imagenet100" else None
+    published = published_classes().get(key) if key != "imagenet100" else None
     if published and len(published["known"] + published["novel"]) == count:
         order, num_known = published["known"] + published["novel"], len(published["known"])
     if split.known_fraction is not None:

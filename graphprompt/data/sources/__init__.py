@@ -1,21 +1,52 @@
 """Every value of `data.source`."""
 
+from collections.abc import Callable
+from pathlib import Path
+
 from graphprompt.config.schema import DataConfig
 from graphprompt.data.examples import Dataset
 from graphprompt.data.locations import existing_path
-from graphprompt.data.sources import cifar, digits
-from graphprompt.errors import unknown
+from graphprompt.data.sources import annotated, cifar, class_folders, tfds
+from graphprompt.data.sources.digits import digits
+from graphprompt.data.sources.fashion_mnist import fashion_mnist
+from graphprompt.data.sources.folder import folder
+from graphprompt.errors import UserError, unknown
+
+_FROM_A_PATH: dict[str, Callable[[Path], Dataset]] = {
+    "fashion_mnist": fashion_mnist,
+    "tiny_imagenet": class_folders.tiny_imagenet,
+    "cats_vs_dogs": class_folders.cats_vs_dogs,
+    "imagenet": class_folders.imagenet,
+    "imagenet100": class_folders.imagenet100,
+    "cub": annotated.cub,
+    "stanford_cars": annotated.stanford_cars,
+    "aircraft": annotated.aircraft,
+    "herbarium19": class_folders.herbarium19,
+    "folder": folder,
+}
 
 
 def list_sources() -> list[str]:
     """The values that `data.source` takes."""
-    return ["digits", *cifar.RELEASES]
+    return ["digits", *cifar.RELEASES, *_FROM_A_PATH, f"{tfds.PREFIX}NAME"]
 
 
 def load_dataset(data: DataConfig) -> Dataset:
     """The whole data set that `data.source` and `data.path` name, in its official order."""
+    if data.source.startswith(tfds.PREFIX):
+        return tfds.tfds_dataset(data.source.removeprefix(tfds.PREFIX), data.path)
+    if data.source not in list_sources():
+        raise unknown("data source", data.source, list_sources())
+    root = existing_path(data.path) if data.path else None
     if data.source == "digits":
-        return digits.digits()
+        if root:
+            raise UserError(
+                f"data.source=digits is built in and would ignore data.path={root}. Set "
+                "data.source too (`folder` for your own images), or remove data.path."
+            )
+        return digits()
     if data.source in cifar.RELEASES:
-        return cifar.cifar(data.source, existing_path(data.path) if data.path else None)
-    raise unknown("data source", data.source, list_sources())
+        return cifar.cifar(data.source, root)
+    if root is None:
+        raise UserError(f"data.source={data.source} needs data.path, the folder that holds it.")
+    return _FROM_A_PATH[data.source](root)
