@@ -114,6 +114,8 @@ def create_model(
                 f"{name} has no option {option!r}. {_suggest(option, valid, 'options')}"
             )
     check_positive(num_classes=num_classes)
+    if not isinstance(remat, bool):
+        raise ValueError(f"remat must be True or False, but got {remat!r}.")
     return model(num_classes, _compute_type(dtype), remat, **architecture | options)
 
 
