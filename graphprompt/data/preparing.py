@@ -103,10 +103,17 @@ def _whole_or_nothing(target: epath.Path) -> Iterator[epath.Path]:
 def _write(dataset: Dataset, name: str, folder: epath.Path) -> None:
     import tensorflow_datasets as tfds
 
+    # TFDS keeps class names as stripped lines of text; the index keeps them exactly.
+    names = list(dataset.class_names)
+    plain = all(n and n.isprintable() and n == n.strip() for n in names)
+    if names and plain and len(set(names)) == len(names):
+        label = tfds.features.ClassLabel(names=names)
+    else:
+        label = tfds.features.ClassLabel(num_classes=len(names))
     features = tfds.features.FeaturesDict(
         {
             "image": tfds.features.Image(),
-            "label": tfds.features.ClassLabel(num_classes=len(dataset.class_names)),
+            "label": label,
             "id": tfds.features.Text(),
         }
     )
