@@ -9,6 +9,7 @@ from promptcal_jax.affinity import (
     semi_prior,
     semiag,
 )
+from promptcal_jax.class_count import class_count_curve, estimate_num_classes
 from promptcal_jax.contrastive import (
     affinity_contrastive_loss,
     self_contrastive_loss,
@@ -34,12 +35,14 @@ __all__ = [
     "ViTShape",
     "affinity_contrastive_loss",
     "affinity_threshold",
+    "class_count_curve",
     "cluster_accuracy",
     "consensus_graph",
     "contrast_sets",
     "diffuse",
     "diffusion_affinity",
     "empty_memory",
+    "estimate_num_classes",
     "load_pretrained",
     "neighbour_affinity",
     "pretrained_shape",
