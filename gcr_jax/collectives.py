@@ -14,6 +14,14 @@ def gather_rows(rows: Array, axis_name: str | None) -> Array:
     return rows if axis_name is None else jax.lax.all_gather(rows, axis_name, tiled=True)
 
 
+def gather_constants(rows: Array, axis_name: str | None) -> Array:
+    """`gather_rows` without a gradient, whose result `shard_map` knows to be the same everywhere."""
+    rows = jax.lax.stop_gradient(rows)
+    if axis_name is None:
+        return rows
+    return jax.lax.all_gather(rows, axis_name, tiled=True, to="invarying")
+
+
 def global_sum(value: Array, axis_name: str | None) -> Array:
     return value if axis_name is None else jax.lax.psum(value, axis_name)
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from gcr_jax.arrays import as_labels, check_shape, dot_rows, inverse_length, same_label
-from gcr_jax.collectives import device_count, gather_rows, global_sum
+from gcr_jax.collectives import device_count, gather_constants, global_sum
 
 
 def feature_graph(
@@ -57,7 +57,7 @@ def prediction_graph(
         logits: The classifier's outputs.
         labels: Class indices; -1 is unlabelled.
         pseudo_mask: Which pairs to take as one class where a member is unlabelled; by default
-            none. Under `axis_name` it holds this device's rows.
+            none. It should be symmetric. Under `axis_name` it holds this device's rows.
         axis_name: A mapped axis. The graph then spans the samples of all its devices.
 
     >>> prediction_graph(jnp.zeros((3, 4)), jnp.array([0, 0, -1])).tolist()
@@ -65,11 +65,11 @@ def prediction_graph(
     """
     logits = jnp.asarray(logits, jnp.float32)
     check_shape("logits", logits, None, None)
-    labels = gather_rows(as_labels("labels", labels, len(logits)), axis_name)
+    labels = gather_constants(as_labels("labels", labels, len(logits)), axis_name)
     mask = same_label(labels, labels)
     if pseudo_mask is not None:
         check_shape("pseudo_mask", pseudo_mask, len(logits), len(labels))
-        guessed = gather_rows(jnp.asarray(pseudo_mask, bool), axis_name)
+        guessed = gather_constants(jnp.asarray(pseudo_mask, bool), axis_name)
         mask = jnp.where(jnp.outer(labels >= 0, labels >= 0), mask, guessed)
     return jnp.where(mask, feature_graph(jax.nn.softmax(logits), axis_name=axis_name), 0.0)
 

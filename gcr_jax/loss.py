@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from gcr_jax.arrays import as_labels, as_mask, check_shape
-from gcr_jax.collectives import gather_rows
+from gcr_jax.collectives import gather_constants
 from gcr_jax.graphs import feature_graph, prediction_graph
 from gcr_jax.weighting import layer_weights
 
@@ -77,14 +77,16 @@ def gcr_loss(
 
     def unpadded(rows: ArrayLike) -> Array:  # padding may hold anything, NaN included
         rows = jnp.asarray(rows)
-        return rows if where is None else jnp.where(real.reshape(-1, *[1] * (rows.ndim - 1)), rows, 0)
+        return (
+            rows if where is None else jnp.where(real.reshape(-1, *[1] * (rows.ndim - 1)), rows, 0)
+        )
 
     target = prediction_graph(
         unpadded(logits), labels, pseudo_mask=pseudo_mask, axis_name=axis_name
     )
     if stop_target_gradient:
         target = jax.lax.stop_gradient(target)
-    members = gather_rows(real & (labels >= 0) if pseudo_mask is None else real, axis_name)
+    members = gather_constants(real & (labels >= 0) if pseudo_mask is None else real, axis_name)
     pairs = jnp.triu(jnp.outer(members, members), k=1)
 
     graphs = jnp.stack(
@@ -96,8 +98,6 @@ def gcr_loss(
     per_layer = jnp.square(graphs - target).sum((1, 2), where=pairs)
     if reduction == "mean":
         per_layer /= jnp.maximum(pairs.sum(), 1)
-    if axis_name is not None:  # equal already; this lets shard_map see that they are
-        per_layer = jax.lax.pmean(per_layer, axis_name)
 
     weights = layer_weights(per_layer, weighting, depths=depths)
     if stop_weight_gradient:

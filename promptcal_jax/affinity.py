@@ -13,7 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from gcr_jax.arrays import as_labels, as_mask, check_shape, dot_rows, same_label
 from gcr_jax.collectives import device_count, gather_rows, global_rows
-from promptcal_jax.diffusion import affinity_threshold, consensus_graph, diffuse, top_mask
+from promptcal_jax.diffusion import affinity_threshold, diffused_consensus, top_mask
 
 
 class Affinity(NamedTuple):
@@ -76,10 +76,7 @@ def diffusion_affinity(
 
     own = global_rows(-(-len(nodes) // device_count(axis_name)), axis_name)
     where = real.at[own].get(mode="fill", fill_value=False)  # the last block may be padded
-    consensus = consensus_graph(
-        nodes.at[own].get(mode="clip"), k=k, where=where, axis_name=axis_name
-    )
-    diffused = diffuse(consensus, steps=steps, where=where, axis_name=axis_name)
+    diffused = diffused_consensus(nodes.at[own].get(mode="clip"), k, steps, where, axis_name)
     threshold = affinity_threshold(diffused, quantile=quantile, axis_name=axis_name)
 
     # The batch's rows come first, so they lie with the first devices.

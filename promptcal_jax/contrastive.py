@@ -71,7 +71,8 @@ def supervised_contrastive_loss(
     all_labels = gather_rows(labels, axis_name)
     others = global_rows(2 * count, axis_name)[:, None] != jnp.arange(len(all_labels))
     return _contrast(
-        dot_rows(anchors, gather_rows(keys, axis_name)) / temperature,
+        dot_rows(anchors, gather_rows(keys, axis_name)),
+        temperature,
         positive=same_label(labels, all_labels) & others,
         candidate=(all_labels >= 0) & others,
         axis_name=axis_name,
@@ -107,13 +108,15 @@ def affinity_contrastive_loss(
     check_shape("anchors", anchors, None, None)
     check_shape("keys", keys, *anchors.shape)
     check_shape("memory", memory, None, anchors.shape[1])
-    positive = as_mask("positive", positive, len(anchors), len(memory))
-    negative = as_mask("negative", negative, len(anchors), len(memory))
+    check_shape("positive", positive, len(anchors), len(memory))
+    check_shape("negative", negative, len(anchors), len(memory))
+    positive, negative = jnp.asarray(positive, bool), jnp.asarray(negative, bool)
 
     own = jnp.ones((len(anchors), 1), bool)
     scores = jnp.hstack([(anchors * keys).sum(1, keepdims=True), dot_rows(anchors, memory)])
     return _contrast(
-        scores / temperature,
+        scores,
+        temperature,
         positive=jnp.hstack([own, positive]),
         candidate=jnp.hstack([own, positive | negative]),
         axis_name=axis_name,
@@ -125,8 +128,13 @@ def _as_views(views: ArrayLike) -> Array:
     return views
 
 
-def _contrast(scores: Array, positive: Array, candidate: Array, axis_name: str | None) -> Array:
+def _contrast(
+    scores: Array, temperature: float, positive: Array, candidate: Array, axis_name: str | None
+) -> Array:
     """The mean over anchors of −log softmax over their candidates, averaged over positives."""
+    if isinstance(temperature, int | float) and temperature <= 0:
+        raise ValueError(f"`temperature` must be above 0, not {temperature}.")
+    scores = scores / temperature
     count = positive.sum(1)
     active = count > 0
     # An idle anchor gets every candidate, since the gradient of an empty log-sum is NaN.

@@ -4,12 +4,17 @@ Under `axis_name` each function takes and returns this device's block of rows, s
 repeats another's work.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float
+from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from gcr_jax.arrays import as_mask, check_shape, dot_rows
 from gcr_jax.collectives import device_count, gather_rows, global_rows, global_sum
+
+_BLOCK = 64  # columns that the CPU path moves at a time, few enough to stay in its cache
+_SPARSE = 32  # nodes for each neighbour, from which lists beat dense products on a CPU
 
 
 def consensus_graph(
@@ -31,15 +36,7 @@ def consensus_graph(
     nodes = jnp.asarray(nodes)
     check_shape("nodes", nodes, None, None)
     real = as_mask("where", where, len(nodes))
-    itself = _identity_rows(len(nodes), axis_name)
-    allowed = jnp.outer(real, gather_rows(real, axis_name)) & ~itself
-    nearest = top_mask(dot_rows(nodes, gather_rows(nodes, axis_name)), allowed, k)
-
-    # With C = A + I, CᵀC is the whole sum plus I. Products of 0 and 1 are exact at any precision.
-    closed = gather_rows(nearest | itself, axis_name).astype(jnp.float32)
-    first = global_rows(len(nodes), axis_name)[0]
-    counts = jax.lax.dynamic_slice_in_dim(closed, first, len(nodes), axis=1).T @ closed
-    return jnp.where(itself, 0.0, counts)
+    return _consensus(_neighbour_lists(nodes, k, real, axis_name), axis_name)
 
 
 def diffuse(
@@ -71,6 +68,22 @@ def diffuse(
     return diffused
 
 
+def diffused_consensus(
+    nodes: Float[Array, "N d"], k: int, steps: int, real: Bool[Array, " N"], axis_name: str | None
+) -> Float[Array, "N N"]:
+    """`diffuse` of `consensus_graph`, by whichever way is quicker on the platform."""
+    lists = _neighbour_lists(nodes, k, real, axis_name)
+
+    def by_products() -> Array:
+        return diffuse(_consensus(lists, axis_name), steps=steps, where=real, axis_name=axis_name)
+
+    if steps != 1 or not 2 <= k <= len(lists) // _SPARSE:
+        return by_products()
+    return jax.lax.platform_dependent(
+        cpu=lambda: _diffuse_by_lists(lists, real, axis_name), default=by_products
+    )
+
+
 def affinity_threshold(
     diffused: Float[ArrayLike, "N N"], *, quantile: float, axis_name: str | None = None
 ) -> Float[Array, ""]:
@@ -96,11 +109,67 @@ def affinity_threshold(
 
 def top_mask(scores: Array, allowed: Array, k: int) -> Array:
     """Marks the `k` highest allowed scores of each row; a tie goes to the earlier column."""
+    columns = _top_columns(scores, allowed, k)
+    return jnp.zeros(scores.shape, bool).at[jnp.arange(len(scores))[:, None], columns].set(True)
+
+
+def _top_columns(scores: Array, allowed: Array, k: int) -> Array:
+    """A row with too few allowed scores is filled up with the first index out of bounds."""
     if k < 1:
         raise ValueError(f"`k` must be at least 1, not {k}.")
-    _, columns = jax.lax.top_k(jnp.where(allowed, scores, -jnp.inf), min(k, scores.shape[1]))
-    rows = jnp.arange(len(scores))[:, None]
-    return jnp.zeros(scores.shape, bool).at[rows, columns].set(True) & allowed
+    top, columns = jax.lax.top_k(jnp.where(allowed, scores, -jnp.inf), min(k, scores.shape[1]))
+    return jnp.where(top == -jnp.inf, scores.shape[1], columns)
+
+
+def _neighbour_lists(nodes: Array, k: int, real: Array, axis_name: str | None) -> Int[Array, "N k"]:
+    """The nearest others of every device's nodes."""
+    allowed = jnp.outer(real, gather_rows(real, axis_name)) & ~_identity_rows(len(nodes), axis_name)
+    scores = dot_rows(nodes, gather_rows(nodes, axis_name))
+    return gather_rows(_top_columns(scores, allowed, k), axis_name)
+
+
+def _consensus(lists: Array, axis_name: str | None) -> Array:
+    """With C = A + I, CᵀC is the whole sum plus I. Products of 0 and 1 are exact at any precision."""
+    count = len(lists) // device_count(axis_name)
+    closed = jnp.eye(len(lists)).at[jnp.arange(len(lists))[:, None], lists].set(1.0)
+    own = jax.lax.dynamic_slice_in_dim(closed, global_rows(count, axis_name)[0], count, axis=1)
+    return jnp.where(_identity_rows(count, axis_name), 0.0, own.T @ closed)
+
+
+def _diffuse_by_lists(lists: Array, real: Array, axis_name: str | None) -> Array:
+    """One diffusion step in N²k operations, not N³, without ever forming the consensus G.
+
+    With D the degrees, row r of P P Pᵀ is D⁻¹ G G D⁻¹ G D⁻¹ applied to the r-th unit vector.
+    """
+    size = len(lists)
+    lists = jnp.pad(lists, ((0, 1), (0, 0)), constant_values=size)  # a last node for "none"
+    memberships = 1 + jnp.bincount(lists.ravel(), length=size + 1)[:, None]
+
+    def times_consensus(x: Array) -> Array:
+        # G is CᵀC less its diagonal. With k > 1 every edge lies in a triangle, so wherever the
+        # diagonal is subtracted a true entry remains, and the zeros of Q stay exact.
+        sums = x + sum(x.at[column].get(mode="promise_in_bounds") for column in lists.T)
+
+        def spread(total: Array, column: Array) -> tuple[Array, None]:
+            return total.at[column].add(sums, mode="promise_in_bounds"), None
+
+        return jax.lax.scan(spread, sums - memberships * x, lists.T)[0].at[size].set(0.0)
+
+    degree = times_consensus(jnp.ones_like(memberships, jnp.float32).at[size].set(0.0))
+    scale = jnp.where(degree > 0, 1 / degree, 0.0)
+    own = global_rows(len(real), axis_name)
+    width = min(_BLOCK, len(real))
+
+    def fill_block(block: Array, rows: Array) -> Array:
+        # A last block that would overhang slides back, in the slices and the update alike.
+        chosen, used = (jax.lax.dynamic_slice_in_dim(x, block * width, width) for x in (own, real))
+        units = ((jnp.arange(size + 1)[:, None] == chosen) & used).astype(jnp.float32)
+        x = times_consensus(times_consensus(scale * times_consensus(units)))
+        x = scale * x * scale[chosen].T + units
+        return jax.lax.dynamic_update_slice_in_dim(rows, x[:size].T, block * width, 0)
+
+    rows = jnp.zeros_like(own, jnp.float32, shape=(len(real), size))
+    return jax.lax.fori_loop(0, -(-len(real) // width), fill_block, rows)
 
 
 def _as_rows(name: str, graph: ArrayLike, axis_name: str | None) -> Array:
@@ -116,11 +185,18 @@ def _identity_rows(count: int, axis_name: str | None) -> Array:
 def _upper_quantile(values: Array, quantile: float, axis_name: str | None) -> Array:
     """Step 4 on non-negative values, by counting: a sort is slow and does not shard."""
 
-    def count(mask: Array) -> Array:
-        return global_sum(mask.sum(dtype=jnp.uint32), axis_name)
+    def over_all(reduce: Callable[..., Array], term: Callable[[Array], Array]) -> Array:
+        # A CPU stores the terms before it reduces them; those of one row stay in its cache.
+        return jax.lax.platform_dependent(
+            cpu=lambda: reduce(jax.lax.map(lambda row: reduce(term(row)), values)),
+            default=lambda: reduce(term(values)),
+        )
 
-    mean = global_sum(values.sum(), axis_name) / jnp.maximum(count(values > 0), 1)
-    above = count(values > mean)
+    def count(test: Callable[[Array], Array]) -> Array:
+        return global_sum(over_all(jnp.sum, lambda x: test(x).astype(jnp.uint32)), axis_name)
+
+    mean = global_sum(values.sum(), axis_name) / jnp.maximum(count(lambda x: x > 0), 1)
+    above = count(lambda x: x > mean)
     # Ranks count down from the largest entry, which has rank 0.
     position = (1 - quantile) * (jnp.maximum(above, 1) - 1)
     rank = jnp.ceil(position).astype(jnp.uint32)
@@ -128,11 +204,11 @@ def _upper_quantile(values: Array, quantile: float, axis_name: str | None) -> Ar
     # Non-negative floats are ordered like their bits, so the entry is found one bit at a time.
     def next_bit(index: Array, bits: Array) -> Array:
         trial = bits | (1 << (30 - index))
-        return jnp.where(count(values.view(jnp.int32) >= trial) > rank, trial, bits)
+        return jnp.where(count(lambda x: x.view(jnp.int32) >= trial) > rank, trial, bits)
 
     lower = jax.lax.fori_loop(0, 31, next_bit, jnp.int32(0)).view(jnp.float32)
-    upper = values.min(where=values > lower, initial=jnp.inf)
+    upper = over_all(jnp.min, lambda x: jnp.where(x > lower, x, jnp.inf))
     if axis_name is not None:
         upper = jax.lax.pmin(upper, axis_name)
-    upper = jnp.where((count(values > lower) == rank) & (rank > 0), upper, lower)
+    upper = jnp.where((count(lambda x: x > lower) == rank) & (rank > 0), upper, lower)
     return jnp.where(above > 0, lower + (rank - position) * (upper - lower), mean)

@@ -34,10 +34,15 @@ class _Problem(NamedTuple):
 
     def means(self, assignments: Array, fallback: Array) -> tuple[Array, Array]:
         """Each cluster's mean, or its `fallback` if it is empty, and whether it has members."""
-        members = assignments == jnp.arange(len(fallback))[:, None]
-        sizes = members.sum(1, keepdims=True)
-        # A product, unlike a scatter, sums in a fixed order on a GPU.
-        sums = jnp.matmul(members.astype(jnp.float32), self.points, precision="highest")
+        count = len(fallback)
+        sizes = jax.ops.segment_sum(jnp.ones_like(assignments), assignments, count)[:, None]
+        sums = jax.lax.platform_dependent(
+            cpu=lambda: jax.ops.segment_sum(self.points, assignments, count),
+            # A product, unlike a scatter, sums in a fixed order on a GPU.
+            default=lambda: jnp.matmul(
+                jax.nn.one_hot(assignments, count, axis=0), self.points, precision="highest"
+            ),
+        )
         return jnp.where(sizes > 0, sums / jnp.maximum(sizes, 1), fallback), sizes[:, 0] > 0
 
 
@@ -143,7 +148,11 @@ def _lloyd(problem: _Problem, centers: Array, max_iterations: int, tolerance: fl
     def update(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         centers, iterations, _ = state
         moved, _ = problem.means(problem.assign(centers), centers)
-        return moved, iterations + 1, jnp.linalg.norm(moved - centers, axis=1).sum() ** 2 < tolerance
+        return (
+            moved,
+            iterations + 1,
+            jnp.linalg.norm(moved - centers, axis=1).sum() ** 2 < tolerance,
+        )
 
     centers, iterations, converged = jax.lax.while_loop(
         unfinished, update, (centers, jnp.int32(0), jnp.array(False))

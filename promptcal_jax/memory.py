@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from gcr_jax.arrays import as_labels, check_shape
-from gcr_jax.collectives import gather_rows
+from gcr_jax.collectives import gather_constants
 
 
 class Memory(NamedTuple):
@@ -45,10 +44,10 @@ def update_memory(
     [-1, 8, 9]
     """
     size, width = memory.embeddings.shape
-    embeddings = jax.lax.stop_gradient(jnp.asarray(embeddings, jnp.float32))
+    embeddings = jnp.asarray(embeddings, jnp.float32)
     check_shape("embeddings", embeddings, None, width)
-    labels = gather_rows(as_labels("labels", labels, len(embeddings)), axis_name)
-    embeddings = gather_rows(embeddings, axis_name)
+    labels = gather_constants(as_labels("labels", labels, len(embeddings)), axis_name)
+    embeddings = gather_constants(embeddings, axis_name)
     # Of a batch larger than the memory only the end survives; writing it all would race.
     slots = (memory.cursor + jnp.arange(len(labels)))[-size:] % size
     return Memory(

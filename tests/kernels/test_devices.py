@@ -1,0 +1,127 @@
+"""With `axis_name`, four devices give what one gives, under pmap and under shard_map."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax.sharding import Mesh, PartitionSpec
+
+import gcr_jax as gcr
+import promptcal_jax as cal
+from tests.kernels.plain import assert_close, blobs, normal, unit
+
+# The second device has no labelled sample, and the last no real one.
+LABELS, REAL = np.array([0, 1, -1, -1, 0, 1, 2, 0]), np.arange(8) < 6
+
+
+def sharded(step, devices=4):
+    specs = PartitionSpec(), PartitionSpec("batch")
+    mesh = Mesh(jax.devices()[:devices], ("batch",))
+    step = functools.partial(step, axis="batch")
+    return jax.jit(jax.shard_map(step, mesh=mesh, in_specs=specs, out_specs=specs))
+
+
+def assert_same_on_four_devices(step, *inputs):
+    """`step(shared, batch, axis)` returns what all devices share, and what has a row a sample."""
+    alone, by_shard_map = jax.jit(functools.partial(step, axis=None)), sharded(step)
+    by_pmap = jax.pmap(
+        functools.partial(step, axis="batch"), "batch", in_axes=(None, 0), out_axes=(None, 0)
+    )
+    results = []
+    for shared, batch in inputs:
+        results.append(expected := jax.device_get(alone(shared, batch)))
+        assert_close(by_shard_map(shared, batch), expected)
+        same, rows = by_pmap(shared, jax.tree.map(lambda x: np.stack(np.split(x, 4)), batch))
+        assert_close((same, jax.tree.map(np.concatenate, jax.device_get(rows))), expected)
+    return results
+
+
+def value_and_grad(loss, weights, axis):
+    result = jax.value_and_grad(loss)(weights)
+    return result if axis is None else (result[0], jax.lax.pmean(result[1], axis))
+
+
+@pytest.mark.parametrize(("similarity", "guessed"), [("cosine", False), ("rbf", True)])
+def test_gcr_loss(similarity, guessed):
+    def step(weights, batch, axis):
+        x, labels, real, mask = batch
+
+        def loss(weights):
+            hidden = x @ weights  # the devices divide neither tap's width
+            return gcr.gcr_loss(
+                [hidden, hidden[:, :3] ** 2],
+                hidden[:, 3:],
+                labels,
+                similarity=similarity,
+                stop_target_gradient=False,
+                stop_weight_gradient=False,
+                where=real,
+                pseudo_mask=mask if guessed else None,
+                axis_name=axis,
+            ).loss
+
+        graph = gcr.prediction_graph(x, labels, axis_name=axis)
+        return (value_and_grad(loss, weights, axis), graph), ()
+
+    mask = np.equal.outer(np.arange(8) % 2, np.arange(8) % 2)
+    assert_same_on_four_devices(step, (normal(0, 5, 7) / 3, (normal(1, 8, 5), LABELS, REAL, mask)))
+
+
+def test_contrastive_losses():
+    def step(weights, batch, axis):
+        x, labels, real, lots = batch
+
+        def loss(weights):
+            views, options = (x @ weights).swapaxes(0, 1), {"where": real, "axis_name": axis}
+            sets = unit(3, 9, 4), lots > 1, lots < 0
+            return (
+                cal.self_contrastive_loss(views, temperature=0.1, **options)
+                + cal.supervised_contrastive_loss(views, labels, keys=jnp.sin(views), **options)
+                + cal.affinity_contrastive_loss(*views, *sets, axis_name=axis)
+            )
+
+        return value_and_grad(loss, weights, axis), ()
+
+    batch = unit(1, 8, 2, 5), LABELS, REAL, normal(2, 8, 9)
+    assert_same_on_four_devices(step, (unit(0, 5, 4), batch))
+
+
+@pytest.mark.parametrize(
+    ("size", "steps"),
+    [(130, 1), (14, 2)],
+    ids=["lists", "products, batch across devices"],
+)
+def test_semiag_negatives_and_memory(size, steps):
+    def step(memory, batch, axis):
+        queries, labels = batch
+        options = {"filled": memory.filled, "axis_name": axis}
+        guessed, threshold = cal.diffusion_affinity(
+            queries, memory.embeddings, k=4, quantile=0.5, steps=steps, **options
+        )
+        key = jax.random.key(0)
+        sets = cal.contrast_sets(key, guessed, labels, memory.labels, total=9, **options)
+        return (threshold, cal.update_memory(memory, *batch, axis_name=axis)), (guessed, sets)
+
+    def inputs(noise):
+        points, _ = blobs(0, 23, 8 + size, 6, noise)  # the devices do not divide the nodes
+        points /= np.linalg.norm(points, axis=1, keepdims=True)
+        slots = np.arange(size)
+        memory = cal.Memory(points[8:], slots % 4 - 1, slots < size - 2, size - 2)
+        return memory, (points[:8], LABELS)
+
+    # Without noise, the larger graph needs the threshold's fallback.
+    for _, (guessed, _) in assert_same_on_four_devices(step, inputs(1.0), inputs(0.01)):
+        assert 0 < guessed.mean() < 1
+
+
+def test_devices_share_the_products_of_semiag():
+    def step(memory, queries, axis):
+        return (), cal.diffusion_affinity(queries, memory, k=40, quantile=0.5, axis_name=axis)[0]
+
+    def flops(devices):
+        lowered = sharded(step, devices).lower(normal(0, 1000, 256), normal(1, 24, 256))
+        return devices * lowered.cost_analysis()["flops"]
+
+    assert flops(4) < 1.1 * flops(1)

@@ -1,0 +1,137 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import gcr_jax as gcr
+from tests.kernels import plain
+from tests.kernels.plain import assert_close, assert_finite, normal
+
+FEATURES, LOGITS = [normal(0, 8, 3, 2), normal(1, 8, 5)], normal(2, 8, 4)
+LABELS = np.array([0, 1, 0, -1, 2, 1, -1, 0])
+
+
+@functools.partial(jax.jit, static_argnames="similarity")
+def loss_and_gradients(features, logits, labels, **options):
+    def loss(features, logits):
+        return gcr.gcr_loss(
+            features,
+            logits,
+            labels,
+            stop_target_gradient=False,
+            stop_weight_gradient=False,
+            **options,
+        ).loss
+
+    return jax.value_and_grad(loss, (0, 1))(features, logits)
+
+
+@pytest.mark.parametrize(
+    ("similarity", "reduction", "guessed"), [("cosine", "mean", False), ("rbf", "sum", True)]
+)
+def test_loss_matches_numpy(similarity, reduction, guessed):
+    mask = np.equal.outer(np.arange(8) % 3, np.arange(8) % 3) if guessed else None
+    features = [x + 100 * (similarity == "rbf") for x in FEATURES]
+    options = {"similarity": similarity, "reduction": reduction, "pseudo_mask": mask}
+    result = jax.jit(
+        functools.partial(gcr.gcr_loss, weighting="squared", depths=[0.5, 0.75], **options)
+    )(features, LOGITS, LABELS)
+    graphs = map(getattr(plain, similarity), features)
+    terms = [list(plain.squared_differences(graph, LOGITS, LABELS, mask)) for graph in graphs]
+    expected = getattr(np, reduction)(terms, axis=1)
+    assert_close(result.per_layer, expected)
+    assert_close(result.loss, expected @ [0.25, 0.5625])
+
+
+@given(st.integers(0, 2**16), st.permutations(range(8)), st.floats(-6, 6))
+def test_loss_ignores_sample_order_and_feature_scale(seed, order, exponent):
+    features = [normal(seed, 8, 3, 2), normal(seed + 1, 8, 5)]
+    scales = np.float32(10**exponent * np.arange(1, 9))
+    moved = [(x.T * scales).T[order] for x in features]
+    loss, (_, to_logits) = loss_and_gradients(features, LOGITS, LABELS)
+    moved_loss, (_, moved_to_logits) = loss_and_gradients(moved, LOGITS[order], LABELS[order])
+    assert_close((moved_loss, moved_to_logits), (loss, np.asarray(to_logits)[order]), 1e-4)
+
+
+def test_vmap_equals_a_loop():
+    batches = [(FEATURES, LOGITS, LABELS), ([-x for x in FEATURES], 2 * LOGITS, LABELS[::-1])]
+    stack = functools.partial(jax.tree.map, lambda *xs: np.stack(xs))
+    mapped = jax.jit(jax.vmap(loss_and_gradients))(*stack(*batches))
+    assert_close(mapped, stack(*(loss_and_gradients(*batch) for batch in batches)))
+
+
+def test_bfloat16_accumulates_in_float32():
+    low = jax.tree.map(lambda x: x.astype(jnp.bfloat16), (FEATURES, LOGITS))
+    loss, gradients = loss_and_gradients(*low, LABELS)
+    exact = loss_and_gradients(*jax.tree.map(lambda x: x.astype(np.float32), low), LABELS)
+    assert loss.dtype == np.float32
+    assert_close(loss, exact[0])
+    assert_close(gradients, exact[1], 2e-2)
+
+
+@pytest.mark.parametrize("similarity", ["cosine", "rbf"])
+@pytest.mark.parametrize(
+    "change",
+    [lambda x: (x.T * (np.arange(8) != 2)).T, np.zeros_like, np.ones_like, lambda x: x * 1e-20],
+    ids=["zero row", "all zero", "identical", "tiny"],
+)
+def test_degenerate_features_stay_finite(change, similarity):
+    features = [change(x) for x in FEATURES]
+    assert_finite(loss_and_gradients(features, LOGITS, LABELS, similarity=similarity))
+
+
+@pytest.mark.parametrize("labels", [np.array([0]), np.full(8, -1)], ids=["one", "unlabelled"])
+def test_no_pairs_give_zero(labels):
+    n = len(labels)
+    result = loss_and_gradients([x[:n] for x in FEATURES], LOGITS[:n], labels)
+    assert not any(np.any(leaf) for leaf in jax.device_get(jax.tree.leaves(result)))
+
+
+def test_padding_takes_no_part():
+    def pad(tree, value):
+        return jax.tree.map(lambda x: np.concatenate([x, np.full_like(x[:2], value)]), tree)
+
+    padded = loss_and_gradients(
+        *pad((FEATURES, LOGITS), np.nan), pad(LABELS, 0), where=np.arange(10) < 8
+    )
+    loss, gradients = jax.device_get(loss_and_gradients(FEATURES, LOGITS, LABELS))
+    assert_close(padded, (loss, pad(gradients, 0)))
+
+
+def test_a_nan_in_a_real_row_shows_in_the_loss():
+    features = [x.copy() for x in FEATURES]
+    features[1][0, 0] = np.nan
+    assert np.isnan(loss_and_gradients(features, LOGITS, LABELS)[0])
+
+
+def test_a_mapping_keeps_its_order():
+    named = jax.jit(lambda z, a: gcr.gcr_loss({"z": z, "a": a}, LOGITS, LABELS).per_layer)
+    terms = [list(plain.squared_differences(plain.cosine(x), LOGITS, LABELS)) for x in FEATURES]
+    assert_close(named(*FEATURES), np.mean(terms, axis=1))
+
+
+def test_adaptive_hard_favours_the_misaligned_layer():
+    weights = jax.jit(gcr.layer_weights, static_argnums=1)(np.log([1, 3]), "adaptive_hard")
+    assert_close(weights, np.array([0.25, 0.75]))
+
+
+@pytest.mark.parametrize(
+    ("placement", "expected"),
+    [
+        ("early", "ab"),
+        ("mid", "cd"),
+        ("late", "efg"),
+        ("early+mid", "abcd"),
+        ("mid+late", "cdefg"),
+        ("early+late", "abefg"),
+        ("full", "abcdefg"),
+        (["f", "b"], "bf"),
+    ],
+)
+def test_placements(placement, expected):
+    depths = gcr.place_taps(list("abcdefg"), placement)
+    assert list(depths.items()) == [(tap, ("abcdefg".index(tap) + 1) / 7) for tap in expected]
