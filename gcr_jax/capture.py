@@ -31,13 +31,15 @@ def list_taps(
     {'layers_0': (4, 8), 'layers_2': (4, 3)}
     """
     _check_model(model)
+    graph: Any
     graph, state = nnx.split(model) if isinstance(model, nnx.Module) else (None, None)
     # Only arrays are traced, so that flags such as `train` stay Python values.
     leaves, structure = jax.tree.flatten((state, example_args, kwargs))
     arrays = {i: x for i, x in enumerate(leaves) if hasattr(x, "shape") and hasattr(x, "dtype")}
 
     def trace(traced: dict[int, jax.Array]) -> Features:
-        state, args, options = structure.unflatten([traced.get(i, x) for i, x in enumerate(leaves)])
+        filled = [traced.get(i, x) for i, x in enumerate(leaves)]
+        state, args, options = jax.tree.unflatten(structure, filled)
         if not isinstance(model, nn.Module):
             return capture_all(lambda: nnx.merge(graph, state, copy=True), args, options)
         key = jax.random.key(0)  # Linen falls back on the "params" stream for any other.

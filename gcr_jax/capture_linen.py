@@ -9,7 +9,7 @@ from typing import Any
 
 import flax.linen as nn
 import jax
-from flax.core import lift
+from flax.core import lift, tracers
 from flax.linen.transforms import get_module_scopes
 from flax.typing import Out
 from jaxtyping import Array
@@ -39,6 +39,7 @@ class Recorder:
     def __init__(self, patterns: Sequence[str] | None) -> None:
         self.paths: dict[str, None] = {}  # Every submodule seen, in forward order.
         self._patterns = patterns
+        self._trapped: set[str] = set()
         self._clock = itertools.count()
         self._flag = _Retrace()
         self._running: list[tuple[tuple[str, ...], str]] = []
@@ -54,7 +55,8 @@ class Recorder:
 
     def features(self, sown: Mapping[str, Any]) -> Features:
         """Turn what `run` left in `COLLECTION` into named activations in forward order."""
-        return in_forward_order(jax.tree.leaves(sown, is_leaf=lambda node: isinstance(node, Call)))
+        calls = jax.tree.leaves(sown, is_leaf=lambda node: isinstance(node, Call))
+        return in_forward_order(call for call in calls if call.path not in self._trapped)
 
     def _intercept(self, call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
         module, scope = context.module, context.module.scope
@@ -83,7 +85,7 @@ class Recorder:
 
     def _record(
         self,
-        module: nn.Module,
+        module: Any,
         activation: Array | None,
         axes: tuple[int | None, ...],
         transforms: list[str],
@@ -95,14 +97,19 @@ class Recorder:
         if self._patterns is not None and not any(matches_path(p, path) for p in self._patterns):
             return
         branches = not {"cond", "switch", "while_loop"}.isdisjoint(transforms)
-        if not branches and module.is_mutable_collection(COLLECTION):
+        # A lifted transform makes a root scope in its own trace; a plain one leaks what is sown.
+        is_lifted = module.scope.root.trace_level == tracers.current_trace()
+        if is_lifted and not branches and module.is_mutable_collection(COLLECTION):
             ended = next(self._clock)
             module.sow(COLLECTION, f"call:{ended}", Call(activation, path, ended, axes))
-        elif self._patterns is not None:
+        elif self._patterns is None:
+            self._trapped.add(path)
+        else:
+            inside = f"nn.{' and nn.'.join(transforms)}" if is_lifted else "a plain JAX transform"
             raise ValueError(
-                f"Cannot capture {path!r}: it runs inside nn.{' and nn.'.join(transforms)}, which "
-                "lets no activation out. Tap a module that encloses the transform, or, if the "
-                f"transform lists the collections that it lifts, add {COLLECTION!r} to them."
+                f"Cannot capture {path!r}: it runs inside {inside}, which lets no activation out. "
+                "Tap a module that encloses the transform, or, if the transform lists the "
+                f"collections that it lifts, add {COLLECTION!r} to them."
             )
 
 

@@ -78,7 +78,9 @@ class _Recorder:
     """Collects, for one call of a model, the outputs of the submodules that match `patterns`."""
 
     def __init__(self, patterns: Sequence[str], enter_transforms: bool = True) -> None:
-        self.trapped: dict[str, None] = {}  # Ran inside a transform, and has not come out.
+        # Each path's last call inside a transform, until it comes out. Earlier ones may be lost
+        # without harm, as a scan can trace its body twice.
+        self.trapped: dict[str, int] = {}
         self._patterns = patterns
         self._enter_transforms = enter_transforms
         self._trace = get_opaque_trace_state()
@@ -110,7 +112,7 @@ class _Recorder:
             for module in tapped:
                 self._calls += map(self._received, module._gcr_outbox.get_value())
         calls, self._calls = self._calls, []  # jit's caches keep the recorder alive.
-        return output, in_forward_order(calls)
+        return output, in_forward_order(call for call in calls if call.path not in self.trapped)
 
     def intercept(self, module: Any, call: Callable[[], Any]) -> Any:
         tag, outer = module._gcr_tag, self._scans
@@ -132,14 +134,15 @@ class _Recorder:
         return output
 
     def _send(self, module: Any, call: Call, scans: tuple[int, ...]) -> None:
-        self.trapped[call.path] = None
+        self.trapped[call.path] = call.ended
         self._inside[call.ended] = call.activation.ndim, scans
         if self._enter_transforms:
             with contextlib.suppress(errors.TraceContextError):  # The transform closes over it.
                 module._gcr_outbox.set_value((*module._gcr_outbox.get_value(), call))
 
     def _received(self, call: Call) -> Call:
-        self.trapped.pop(call.path, None)
+        if self.trapped.get(call.path) == call.ended:
+            del self.trapped[call.path]
         rank, scans = self._inside[call.ended]
         added = call.activation.ndim - rank
         return call.replace(axes=(*scans, *[call.ended] * added)[:added])

@@ -18,6 +18,7 @@ from promptcal_jax.vit import PromptedViT, ViTShape
 
 _SIZES = {"small": (384, 12, 6, 1536), "base": (768, 12, 12, 3072)}
 _DINOV2 = {size: ViTShape(*sizes, 14, 37, layer_scale=True) for size, sizes in _SIZES.items()}
+# DINO was trained with an epsilon of 1e-6, but its conversion kept transformers' default.
 _WELL_KNOWN = {
     **{
         f"facebook/dino-vit{size[0]}{patch}": ViTShape(

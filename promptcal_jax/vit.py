@@ -134,7 +134,7 @@ class _Embedding(nn.Module):
                 f"high and wide, not {images.shape}."
             )
         n, channels = len(images), images.shape[3]
-        stored = self.get_variable("params", "patches")
+        stored: dict[str, Array] | None = self.get_variable("params", "patches")
         if stored is not None and len(stored["kernel"]) != side * side * channels:
             raise ValueError(
                 f"The weights are for {len(stored['kernel']) // side**2} channels, but images have "

@@ -14,6 +14,10 @@ X = np.random.default_rng(0).normal(size=(6, 4)).astype(np.float32)
 KEY = jax.random.key(0)
 
 
+def slow(case):
+    return pytest.param(case, marks=pytest.mark.slow)
+
+
 def random_variables(model, *args):
     rng = np.random.default_rng(1)
     shapes = jax.eval_shape(lambda: model.init(KEY, X, *args))
@@ -63,12 +67,8 @@ class Chain(nn.Module):
         return self.body(x)
 
 
-@pytest.mark.parametrize(
-    "block",
-    [Block, Extends, nn.remat(Block), nn.jit(Block), nn.jit(nn.remat(Block))],
-    ids=["plain", "super", "remat", "jit", "jit-of-remat"],
-)
-def test_values_order_and_gradients(block):
+@pytest.fixture(scope="module")
+def expected():
     def by_hand(variables):
         params = variables["params"]
         first = dense(params["stem"], X)
@@ -76,10 +76,19 @@ def test_values_order_and_gradients(block):
         third = dense(params["stem"], jnp.tanh(second))
         return jnp.tanh(third), {"stem/dense:0": first, "body/dense": second, "stem/dense:1": third}
 
+    return with_gradient(by_hand, random_variables(Chain()))
+
+
+@pytest.mark.parametrize(
+    "block",
+    [Block, Extends, nn.remat(Block), nn.jit(Block), nn.jit(nn.remat(Block))],
+    ids=["plain", "super", "remat", "jit", "jit-of-remat"],
+)
+def test_values_order_and_gradients(block, expected):
     model = Chain(block)
     variables = random_variables(model)
     got = with_gradient(lambda v: with_taps(model, "*/dense").apply(v, X), variables)
-    chex.assert_trees_all_close(got, with_gradient(by_hand, variables), atol=1e-5)
+    chex.assert_trees_all_close(got, expected, atol=1e-5)
     names = ["stem/dense:0", "stem:0", "body/dense", "body", "stem/dense:1", "stem:1"]
     assert list(list_taps(model, X)) == names
 
@@ -114,7 +123,7 @@ class Scanned(nn.Module):
 
 @pytest.mark.parametrize(
     "model",
-    [Scanned(), Scanned(shared=True), Scanned(nn.remat(Step)), nn.jit(Scanned)()],
+    [Scanned(), Scanned(shared=True), Scanned(nn.remat(Step)), slow(nn.jit(Scanned)())],
     ids=["stacked", "shared", "remat", "jit"],
 )
 def test_a_scan_gives_one_tap_a_step(model):
@@ -175,7 +184,7 @@ class Stateful(nn.Module):
 
 @pytest.mark.parametrize(
     "block",
-    [Noisy, nn.remat(Noisy, static_argnums=(2,)), nn.jit(Noisy, static_argnums=(2,))],
+    [Noisy, slow(nn.remat(Noisy, static_argnums=(2,))), slow(nn.jit(Noisy, static_argnums=(2,)))],
     ids=["plain", "remat", "jit"],
 )
 def test_dropout_and_variables_are_exactly_as_without_capture(block):
@@ -224,9 +233,17 @@ class Branching(nn.Module):
         return nn.cond(x.sum() > 0, lambda m, x: m(x), lambda m, x: -m(x), block, x)
 
 
+class PlainVmap(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        block = Block(name="block")
+        return jax.vmap(block)(block(x))
+
+
 @pytest.mark.parametrize(
     ("model", "taps", "message"),
     [
+        (PlainVmap(), "block", "Cannot capture 'block'.*plain JAX transform"),
         (Chain(), ["stem", "bodi"], r"'bodi'\. Did you mean 'body'.*stem/dense, stem, body/dense"),
         (Chain(), "stem:2", "Choose from: stem:0, stem:1"),
         (Chain(), [], "one or more names"),
@@ -240,8 +257,9 @@ def test_an_empty_capture_is_an_error(model, taps, message):
         capture_shapes(model, taps)
 
 
-def test_what_cannot_be_captured_is_not_listed():
-    assert list(list_taps(nn.Sequential([Branching()]), X)) == ["layers_0"]
+@pytest.mark.parametrize("model", [Branching(), PlainVmap()])
+def test_what_cannot_be_captured_is_not_listed(model):
+    assert list(list_taps(nn.Sequential([model]), X)) == ["layers_0"]
 
 
 @pytest.mark.parametrize("function", [list_taps, with_taps])

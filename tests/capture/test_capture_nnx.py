@@ -12,6 +12,10 @@ from gcr_jax import list_taps, with_taps
 X = np.random.default_rng(0).normal(size=(6, 4)).astype(np.float32)
 
 
+def slow(case):
+    return pytest.param(case, marks=pytest.mark.slow)
+
+
 def filled(make):
     """The model that `make` builds, with NumPy's random parameters: nothing is compiled."""
     model, rng = nnx.eval_shape(make), np.random.default_rng(1)
@@ -67,6 +71,11 @@ def with_gradient(forward):
     return nnx.jit(nnx.grad(loss, has_aux=True))
 
 
+@pytest.fixture(scope="module")
+def expected():
+    return with_gradient(by_hand)(filled(Chain))
+
+
 @pytest.mark.parametrize(
     ("run", "block"),
     [
@@ -79,11 +88,11 @@ def with_gradient(forward):
     ],
     ids=["plain", "inherited", "no-pytree", "remat", "jit", "jit-of-remat"],
 )
-def test_values_order_and_gradients(run, block):
+def test_values_order_and_gradients(run, block, expected):
     model = filled(lambda: Chain(run, block))
     before = nnx.graphdef(model)
     got = with_gradient(lambda m: with_taps(m, "*/dense")(X))(model)
-    chex.assert_trees_all_close(got, with_gradient(by_hand)(model), atol=1e-5)
+    chex.assert_trees_all_close(got, expected, atol=1e-5)
     names = ["stem/dense:0", "stem:0", "body/dense", "body", "stem/dense:1", "stem:1"]
     assert list(list_taps(model, X)) == names
     assert nnx.graphdef(model) == before
@@ -110,10 +119,10 @@ def test_an_inner_jit_serves_plain_and_tapped_calls_in_turn():
     ],
     ids=["closed-over", "outer-remat", "nnx-argument", "jax-argument"],
 )
-def test_under_outer_transforms(run):
+def test_under_outer_transforms(run, expected):
     model = filled(Chain)
     output, features = run(model)
-    chex.assert_trees_all_close((output, dict(features)), nnx.jit(by_hand)(model), atol=1e-5)
+    chex.assert_trees_all_close((output, dict(features)), expected[1], atol=1e-5)
 
 
 class Stacks(nnx.Module):
@@ -127,7 +136,7 @@ class Stacks(nnx.Module):
         return scan(self.decoder, scan(self.encoder, x))
 
 
-@pytest.mark.parametrize("run", [call, nnx.remat(call)], ids=["plain", "remat"])
+@pytest.mark.parametrize("run", [call, slow(nnx.remat(call))], ids=["plain", "remat"])
 def test_a_scan_gives_one_tap_a_step(run):
     def unrolled(model):
         x, features = X, {}
@@ -167,7 +176,7 @@ class Stateful(nnx.Module):
         return self.run(lambda m, x: m(x)[0])(self.noisy, x)
 
 
-@pytest.mark.parametrize("run", [lambda f: f, nnx.remat], ids=["plain", "remat"])
+@pytest.mark.parametrize("run", [lambda f: f, slow(nnx.remat)], ids=["plain", "remat"])
 def test_state_moves_on_exactly_as_without_capture(run):
     plain, tapped = Stateful(run), Stateful(run)
     list_taps(tapped, X)
@@ -203,13 +212,14 @@ def test_a_module_that_never_runs_is_an_error():
     "run",
     [
         jax.checkpoint(call),
+        lambda block, x: jax.checkpoint(call)(block, nnx.remat(call)(block, x)),
         lambda block, x: jax.vmap(lambda row: block(row))(x),
         nnx.vmap(call, in_axes=(None, 0)),
         lambda block, x: nnx.scan(call, in_axes=(None, nnx.Carry), out_axes=nnx.Carry, length=2)(
             block, x
         ),
     ],
-    ids=["copied", "closed-over", "broadcast-in-vmap", "broadcast-in-scan"],
+    ids=["copied", "copied-once", "closed-over", "broadcast-in-vmap", "broadcast-in-scan"],
 )
 def test_a_tap_that_cannot_leave_its_transform_is_an_error_and_is_not_listed(run):
     model = filled(lambda: nnx.Sequential(Chain(run)))

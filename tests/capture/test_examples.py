@@ -25,7 +25,7 @@ def test_the_manual(capsys):
 
     def losses(images, labels):
         variables = page["model"].init(jax.random.key(0), images)
-        mapped = jax.vmap(page["device_loss"], (None, 0, 0), None, axis_name="batch")
+        mapped = jax.pmap(page["device_loss"], "batch", in_axes=(None, 0, 0), out_axes=None)
         return (
             page["linen_loss"](variables, images, labels)[0],
             page["nnx_loss"](page["MLP"](nnx.Rngs(0)), images, labels),

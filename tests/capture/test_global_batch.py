@@ -75,6 +75,7 @@ def test_outputs_gradients_and_statistics_on_four_devices(mapped, on_one_device)
     chex.assert_trees_all_close(mapped(step, random_variables(Net()), 4), on_one_device, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_without_it_the_devices_show(on_one_device):
     output, _ = pmapped(lambda *a: step(*a, contextlib.nullcontext), random_variables(Net()), 4)
     assert np.abs(output - on_one_device[0]).max() > 0.1

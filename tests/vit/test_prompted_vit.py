@@ -82,14 +82,19 @@ def variables():
 
 def test_remat_changes_no_gradient_and_every_prompt_has_one(variables):
     def gradient(model):
-        return jax.jit(jax.grad(lambda v: jnp.sin(model.apply(v, normal(2, 4, 4, 3)).cls).sum()))
+        def loss(prompts, params):
+            out = model.apply({"params": params | {"prompts": prompts}}, normal(2, 4, 4, 3))
+            return jnp.sin(out.cls).sum()
 
-    plain, remat = (gradient(PromptedViT(SHAPE, remat=r)).trace(variables) for r in (False, True))
+        return jax.jit(jax.grad(loss)).trace(*args)
+
+    args = variables["params"]["prompts"], variables["params"]
+    plain, remat = (gradient(PromptedViT(SHAPE, remat=remat)) for remat in (False, True))
     assert "prevent_cse" in str(remat.jaxpr)
     assert "prevent_cse" not in str(plain.jaxpr)
-    expected, got = (traced.lower().compile()(variables) for traced in (plain, remat))
+    expected, got = (traced.lower().compile()(*args) for traced in (plain, remat))
     chex.assert_trees_all_close(got, expected, atol=1e-5)
-    assert np.asarray(got["params"]["prompts"]).all()
+    assert np.asarray(got).all()
 
 
 def test_bfloat16_keeps_parameters_and_outputs_in_float32(variables):
