@@ -1,7 +1,8 @@
 """Errors that the command line reports without a traceback."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class UserError(ValueError):
@@ -10,6 +11,23 @@ class UserError(ValueError):
 
 class TrainingError(RuntimeError):
     """A run that cannot go on. Its last good checkpoint is kept."""
+
+
+class Interrupted(TrainingError):
+    """A run that was asked to stop, and saved first."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.signal_number = signal_number
+
+
+@contextlib.contextmanager
+def as_user_error() -> Iterator[None]:
+    """For calls into the method packages, which refuse bad arguments with a ValueError."""
+    try:
+        yield
+    except ValueError as error:
+        raise UserError(str(error)) from None
 
 
 def unknown(what: str, name: str, choices: Iterable[str]) -> UserError:

@@ -1,6 +1,6 @@
 """Typed configs, read from presets, YAML files and `key=value` overrides. Imports no JAX."""
 
-from graphprompt.config.loading import dump_config, flatten, list_presets, load_config
+from graphprompt.config.loading import dump_config, flatten, list_presets, load_config, parse_config
 from graphprompt.config.schema import Config, DataConfig, OptimizerConfig, SplitConfig
 
 __all__ = [
@@ -12,4 +12,5 @@ __all__ = [
     "flatten",
     "list_presets",
     "load_config",
+    "parse_config",
 ]

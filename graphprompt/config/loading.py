@@ -45,7 +45,15 @@ def list_presets() -> list[str]:
 
 def load_config(source: str | Path | None = None, overrides: Iterable[str] = ()) -> Config:
     """Reads a preset or YAML file, applies `key=value` overrides, and validates the result."""
-    values = _read(str(source), Path.cwd(), ()) if source else {}
+    return _override(_read(str(source), Path.cwd(), ()) if source else {}, overrides)
+
+
+def parse_config(text: str | bytes, origin: str, overrides: Iterable[str] = ()) -> Config:
+    """As `load_config`, for the text of a config that has no `base`."""
+    return _override(_merge({}, flatten(_parse_mapping(text, origin))), overrides)
+
+
+def _override(values: dict[str, Any], overrides: Iterable[str]) -> Config:
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals:
@@ -78,9 +86,7 @@ def _read(source: str, folder: Path, children: tuple[Path, ...]) -> dict[str, An
         raise UserError(f"{file} is its own base. Remove one of the `base` lines.")
     if file.stat().st_size > _MAX_BYTES:
         raise UserError(f"{file} is larger than 1 MB, so it is not a config.")
-    tree = _parse(file.read_bytes(), str(file)) or {}
-    if not isinstance(tree, dict):
-        raise UserError(f"{file} must hold `key: value` lines.")
+    tree = _parse_mapping(file.read_bytes(), str(file))
     base = tree.pop("base", None)
     inherited = _read(str(base), file.parent, (*children, file)) if base else {}
     return _merge(inherited, flatten(tree))
@@ -104,6 +110,13 @@ def _parse(text: str | bytes, origin: str) -> Any:
         raise UserError(f"{origin} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
     except yaml.YAMLError as error:
         raise UserError(f"{origin} is not valid YAML: {error}") from None
+
+
+def _parse_mapping(text: str | bytes, origin: str) -> dict[str, Any]:
+    tree = _parse(text, origin) or {}
+    if not isinstance(tree, dict):
+        raise UserError(f"{origin} must hold `key: value` lines.")
+    return tree
 
 
 def _merge(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:

@@ -75,6 +75,7 @@ class TrainConfig(Section):
     log_every: PositiveInt = 20
     checkpoint_every: PositiveInt = 1
     checkpoint_minutes: PositiveFloat = 10.0
+    report: bool = True
 
 
 class OptimizerConfig(Section):

@@ -1,0 +1,2 @@
+base: gcr/cifar10
+data: {source: cifar100}

@@ -1,0 +1,12 @@
+# The paper's fine-tuning: add model.init_from=RUN, a run of gcr/mae_pretrain.
+# The rate is its base rate, 1e-3, times batch / 256.
+method: gcr
+data: {source: cifar10}
+model: {name: mae_tiny}
+train: {batch_size: 128, epochs: 200}
+optimizer:
+  name: adamw
+  learning_rate: 5e-4
+  schedule: cosine
+  warmup_epochs: 10
+  weight_decay: 0.05

@@ -1,0 +1,2 @@
+base: promptcal/cifar100
+split: {setting: C10-L50}

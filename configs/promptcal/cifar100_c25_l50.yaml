@@ -1,0 +1,2 @@
+base: promptcal/cifar100
+split: {setting: C25-L50}

@@ -1,0 +1,2 @@
+base: promptcal/cifar100
+split: {setting: C50-L10}

@@ -1,0 +1,2 @@
+base: promptcal/cub
+data: {source: stanford_cars}

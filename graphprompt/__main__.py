@@ -1,0 +1,5 @@
+import sys
+
+from graphprompt.cli import main
+
+sys.exit(main())

@@ -1,0 +1,116 @@
+"""What each command does. A config is validated before JAX is imported, so mistakes show fast."""
+
+import hashlib
+import json
+import re
+import shlex
+from argparse import Namespace
+from pathlib import Path
+
+from graphprompt.config import list_presets, load_config
+
+
+def train(arguments: Namespace) -> None:
+    source, overrides = arguments.config, arguments.overrides
+    if source is None or ("=" in source and not Path(source).is_file()):
+        overrides = [source, *overrides] if source else overrides
+        source = "promptcal/digits" if "method=promptcal" in overrides else "gcr/digits"
+    config = load_config(source, overrides)
+    out = arguments.out or _default_run(source, overrides)
+    _start_jax(arguments)
+    from graphprompt.devices import say
+    from graphprompt.training import results, runs
+
+    say(f"run folder: {out}")
+    say(results.summarise(runs.train(config, out)))
+
+
+def evaluate(arguments: Namespace) -> None:
+    _start_jax(arguments)
+    from graphprompt.devices import say
+    from graphprompt.training import results, runs
+
+    figures = runs.evaluate(arguments.run, arguments.overrides)
+    say(json.dumps(figures, indent=2) if arguments.json else results.summarise(figures))
+
+
+def predict(arguments: Namespace) -> None:
+    _start_jax()
+    from graphprompt.prediction import predict_to_csv
+
+    count = predict_to_csv(arguments.run, arguments.images, arguments.out)
+    print(f"wrote {count:,} predictions to {arguments.out}")
+
+
+def export(arguments: Namespace) -> None:
+    _start_jax()
+    from graphprompt.exporting import export
+
+    export(arguments.run, arguments.out)
+    print(f"exported {arguments.run} to {arguments.out}")
+
+
+def report(arguments: Namespace) -> None:
+    _start_jax()
+    from graphprompt.report import write_report
+
+    print(f"wrote {write_report(arguments.runs, arguments.out)}")
+
+
+def discover(arguments: Namespace) -> None:
+    _start_jax()
+    from graphprompt.discovery import discover
+
+    discover(
+        arguments.images,
+        labels=arguments.labels,
+        classes=arguments.classes,
+        train=not arguments.no_train,
+        out=arguments.out,
+        overrides=arguments.overrides,
+    )
+
+
+def plan(arguments: Namespace) -> None:
+    config = load_config(arguments.config, arguments.overrides)
+    from graphprompt.planning import format_plan, plan
+
+    figures = plan(config, arguments.topology)
+    print(json.dumps(figures, indent=2) if arguments.json else format_plan(figures))
+
+
+def sweep(arguments: Namespace) -> None:
+    _start_jax(arguments)
+    from graphprompt import sweep
+    from graphprompt.devices import say
+
+    say(sweep.sweep(arguments.config, arguments.overrides, arguments.out))
+
+
+def prepare(arguments: Namespace) -> None:
+    config = load_config(arguments.config, arguments.overrides)
+    from graphprompt import data
+
+    source = data.prepare(config.data, arguments.out)
+    print("train on it with:", shlex.join([f"data.source={source}", f"data.path={arguments.out}"]))
+
+
+def presets(_: Namespace) -> None:
+    print("\n".join(list_presets()))
+
+
+def _start_jax(hosts: Namespace | None = None) -> None:
+    from graphprompt.devices import enable_compilation_cache
+    from graphprompt.hosts import join_hosts
+
+    enable_compilation_cache()
+    if hosts:
+        join_hosts(hosts.coordinator, hosts.num_processes, hosts.process_id, hosts.detect_cluster)
+
+
+def _default_run(source: str, overrides: list[str]) -> str:
+    """The same command gives the same folder, and other overrides another."""
+    name = source if source in list_presets() else Path(source).stem
+    folder = "runs/" + re.sub(r"[^\w-]", "-", name)
+    digest = hashlib.sha256(json.dumps(sorted(overrides)).encode()).hexdigest()[:6]
+    return f"{folder}-{digest}" if overrides else folder

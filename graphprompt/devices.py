@@ -1,0 +1,110 @@
+"""The devices and hosts of a run, and how arrays get onto them."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.typing import DTypeLike
+from tqdm import tqdm
+
+from graphprompt.errors import UserError
+
+AXIS = "batch"
+
+
+def enable_compilation_cache() -> None:
+    """Keeps compiled programs between commands, unless the user has chosen a place already."""
+    if jax.config.jax_compilation_cache_dir is None:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        jax.config.update("jax_compilation_cache_dir", str(cache / "graphprompt" / "compiled"))
+
+
+def is_primary() -> bool:
+    """Whether this is the one host that writes."""
+    return jax.process_index() == 0
+
+
+def say(message: str) -> None:
+    """Prints once for all hosts, above any progress bar."""
+    if is_primary():
+        tqdm.write(message)
+
+
+def progress_bar(**options: Any) -> tqdm:
+    """A bar on the primary host, which is redrawn seldom if it goes to a log file."""
+    interval = 0.2 if sys.stderr.isatty() else 30
+    return tqdm(mininterval=interval, maxinterval=60, disable=not is_primary(), **options)
+
+
+def host_shard() -> tuple[int, int]:
+    return jax.process_index(), jax.process_count()
+
+
+def compute_dtype(precision: str) -> DTypeLike:
+    if precision == "auto":
+        return jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
+    return jnp.dtype(precision)
+
+
+def check_batch_size(batch_size: int, devices: int) -> None:
+    if batch_size % devices:
+        below = batch_size - batch_size % devices
+        sizes = " or ".join(str(size) for size in (below, below + devices) if size)
+        raise UserError(
+            f"train.batch_size={batch_size} cannot be divided among {devices} devices. Use {sizes}."
+        )
+
+
+def per_device(batch: Any) -> Any:
+    """Gives this host's rows a leading axis over its devices."""
+    return jax.tree.map(lambda x: x.reshape(jax.local_device_count(), -1, *x.shape[1:]), batch)
+
+
+def replicate(tree: Any) -> Any:
+    """Copies a tree to every device, laid out as a mapped step returns it."""
+    return _replicate(tree, np.zeros(jax.local_device_count(), np.int32))
+
+
+_replicate = jax.pmap(lambda tree, _: tree, AXIS, in_axes=(None, 0), out_axes=None)
+
+
+def to_host(tree: Any) -> Any:
+    """A NumPy copy of a replicated tree, which outlives the donation of its buffers."""
+    return jax.tree.map(np.array, jax.device_get(tree))
+
+
+def from_primary(value: Any) -> Any:
+    """The first host's arrays, for decisions on which all hosts must agree."""
+    return value if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(value)
+
+
+class ShardedForward:
+    """Applies `forward(variables, images)` to a data set, its batches divided among all devices."""
+
+    def __init__(self, forward: Callable[[Any, jax.Array], Any]) -> None:
+        self._mapped = jax.pmap(
+            lambda variables, images: jax.lax.all_gather(
+                forward(variables, images), AXIS, tiled=True
+            ),
+            AXIS,
+            in_axes=(None, 0),
+            out_axes=None,
+        )
+
+    def __call__(self, variables: Any, batches: Iterable[Mapping[str, Any]], count: int) -> Any:
+        """The outputs for the first `count` images; those after them are padding."""
+        variables = replicate(variables)
+        outputs: list[Any] = []
+        with progress_bar(total=count, unit="image", delay=10, leave=False) as bar:
+            for batch in batches:
+                outputs.append(self._mapped(variables, per_device(batch["images"])))
+                if len(outputs) > 1:  # one batch behind, so that the devices always have work
+                    outputs[-2] = to_host(outputs[-2])
+                    bar.update(len(jax.tree.leaves(outputs[-2])[0]))
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *outputs)

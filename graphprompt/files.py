@@ -1,0 +1,31 @@
+"""Paths that may be in a bucket, and writes that leave a whole file or none."""
+
+import os
+
+from etils import epath
+
+
+def is_local(path: str | os.PathLike[str]) -> bool:
+    return "://" not in str(path)
+
+
+def as_path(path: str | os.PathLike[str]) -> epath.Path:
+    """An absolute path, which Orbax needs."""
+    return epath.Path(os.path.abspath(os.path.expanduser(path)) if is_local(path) else path)
+
+
+def write_whole(path: epath.Path, content: str | bytes) -> None:
+    """Replaces a file in one step, so that a crash or a full disk leaves the old one."""
+    data = content.encode() if isinstance(content, str) else content
+    if not is_local(path):  # an object appears only once it is complete
+        path.write_bytes(data)
+        return
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with open(partial, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,126 @@
+"""Labels for new images, from a trained model."""
+
+import os
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, UInt8
+
+from gcr_jax.arrays import dot_rows
+from graphprompt import data
+from graphprompt.config import Config
+from graphprompt.devices import ShardedForward, host_shard
+from graphprompt.errors import UserError
+from graphprompt.files import as_path, write_whole
+from graphprompt.tables import csv_bytes
+from graphprompt.tasks.classifier import Classifier
+from graphprompt.tasks.promptcal_model import Embedder
+from graphprompt.training.checkpoints import load_checkpoint
+from graphprompt.training.run_folder import RunFolder
+from graphprompt.training.runs import stored_summary
+from graphprompt.training.task import DataSummary, Tree, variables_of
+
+_IMAGES_PER_DEVICE = 32
+_TEMPERATURE = 0.07  # that of the losses which shaped the embeddings
+_HEADER = ("path", "label", "confidence")
+
+
+class Predictions(NamedTuple):
+    labels: list[str]
+    confidence: Float[np.ndarray, " n"]
+
+
+def cluster_names(known: Sequence[str], count: int) -> tuple[str, ...]:
+    """The known classes' names, then novel_01 and so on, passing over names that are taken."""
+    novel = (f"novel_{number:02d}" for number in range(1, count + 1))
+    return (*known, *(name for name in novel if name not in known))[:count]
+
+
+def cluster_probabilities(
+    embeddings: Float[Array, "n d"], centers: Float[Array, "k d"]
+) -> Float[Array, "n k"]:
+    """A softmax over closeness to the centres. It ranks images, and is not calibrated."""
+    closeness = dot_rows(embeddings, centers) - jnp.square(centers).sum(1) / 2
+    return jax.nn.softmax(closeness / _TEMPERATURE)
+
+
+class Predictor:
+    """A classifier, or a backbone with its cluster "centers", and the names of their outputs."""
+
+    def __init__(self, config: Config, summary: DataSummary, variables: Tree) -> None:
+        self.config, self.summary, self.variables = config, summary, variables
+        self.class_names = summary.class_names
+        if config.method == "promptcal":
+            self._embed = Embedder(config, summary).embed
+            known = summary.class_names[: summary.num_known]
+            self.class_names = cluster_names(known, len(variables["centers"]))
+        else:
+            self._logits = Classifier(config, summary).logits
+        self._forward = ShardedForward(self._most_likely)
+
+    @classmethod
+    def from_run(cls, path: str | os.PathLike[str]) -> Self:
+        """The selected checkpoint of a run. Its training data is not needed."""
+        run = RunFolder(path)
+        config = run.config()
+        if config.method == "mae":
+            raise UserError(
+                f"{run} only pre-trained an encoder, which names no classes. "
+                f"Fine-tune it with `graphprompt train gcr/mae_finetune model.init_from={run}`."
+            )
+        weights = load_checkpoint(run).weights()
+        variables = variables_of(weights)
+        if config.method == "promptcal":
+            if "fitted" not in weights:
+                raise UserError(f"{run} has no cluster centres yet. Resume its training first.")
+            params = {"backbone": variables["params"]["backbone"]}
+            variables = {"params": params, "centers": weights["fitted"]["centers"]}
+        return cls(config, stored_summary(run), variables)
+
+    def probabilities(
+        self, variables: Tree, images: UInt8[Array, "n side side 3"]
+    ) -> Float[Array, "n classes"]:
+        """A pure function of images that `summary.preprocessing` has resized."""
+        if self.config.method == "promptcal":
+            return cluster_probabilities(self._embed(variables, images), variables["centers"])
+        return jax.nn.softmax(self._logits(variables, images))
+
+    def predict(self, examples: data.Examples) -> Predictions:
+        batch_size = min(_IMAGES_PER_DEVICE, len(examples)) * jax.device_count()
+        batches = data.eval_batches(
+            examples, self.summary.preprocessing, batch_size, shard=host_shard()
+        )
+        classes, confidence = self._forward(self.variables, batches, len(examples))
+        return Predictions([self.class_names[index] for index in classes], confidence)
+
+    def _most_likely(self, variables: Tree, images: Array) -> tuple[Array, Array]:
+        probabilities = self.probabilities(variables, images)
+        return probabilities.argmax(1), probabilities.max(1)
+
+
+def predict_to_csv(model: str, images: str, out: str) -> int:
+    """Writes each readable image's path, label and confidence, and returns their number."""
+    file = as_path(out)
+    if file.is_dir():
+        raise UserError(f"{file} is a folder. Give --out a file, such as predictions.csv.")
+    if file.exists() and file.read_bytes().splitlines()[:1] not in (
+        [],
+        [",".join(_HEADER).encode()],
+    ):
+        raise UserError(f"{file} is not an earlier prediction. Remove it, or choose another --out.")
+    predictor = Predictor.from_run(model)
+    examples, skipped = data.image_files(images)
+    if skipped:
+        listed = "".join(f"\n  {path}: {reason}" for path, reason in skipped)
+        warnings.warn(f"Skipped {len(skipped)} unreadable images:{listed}", stacklevel=2)
+    if not len(examples):
+        raise UserError(f"{images} holds no readable image. Give an image or a folder of them.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    labels, confidence = predictor.predict(examples)
+    rounded = [round(float(value), 4) for value in confidence]
+    write_whole(file, csv_bytes(_HEADER, zip(examples.names, labels, rounded, strict=True)))
+    return len(labels)

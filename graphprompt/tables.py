@@ -1,0 +1,35 @@
+"""CSV and Markdown tables in which the user's text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Sequence
+
+# A cell that a spreadsheet would run, or that already looks like our escape of one.
+_FORMULA = re.compile(r"'*[\s]*[=+\-@]|'*[\t\r]")
+
+
+def escape_cell(text: str) -> str:
+    """Puts an apostrophe before text that a spreadsheet would take for a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def unescape_cell(text: str) -> str:
+    return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
+
+
+def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
+    """UTF-8. Strings are escaped and numbers are not."""
+    text = io.StringIO()
+    for row in (header, *rows):
+        csv.writer(text).writerow(escape_cell(x) if isinstance(x, str) else x for x in row)
+    return text.getvalue().encode(errors="surrogateescape")  # a file's name need not be UTF-8
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    def line(cells: Iterable[str]) -> str:
+        # An underscore within a word is not markup, and config values are full of them.
+        escaped = (re.sub(r"([\\`*\[\]<>|&~]|\b_|_\b)", r"\\\1", cell) for cell in cells)
+        return "| " + " | ".join(" ".join(cell.split()) for cell in escaped) + " |\n"
+
+    return line(header) + "|" + "---|" * len(header) + "\n" + "".join(map(line, rows))

@@ -1,0 +1,52 @@
+"""The data side that GCR and MAE share: one stage on a labelled training set."""
+
+import hashlib
+from collections.abc import Generator, Mapping
+
+import numpy as np
+
+from graphprompt import data
+from graphprompt.config import Config
+from graphprompt.devices import host_shard
+from graphprompt.training.task import Batch, DataSummary, Figures, Stage, Task, Tree
+
+
+class LabelledTask(Task):
+    only_stage: Stage
+
+    def __init__(self, config: Config) -> None:
+        self.config, self.epochs = config, {config.method: config.train.epochs}
+        dataset = data.load_dataset(config.data)
+        self.split = data.classification_split(dataset, config.data)
+        preprocessing, self.augment = data.pipeline(dataset, config.data, pretrained=False)
+        labels, batch_size = self.split.train.labels, config.train.batch_size
+        if config.data.sampler == "class_balanced":
+            per_class = config.data.samples_per_class
+            self.sampler = data.class_balanced_sampler(labels, batch_size, config.seed, per_class)
+        else:
+            self.sampler = data.shuffle_sampler(labels, batch_size, config.seed)
+
+        digest = hashlib.sha256(np.asarray(labels, "<i4").tobytes())
+        for name in self.split.train.names:
+            digest.update(name.encode(errors="backslashreplace") + b"\0")
+        names = tuple(dataset.class_names)
+        fingerprint = digest.hexdigest()[:16]
+        self.summary = DataSummary(names, len(names), len(labels), preprocessing, fingerprint)
+
+    def stage(self, name: str, selected: Mapping[str, Tree]) -> Stage:
+        return self.only_stage
+
+    def batches(self, start: int, stop: int) -> Generator[Batch]:
+        yield from data.train_batches(
+            self.split.train,
+            self.sampler,
+            self.augment,
+            seed=self.config.seed,
+            start=start,
+            stop=stop,
+            shard=host_shard(),
+            threads=self.config.data.threads,
+        )
+
+    def describe(self) -> Figures:
+        return {"split": f"{self.split.test_name}, {len(self.split.test):,} images"}

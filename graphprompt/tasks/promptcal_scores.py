@@ -1,0 +1,70 @@
+"""How good a set of embeddings is, by the category-discovery protocols. Runs on the host."""
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from graphprompt.training.task import Figures
+from promptcal_jax import cluster_accuracy, semi_supervised_kmeans
+
+_SILHOUETTE_SAMPLE = 5000  # it needs the distance between every two points
+
+
+def plain_clusters(key: PRNGKeyArray, points: np.ndarray, count: int, restarts: int) -> np.ndarray:
+    """k-means++ without labels."""
+    none = np.full(len(points), -1)
+    found = semi_supervised_kmeans(key, points, none, min(count, len(points)), restarts=restarts)
+    return jax.device_get(found.assignments)
+
+
+def accuracies(
+    truth: np.ndarray, clusters: np.ndarray, num_known: int, separate: bool = False
+) -> Figures:
+    """All, Known and New, and with `separate` Known* and New*. A group without images has None."""
+    known = truth < num_known
+    joint = cluster_accuracy(truth, clusters, known)
+    groups = {"all": truth >= 0, "known": known & (truth >= 0), "new": ~known}
+    figures = {name: getattr(joint, name) if rows.any() else None for name, rows in groups.items()}
+    if separate:
+        apart = cluster_accuracy(truth, clusters, known, matching="separate")
+        for name in ("known", "new"):
+            figures[f"{name}_star"] = getattr(apart, name) if groups[name].any() else None
+    return figures
+
+
+def labelled_accuracy(points: np.ndarray, labels: np.ndarray) -> float | None:
+    """How often a labelled point is nearest to the mean of the rest of its class."""
+    points, labels = points[labels >= 0].astype(np.float64), labels[labels >= 0]
+    _, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)
+    scored = sizes[labels] > 1
+    if len(sizes) < 2 or not scored.any():
+        return None
+    means = np.stack([points[labels == label].mean(0) for label in range(len(sizes))])
+    distances = np.square(points).sum(1)[:, None] - 2 * points @ means.T + np.square(means).sum(1)
+    # Without the point itself, its class's mean is n / (n − 1) times as far away.
+    distances[np.arange(len(labels)), labels] *= np.square(sizes / np.maximum(sizes - 1, 1))[labels]
+    return float((distances.argmin(1) == labels)[scored].mean())
+
+
+def spread(points: np.ndarray) -> float:
+    """One less the mean cosine between unit embeddings: 0 when they have collapsed to a point."""
+    return float(max(1 - np.square(points.mean(0, dtype=np.float64)).sum(), 0))
+
+
+def validation_figures(points: np.ndarray, labels: np.ndarray, clusters: np.ndarray) -> Figures:
+    """What a real user can measure: matched accuracy on the labelled points, and silhouette."""
+    from sklearn.metrics import silhouette_score  # slow to import, and few runs validate
+
+    sample = np.random.default_rng(0).permutation(len(points))[:_SILHOUETTE_SAMPLE]
+    is_defined = 1 < len(np.unique(clusters[sample])) < len(sample)
+    matched = cluster_accuracy(labels, clusters, labels >= 0).all if (labels >= 0).any() else None
+    silhouette = silhouette_score(points[sample], clusters[sample]) if is_defined else 0.0
+    return {"validation_accuracy": matched, "validation_silhouette": float(silhouette)}
+
+
+def pair_quality(positive: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> dict[str, float]:
+    """Precision and recall of guessed pairs, given the true classes of their rows and columns."""
+    judged = np.outer(rows >= 0, columns >= 0)
+    guessed, actual = positive & judged, (rows[:, None] == columns) & judged
+    hits, totals = (guessed & actual).sum(), {"precision": guessed.sum(), "recall": actual.sum()}
+    return {f"class/{name}": float(hits / total) for name, total in totals.items() if total}

@@ -1,0 +1,224 @@
+"""The one training loop. It runs a task's stages under `jax.pmap`, on one device or a pod."""
+
+import collections
+import contextlib
+import math
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from graphprompt.devices import (
+    AXIS,
+    from_primary,
+    is_primary,
+    per_device,
+    progress_bar,
+    replicate,
+    say,
+    to_host,
+)
+from graphprompt.errors import Interrupted, TrainingError
+from graphprompt.training.checkpoints import Checkpoint, CheckpointWriter, Progress, fit_into
+from graphprompt.training.interrupts import StopRequest
+from graphprompt.training.metrics import MetricsWriter
+from graphprompt.training.results import headline
+from graphprompt.training.run_folder import RunFolder
+from graphprompt.training.task import Batch, Stage, StepOutput, Task, Tree, variables_of
+
+# Outputs are read this many steps late, so that the devices always have work queued.
+_LAG = 2
+
+
+def mapped_step(stage: Stage, devices: Sequence[Any] | None = None) -> Callable[..., Any]:
+    """A stage's step over all devices: `(state, batch, control) -> (state, output, requests)`.
+
+    Each device's `control` is uint32 [seed, step, save, signal]. The last two are one host's
+    requests. They come back as the maximum over all hosts, which therefore act at the same step.
+    """
+
+    def step(state: Tree, batch: Batch, control: Array) -> tuple[Tree, StepOutput, Array]:
+        key = jax.random.fold_in(jax.random.key(control[0]), control[1])
+        return *stage.step(state, batch, key), jax.lax.pmax(control[2:], AXIS)
+
+    return jax.pmap(
+        step, AXIS, in_axes=(None, 0, 0), out_axes=None, donate_argnums=0, devices=devices
+    )
+
+
+def run_stages(task: Task, run: RunFolder, start: Checkpoint | Tree) -> Progress:
+    """Trains to the end, from a checkpoint or from the task's first variables."""
+    resumed = start if isinstance(start, Checkpoint) else None
+    with contextlib.ExitStack() as resources:
+        loop = _Loop(task, run, resumed, resources)
+        first = 0
+        for name, epochs in task.epochs.items():
+            steps = range(first, first + epochs * task.steps_per_epoch)
+            if not (name in loop.progress.evaluations and loop.progress.step >= steps.stop):
+                loop.run_stage(name, steps, {} if isinstance(start, Checkpoint) else start)
+            first = steps.stop
+    return loop.progress
+
+
+class _Loop:
+    def __init__(
+        self, task: Task, run: RunFolder, resumed: Checkpoint | None, stack: contextlib.ExitStack
+    ) -> None:
+        self.task, self.run, self.settings = task, run, task.config.train
+        self.progress, self.state, self.selected = resumed or Checkpoint(Progress(), {}, {})
+        self.stop_request = stack.enter_context(StopRequest())
+        self.saved_step = resumed.progress.step if resumed else None
+        self.metrics = self.checkpoints = None
+        if is_primary():
+            self.metrics = MetricsWriter(run, self.saved_step)
+            stack.callback(self.metrics.close)
+            self.checkpoints = CheckpointWriter(run, self.saved_step)
+            stack.callback(self.checkpoints.close)
+        self.pending: collections.deque[tuple[StepOutput, Array]] = collections.deque()
+        self.requests = np.zeros(2, np.uint32)
+        self.saved_at = time.monotonic()
+
+    def run_stage(self, name: str, steps: range, first_variables: Tree) -> None:
+        stage = self.task.stage(name, self.selected)
+        self._enter(name, stage, first_variables)
+        self.steps = steps
+        if not steps:
+            self._evaluate()
+            self._save()
+            return
+
+        step, remaining = mapped_step(stage), range(self.progress.step, steps.stop)
+        done = remaining.start - steps.start
+        self.bar = progress_bar(desc=name, total=len(steps), initial=done, unit="step")
+        batches = self.task.batches(remaining.start, remaining.stop)
+        self._restart_clock()
+        with self.bar, contextlib.closing(batches):
+            for index, batch in zip(remaining, batches, strict=True):
+                self.state, *outputs = step(self.state, per_device(batch), self._control(index))
+                self.pending.append(tuple(outputs))
+                self._after_step(index + 1)
+
+    def _enter(self, name: str, stage: Stage, first_variables: Tree) -> None:
+        """Restores the stage's state, or makes its first."""
+        key = jax.random.key(self.task.config.seed)
+        if self.progress.stage == name:
+            self.state = replicate(fit_into(jax.eval_shape(stage.init, key, {}), self.state))
+            return
+        is_first, given = not self.progress.stage, first_variables
+        if not is_first:
+            before = Checkpoint(self.progress, to_host(self.state), self.selected)
+            given = variables_of(before.weights())
+        state = to_host(jax.jit(stage.init)(key, given))
+        self.state, self.progress.stage = replicate(state), name
+        if is_first and (baseline := self.task.baseline(state)):
+            self.progress.baseline = baseline
+            say(f"frozen backbone: {headline(baseline)}")
+
+    def _control(self, index: int) -> np.ndarray:
+        overdue = time.monotonic() - self.saved_at > 60 * self.settings.checkpoint_minutes
+        row = [self.task.config.seed, index, overdue, self.stop_request.signal_number]
+        return np.tile(np.array(row, np.uint32), (jax.local_device_count(), 1))
+
+    def _after_step(self, step: int) -> None:
+        epoch, within = divmod(step - self.steps.start, self.task.steps_per_epoch)
+
+        def due(every: int) -> bool:
+            return step == self.steps.stop or (within == 0 and epoch % every == 0)
+
+        self._read_outputs(leave=_LAG)
+        if due(self.settings.eval_every):
+            self._read_outputs(leave=0)
+            self._evaluate()
+        if due(self.settings.checkpoint_every) or self.requests.any():
+            self._read_outputs(leave=0)
+            self._save()
+            signal_number, self.requests = int(self.requests[1]), np.zeros(2, np.uint32)
+            if signal_number:
+                message = f"Stopped and saved at step {step}. The same command resumes the run."
+                raise Interrupted(message, signal_number)
+
+    def _read_outputs(self, leave: int) -> None:
+        while len(self.pending) > leave:
+            output, requests = self.pending.popleft()
+            scalars, requests = jax.device_get((output.scalars, requests))
+            self.requests = np.maximum(self.requests, requests)
+            self._record({name: float(value) for name, value in scalars.items()}, output.details)
+
+    def _record(self, scalars: dict[str, float], details: Any) -> None:
+        progress, per_epoch = self.progress, self.task.steps_per_epoch
+        progress.step += 1
+        for name in ("loss", "gradient_norm"):
+            if not math.isfinite(scalars[name]):
+                raise self._diverged(f"The {name.replace('_', ' ')} is {scalars[name]}")
+        for name, value in scalars.items():
+            total, count = progress.window.get(name, (0.0, 0))
+            progress.window[name] = [total + value, count + 1]
+        progress.epoch_loss_sum += scalars["loss"]
+        if progress.step % per_epoch == 0:
+            progress.final_loss, progress.epoch_loss_sum = progress.epoch_loss_sum / per_epoch, 0.0
+        self.bar.set_postfix_str(f"loss {scalars['loss']:.3f}", refresh=False)
+        self.bar.update()
+
+        if progress.step % self.settings.log_every == 0 or progress.step == self.steps.stop:
+            row = {name: total / count for name, (total, count) in progress.window.items()}
+            images = (progress.step - self.clock_step) * self.settings.batch_size
+            row["images_per_second"] = images / (time.perf_counter() - self.clock)
+            self._log("train", row | self.task.inspect(jax.device_get(details)))
+            progress.window = {}
+            self._restart_clock()
+
+    def _evaluate(self) -> None:
+        name, state, began = self.progress.stage, self._host_state(), time.perf_counter()
+        figures, score, fitted = self.task.evaluate(name, state)
+        self._log("evaluation", figures)
+        epoch = (self.progress.step - self.steps.start) // self.task.steps_per_epoch
+        say(f"{name}, epoch {epoch}: {headline(figures)}")
+
+        score = None if score is None else float(from_primary(np.float32(score)))
+        latest = {"epoch": epoch, "score": score, "figures": figures}
+        record = self.progress.evaluations.setdefault(name, {"selected": latest})
+        record["last"] = latest
+        if score is None or score >= record["selected"]["score"]:
+            record["selected"] = latest
+            weights = {key: state[key] for key in ("params", "buffers") if key in state}
+            self.selected[name] = weights | {"fitted": dict(fitted)}
+        if self.progress.step == self.steps.stop and is_primary():
+            for warning in self.task.review(figures, self.progress.baseline):
+                warnings.warn(warning, stacklevel=2)
+        if self.steps:
+            self.clock += time.perf_counter() - began
+
+    def _save(self) -> None:
+        state = self._host_state()
+        if self.metrics and self.checkpoints:
+            self.metrics.flush()
+            self.checkpoints.save(Checkpoint(self.progress, state, self.selected))
+        self.saved_step, self.saved_at = self.progress.step, time.monotonic()
+
+    def _host_state(self) -> Tree:
+        state = to_host(self.state)
+        if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(state)):
+            raise self._diverged("The weights are not finite")
+        return state
+
+    def _diverged(self, what: str) -> TrainingError:
+        kept = "No checkpoint had been saved"
+        if self.saved_step is not None:
+            kept = f"The checkpoint of step {self.saved_step} is kept in {self.run}"
+        return TrainingError(
+            f"{what} at step {self.progress.step}, so training has stopped. {kept}. "
+            "Lower optimizer.learning_rate or set optimizer.clip_norm, and train a new run."
+        )
+
+    def _log(self, kind: str, values: dict[str, Any]) -> None:
+        if self.metrics:
+            step = self.progress.step
+            epoch = round((step - self.steps.start) / self.task.steps_per_epoch, 4)
+            self.metrics.write(kind, self.progress.stage, step, epoch, values)
+
+    def _restart_clock(self) -> None:
+        self.clock, self.clock_step = time.perf_counter(), self.progress.step

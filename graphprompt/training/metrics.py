@@ -1,0 +1,54 @@
+"""A run's curves, in metrics.jsonl and for TensorBoard."""
+
+import contextlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from graphprompt.files import is_local, write_whole
+from graphprompt.training.run_folder import RunFolder
+
+_FILE = "metrics.jsonl"
+
+
+def read_metrics(run: RunFolder) -> list[dict[str, Any]]:
+    """Every whole row. Each has a `kind` ("train" or "evaluation"), `stage`, `step` and `epoch`."""
+    file, rows = run.path / _FILE, []
+    for line in file.read_bytes().splitlines() if file.exists() else []:
+        with contextlib.suppress(ValueError):  # a killed run may leave half a row
+            rows.append(json.loads(line))
+    return rows
+
+
+class MetricsWriter:
+    """Drops the rows after `resumed_step`, which the run is about to repeat."""
+
+    def __init__(self, run: RunFolder, resumed_step: int | None) -> None:
+        from tensorboardX import SummaryWriter  # slow to import, and readers do without it
+
+        last = -1 if resumed_step is None else resumed_step
+        self._file = run.path / _FILE
+        self._lines = [json.dumps(row) + "\n" for row in read_metrics(run) if row["step"] <= last]
+        write_whole(self._file, "".join(self._lines))
+        self._board = SummaryWriter(str(run.path / "tensorboard"), purge_step=last + 1)
+
+    def write(
+        self, kind: str, stage: str, step: int, epoch: float, values: Mapping[str, Any]
+    ) -> None:
+        row = {"kind": kind, "stage": stage, "step": step, "epoch": epoch, **values}
+        self._lines.append(json.dumps(row) + "\n")
+        if is_local(self._file):
+            with self._file.open("a") as file:
+                file.write(self._lines[-1])
+        for name, value in values.items():
+            if isinstance(value, int | float):
+                self._board.add_scalar(f"{kind}/{name}", value, step)
+
+    def flush(self) -> None:
+        """Makes the rows so far outlast the process. Called before each checkpoint."""
+        if not is_local(self._file):  # buckets cannot append
+            write_whole(self._file, "".join(self._lines))
+        self._board.flush()
+
+    def close(self) -> None:
+        self._board.close()

@@ -1,0 +1,133 @@
+"""A run's folder: its config, its summary of the data, its results, and who may write to it."""
+
+import contextlib
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import filelock
+from etils import epath
+
+from graphprompt.config import Config, dump_config, flatten, parse_config
+from graphprompt.errors import UserError
+from graphprompt.files import as_path, is_local, write_whole
+
+FORMAT_VERSION = 1
+
+_OURS = ("config.yaml", "metrics.jsonl", "results.json", "checkpoints", "tensorboard")
+# A moved data set is recognised by its fingerprint.
+_FREE_KEYS = (
+    "data.path",
+    "data.threads",
+    "model.remat",
+    "promptcal.distill_path",
+    "train.checkpoint_every",
+    "train.checkpoint_minutes",
+    "train.log_every",
+    "train.report",
+)
+
+
+def check_format(version: int, what: object) -> None:
+    if version > FORMAT_VERSION:
+        raise UserError(
+            f"{what} has format version {version}, and this release reads up to version "
+            f"{FORMAT_VERSION}. Upgrade graphprompt-jax to open it."
+        )
+
+
+def result_keys(config: Config) -> dict[str, Any]:
+    """The keys that can change a run's result, with their values."""
+    values = flatten(config.model_dump(mode="json"))
+    return {key: value for key, value in values.items() if key not in _FREE_KEYS}
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path: epath.Path = as_path(path)
+        self.checkpoints = self.path / "checkpoints"
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def exists(self) -> bool:
+        return (self.path / "run.json").exists()
+
+    def has_checkpoint(self) -> bool:
+        folder = self.checkpoints
+        return folder.exists() and any(step.name.isdigit() for step in folder.iterdir())
+
+    def manifest(self) -> dict[str, Any]:
+        """The format version and the summary of the data."""
+        if not self.exists():
+            raise UserError(
+                f"{self} is not a run folder: it has no run.json. "
+                "Give a folder that `graphprompt train` wrote."
+            )
+        manifest = self._read_json("run.json")
+        check_format(manifest["format_version"], self)
+        return manifest
+
+    def config(self, overrides: tuple[str, ...] = ()) -> Config:
+        self.manifest()
+        file = self.path / "config.yaml"
+        if not file.exists():
+            raise UserError(f"{file} is missing. Restore it, or train into another folder.")
+        return parse_config(file.read_bytes(), str(file), overrides)
+
+    def results(self) -> dict[str, Any] | None:
+        """None until the run has finished."""
+        return self._read_json("results.json") if (self.path / "results.json").exists() else None
+
+    def check_accepts(self, config: Config) -> None:
+        """Refuses to train here if that would overwrite other files or another run."""
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"{self} is a file. Give --out a folder.")
+        if not self.exists():
+            if taken := [name for name in _OURS if (self.path / name).exists()]:
+                raise UserError(
+                    f"{self} is not a run folder, and training would overwrite its {taken[0]}. "
+                    "Give --out another folder."
+                )
+        elif self.has_checkpoint() or self.results():
+            old, new = result_keys(self.config()), result_keys(config)
+            if changed := [key for key in old | new if old.get(key) != new.get(key)]:
+                lines = "".join(f"\n  {key}: {old.get(key)} -> {new.get(key)}" for key in changed)
+                raise UserError(
+                    f"{self} holds a run with another config:{lines}\n"
+                    "Restore these values to resume it, or give --out another folder."
+                )
+
+    @contextlib.contextmanager
+    def lock(self) -> Iterator[None]:
+        """Keeps other runs out. The system lifts the lock however the process ends."""
+        with contextlib.ExitStack() as held:
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                if is_local(self.path):
+                    held.enter_context(filelock.FileLock(str(self.path / ".lock"), timeout=0))
+            except filelock.Timeout:
+                raise UserError(
+                    f"Another run is writing to {self}. Stop it, or give --out another folder."
+                ) from None
+            except OSError as error:
+                raise UserError(f"Cannot write to {self}: {error}. Choose another --out.") from None
+            yield
+
+    def begin(self, config: Config, data: dict[str, Any]) -> None:
+        self._write_json("run.json", {"format_version": FORMAT_VERSION, "data": data})
+        write_whole(self.path / "config.yaml", dump_config(config))
+
+    def finish(self, results: dict[str, Any]) -> None:
+        self._write_json("results.json", results)
+
+    def _write_json(self, name: str, value: dict[str, Any]) -> None:
+        write_whole(self.path / name, json.dumps(value, indent=2, allow_nan=False) + "\n")
+
+    def _read_json(self, name: str) -> dict[str, Any]:
+        try:
+            return json.loads((self.path / name).read_bytes())
+        except ValueError as error:
+            remedy = "Delete it and train again" if name == "results.json" else "Restore it"
+            raise UserError(f"{self.path / name} is damaged ({error}). {remedy}.") from None

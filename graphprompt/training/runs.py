@@ -1,0 +1,92 @@
+"""From a config and a folder to a finished run, and from a run to its figures."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+import numpy as np
+
+from graphprompt.config import Config
+from graphprompt.devices import check_batch_size, from_primary, is_primary, say
+from graphprompt.errors import UserError
+from graphprompt.tasks import create_task
+from graphprompt.training.checkpoints import Checkpoint, load_checkpoint
+from graphprompt.training.loop import run_stages
+from graphprompt.training.results import collect_results, name_checkpoint
+from graphprompt.training.run_folder import RunFolder, result_keys
+from graphprompt.training.task import DataSummary, Task, Tree
+
+_EVALUATION_KEYS = (
+    "data.test_limit",
+    "train.batch_size",
+    "train.precision",
+    "promptcal.num_classes",
+    "promptcal.kmeans_restarts",
+)
+
+
+def train(config: Config, out: str | os.PathLike[str]) -> dict[str, Any]:
+    """Trains into the folder `out`, or resumes the run in it, and returns its results."""
+    run = RunFolder(out)
+    run.check_accepts(config)
+    if finished := run.results():
+        say(f"{run} is already finished")
+        return finished
+    check_batch_size(config.train.batch_size, jax.device_count())
+    stored = stored_summary(run) if run.has_checkpoint() else None
+    return train_task(create_task(config, stored), run)
+
+
+def train_task(task: Task, run: RunFolder) -> dict[str, Any]:
+    """As `train`, for a task that is already joined to its data."""
+    # Weights are fetched before the folder is made, so that a mistake leaves nothing behind.
+    start: Checkpoint | Tree = {} if run.has_checkpoint() else task.first_variables()
+    with run.lock() if is_primary() else contextlib.nullcontext():
+        run.check_accepts(task.config)  # another run may have had the folder in the meantime
+        if run.has_checkpoint():
+            check_same_data(run, task.summary)
+            start = load_checkpoint(run)
+        step = start.progress.step if isinstance(start, Checkpoint) else -1
+        if from_primary(np.int32(step)) != step:
+            raise UserError(f"The hosts see different checkpoints in {run}. Use shared storage.")
+        if step >= 0:
+            say(f"resuming from step {step}")
+        if is_primary():
+            run.begin(task.config, task.summary.to_dict())
+        results = collect_results(task, run_stages(task, run, start))
+        if is_primary():
+            run.finish(results)
+    return results
+
+
+def evaluate(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> dict[str, Any]:
+    """Measures a run's selected checkpoint again, finished or not. Writes nothing."""
+    run = RunFolder(path)
+    config = run.config(tuple(overrides))
+    old, new = result_keys(run.config()), result_keys(config)
+    if fixed := [key for key in new if old.get(key) != new[key] and key not in _EVALUATION_KEYS]:
+        raise UserError(
+            f"{fixed[0]} is fixed by training. "
+            f"`evaluate` can change data.path, {', '.join(_EVALUATION_KEYS)}."
+        )
+    checkpoint = load_checkpoint(run)
+    task = create_task(config, stored_summary(run))
+    check_same_data(run, task.summary)
+    stage = next(reversed(checkpoint.progress.evaluations), checkpoint.progress.stage)
+    figures = task.evaluate(stage, checkpoint.weights()).figures
+    return {**figures, **task.describe(), "checkpoint": name_checkpoint(checkpoint.progress)}
+
+
+def stored_summary(run: RunFolder) -> DataSummary:
+    return DataSummary.from_dict(run.manifest()["data"])
+
+
+def check_same_data(run: RunFolder, summary: DataSummary) -> None:
+    stored = stored_summary(run)
+    if changed := [name for name, value in vars(stored).items() if value != vars(summary)[name]]:
+        raise UserError(
+            f"The data has changed since {run} began (its {', '.join(changed)}). "
+            "Restore the images and labels, or train into another folder."
+        )
