@@ -109,6 +109,6 @@ def test_digits_are_never_flipped_and_have_the_stated_statistics():
 
 
 def test_randaugments_operations_all_differ():
-    picture = Image.fromarray(noise(64, 64) // 2 + 40)
+    picture = Image.fromarray(noise(64, 64) // 2 + 10)
     results = {distort(picture, name, 0.9, (0, 0, 0)).tobytes() for name in OPERATIONS}
     assert len(results - {picture.tobytes()}) == 15
