@@ -1,9 +1,20 @@
-"""Every test sees four CPU devices and seeded, quick Hypothesis runs."""
+"""Every test sees four CPU devices, a fresh compilation cache and seeded, quick Hypothesis runs."""
 
+import atexit
 import os
+import shutil
+import tempfile
 
 os.environ["JAX_PLATFORMS"] = "cpu"
-os.environ["XLA_FLAGS"] = "--xla_force_host_platform_device_count=4"
+# Tiny models spend their time compiling, not running.
+os.environ["XLA_FLAGS"] = (
+    "--xla_force_host_platform_device_count=4 "
+    "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0"
+)
+if "PYTEST_XDIST_WORKER" not in os.environ:  # workers and child processes inherit the cache
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="graphprompt-tests-")
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
+    atexit.register(shutil.rmtree, os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
 
 from hypothesis import settings
 
