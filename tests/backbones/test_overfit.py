@@ -80,7 +80,8 @@ def test_overfits_a_batch_with_gcr(name):
     for index in range(150):
         params, state, moments, (entropy, graphs, predicted) = step(params, state, moments, index)
         graph_losses.append(float(graphs))
-        if entropy < 0.1:
+        # The graph loss first rises, as the predictions that it must match grow sharper.
+        if entropy < 0.1 and graph_losses[-1] < graph_losses[0]:
             break
     assert entropy < 0.1
     np.testing.assert_array_equal(predicted, labels)
