@@ -15,7 +15,7 @@ def gather_rows(rows: Array, axis_name: str | None) -> Array:
 
 
 def gather_constants(rows: Array, axis_name: str | None) -> Array:
-    """`gather_rows` without a gradient, whose result `shard_map` knows to be the same everywhere."""
+    """`gather_rows` without a gradient, whose result `shard_map` knows to be replicated."""
     rows = jax.lax.stop_gradient(rows)
     if axis_name is None:
         return rows

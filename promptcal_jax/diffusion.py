@@ -129,7 +129,7 @@ def _neighbour_lists(nodes: Array, k: int, real: Array, axis_name: str | None) -
 
 
 def _consensus(lists: Array, axis_name: str | None) -> Array:
-    """With C = A + I, CᵀC is the whole sum plus I. Products of 0 and 1 are exact at any precision."""
+    """With C = A + I, CᵀC is the whole sum plus I. Sums of 0 and 1 need no high precision."""
     count = len(lists) // device_count(axis_name)
     closed = jnp.eye(len(lists)).at[jnp.arange(len(lists))[:, None], lists].set(1.0)
     own = jax.lax.dynamic_slice_in_dim(closed, global_rows(count, axis_name)[0], count, axis=1)
