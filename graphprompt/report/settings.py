@@ -1,0 +1,49 @@
+"""Tables of configs."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from graphprompt.config import Config, dump_config, flatten
+from graphprompt.report.page import Figure, Section, part, table
+
+_UNUSED = {
+    "gcr": ("promptcal.", "mae.", "split."),
+    "mae": ("promptcal.", "gcr.", "split."),
+    "promptcal": ("gcr.", "mae.", "train.epochs"),
+}
+_ALWAYS = ("method", "seed", "data.source", "model.name", "train.batch_size", "gcr.weight")
+
+
+def run_settings(config: Config) -> Section:
+    defaults = _values(Config(method=config.method))
+    rows = [
+        (key, _text(value))
+        for key, value in _values(config).items()
+        if key in _ALWAYS or value != defaults.get(key)
+    ]
+    body = table(rows) + part("folded", summary="config.yaml", text=dump_config(config))
+    caption = "The main keys and those that differ from the defaults; unfold config.yaml for all."
+    return Section("Config", [Figure("Settings", caption, body)])
+
+
+def compared_settings(configs: Mapping[str, Config]) -> Section:
+    values = [_values(config) for config in configs.values()]
+    keys = dict.fromkeys(key for own in values for key in own)
+    cells = {key: [_text(own[key]) if key in own else "–" for own in values] for key in keys}
+    rows = [(key, *row) for key, row in cells.items() if len(set(row)) > 1]
+    caption = "The keys on which the runs differ; a dash is a key that a run does not use."
+    body = table(rows, ["key", *configs]) if rows else table([])
+    for name, config in configs.items():
+        body += part("folded", summary=f"config.yaml of {name}", text=dump_config(config))
+    figure = Figure("Differences", caption if rows else "The runs' configs are the same.", body)
+    return Section("Config", [figure])
+
+
+def _values(config: Config) -> dict[str, Any]:
+    values = flatten(config.model_dump(mode="json")).items()
+    return {key: value for key, value in values if not key.startswith(_UNUSED[config.method])}
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
