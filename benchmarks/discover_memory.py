@@ -1,0 +1,76 @@
+"""Peak memory of `graphprompt discover --no-train` as the number of images grows.
+
+    python benchmarks/discover_memory.py [COUNT ...]
+
+The images are 32 px JPEGs of ten colours, and the model is a one-block ViT of width 32 with random
+weights, so that what grows is the command's own bookkeeping. Runs on Linux.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from PIL import Image
+
+from promptcal_jax.pretrained import _layout, pretrained_shape
+
+WIDTH = 32
+
+
+def write_model(folder: Path) -> None:
+    sizes = {"hidden_size": WIDTH, "num_hidden_layers": 1, "num_attention_heads": 1, "mlp_ratio": 1}
+    config = {"model_type": "dinov2", "patch_size": 8, "image_size": 32, **sizes}
+    (folder / "config.json").write_text(json.dumps(config))
+    random = np.random.default_rng(0)
+    weights = {
+        name: random.normal(path[-1] == "scale" or "lambda" in name, 0.1, size).astype(np.float32)
+        for path, name, _, size in _layout(pretrained_shape(folder))
+    }
+    safetensors.numpy.save_file(weights, folder / "model.safetensors")
+
+
+def write_images(root: Path, count: int) -> None:
+    """Half of the images of five colours are labelled by their folder."""
+    random = np.random.default_rng(0)
+    colours = random.integers(20, 235, (10, 3))
+    for number in range(count):
+        folder = root / (f"colour{number % 10}" if number % 20 < 5 else "unlabelled")
+        folder.mkdir(parents=True, exist_ok=True)
+        pixels = colours[number % 10] + random.integers(-20, 20, (32, 32, 3))
+        Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number:06d}.jpg")
+
+
+def measure(command: list[str]) -> str:
+    began = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{' '.join(command)} failed")
+    wall, cpu = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
+    return f"peak {usage.ru_maxrss / 1024:,.0f} MiB, {wall:.0f} s ({cpu:.0f} CPU s)"
+
+
+def main() -> None:
+    for count in map(int, sys.argv[1:] or (5000, 50000)):
+        with tempfile.TemporaryDirectory() as name:
+            scratch = Path(name)
+            write_model(scratch)
+            write_images(scratch / "images", count)
+            command = [sys.executable, "-m", "graphprompt", "discover", f"{name}/images"]
+            command += ["--no-train", "--out", f"{name}/out", f"model.name={name}"]
+            command += ["data.image_size=32"]
+            size = count * WIDTH * 4 / 2**20
+            print(
+                f"{count:,} images ({size:.1f} MiB of embeddings): {measure(command)}", flush=True
+            )
+            print(f"  again, from the cache: {measure(command)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,95 @@
+"""assignments.csv, and which of its rows the user has changed.
+
+Each row carries a checksum of what was written. So any copy of the file, of any age, tells its
+own edits from suggestions, and replacing a name throughout the sheet leaves the evidence alone.
+"""
+
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from graphprompt.discovery.label_table import Row
+from graphprompt.discovery.names import path_parts, warn_about
+from graphprompt.errors import UserError
+from graphprompt.tables import csv_bytes
+
+_HEADER = ("path", "label", "given", "confidence", "check")
+_YES, _NO = ("yes", "y", "true", "1", "x"), ("no", "n", "false", "0", "")
+
+
+class Entry(NamedTuple):
+    """`label` is what the user vouches for. `suggestion` is one that they have left alone."""
+
+    row: Row
+    label: str | None
+    edited: bool = False
+    suggestion: str | None = None
+
+
+def assignments_csv(
+    paths: Iterable[str], labels: Iterable[str], given: Iterable[bool], confidence: Iterable[float]
+) -> bytes:
+    rows = (
+        (path, label, "yes" if known else "no", round(float(sure), 4), check(path, label, known))
+        for path, label, known, sure in zip(paths, labels, given, confidence, strict=True)
+    )
+    return csv_bytes(_HEADER, rows)
+
+
+def check(path: str, label: str | None, given: bool) -> str:
+    """Starts with a letter, or a spreadsheet would take some for numbers."""
+    text = "/".join([*path_parts(path)[-1:], label or ""])
+    return f"{'g' if given else 's'}{zlib.crc32(text.encode()):08x}"
+
+
+def interpret(rows: Sequence[Row], origin: object) -> list[Entry]:
+    """In a plain label file every row counts; in assignments.csv, given and changed rows."""
+    if not rows or rows[0].check is None:
+        return [Entry(row, row.label) for row in rows]
+    return [_entry(row, origin) for row in _without_reformatting(rows, origin)]
+
+
+def _entry(row: Row, origin: object) -> Entry:
+    if row.given not in (*_YES, *_NO):
+        raise UserError(f"Line {row.line} of {origin} has given={row.given!r}. Use yes or no.")
+    was_given, is_given = str(row.check).startswith("g"), row.given in _YES
+    if not _was_written(row, row.label):
+        return Entry(row, row.label, edited=was_given or row.label is not None)
+    if is_given:
+        return Entry(row, row.label, edited=not was_given)
+    return Entry(row, None, edited=was_given, suggestion=row.label)
+
+
+def _was_written(row: Row, label: str | None) -> bool:
+    return str(row.check)[1:] == check(row.path, label, False)[1:]
+
+
+def _without_reformatting(rows: Sequence[Row], origin: object) -> list[Row]:
+    """A spreadsheet saves 007 as 7 and true as TRUE, in every row. That is nobody's edit."""
+    intact = {row.label for row in rows if _was_written(row, row.label)}
+    originals = {
+        row.line: (row.label, spelling)
+        for row in rows
+        for spelling in _earlier_spellings(row.label or "")
+        if spelling not in intact and _was_written(row, spelling)
+    }
+    pairs = sorted(set(originals.values()))
+    warn_about(
+        f"A spreadsheet seems to have reformatted labels in {origin}, which are restored",
+        [f"{saved} is read as {original}" for saved, original in pairs],
+    )
+    typed = {saved: original for saved, original in pairs if saved not in intact}
+    return [
+        row._replace(
+            label=originals[row.line][1]
+            if row.line in originals
+            else typed.get(row.label, row.label)
+        )
+        for row in rows
+    ]
+
+
+def _earlier_spellings(label: str) -> list[str]:
+    if label.isdecimal():
+        return [f"{label}.0", *(label.zfill(width) for width in range(len(label) + 1, 13))]
+    return [label.lower(), label.title()] if label in ("TRUE", "FALSE") else []

@@ -1,0 +1,167 @@
+"""The user's images, and their embeddings, which are computed once for each file and model."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self
+
+import jax
+import numpy as np
+
+from graphprompt import data
+from graphprompt.config import Config
+from graphprompt.data.examples import load
+from graphprompt.data.images import UnreadableImage
+from graphprompt.devices import ShardedForward, progress_bar, say
+from graphprompt.discovery.output import OutputFolder, digest
+from graphprompt.errors import as_user_error
+from graphprompt.tasks.promptcal_model import Embedder, vit_shape
+from graphprompt.training.checkpoints import load_checkpoint
+from graphprompt.training.run_folder import RunFolder
+from graphprompt.training.runs import stored_summary
+from graphprompt.training.task import DataSummary, Tree, variables_of
+from promptcal_jax import load_pretrained
+
+_IMAGES_PER_DEVICE = 16
+_BATCHES_PER_CHUNK = 32
+_SAVE_SECONDS = 60
+
+
+@dataclasses.dataclass(frozen=True)
+class Collection:
+    """Images below `root`. A stamp changes with a file's name, size or time of change."""
+
+    root: Path
+    examples: data.Examples
+    sizes: np.ndarray
+    stamps: np.ndarray
+
+    @classmethod
+    def of(cls, root: Path, examples: data.Examples) -> Self:
+        sizes, stamps = np.zeros(len(examples), np.int64), np.zeros(len(examples), np.uint64)
+        for index, name in enumerate(examples.names):
+            with contextlib.suppress(OSError):  # a file that has just gone is skipped later
+                status = os.stat(os.path.join(root, name))
+                text = ascii((name, status.st_size, status.st_mtime_ns)).encode()
+                sizes[index] = status.st_size
+                stamps[index] = int.from_bytes(hashlib.sha256(text).digest()[:8])
+        return cls(root, examples, sizes, stamps)
+
+    def take(self, rows: np.ndarray) -> Self:
+        return type(self)(self.root, self.examples.take(rows), self.sizes[rows], self.stamps[rows])
+
+
+class Backbone:
+    """A model that embeds images. Its weights are loaded only if the cache does not suffice."""
+
+    def __init__(self, config: Config, summary: DataSummary, weights: Callable[[], Tree]) -> None:
+        self.config, self.summary, self._weights = config, summary, weights
+        self._forward = ShardedForward(Embedder(config, summary).embed)
+
+    @classmethod
+    def frozen(cls, config: Config, preprocessing: data.Preprocessing) -> Self:
+        def weights() -> Tree:
+            with as_user_error():
+                return load_pretrained(config.model.name)[1]
+
+        untrained = {"stage1_epochs": 0, "stage2_epochs": 0, "stage1_from": None}
+        config = config.model_copy(
+            update={"promptcal": config.promptcal.model_copy(update=untrained)}
+        )
+        shape = vit_shape(config, preprocessing.image_size)
+        identity = [config.model.name, config.train.precision, preprocessing.to_dict()]
+        if (local := Path(config.model.name)).is_dir():
+            files = sorted(file for file in local.iterdir() if file.is_file())
+            identity += [[file.stat().st_size, file.stat().st_mtime_ns] for file in files]
+        fingerprint = digest(json.dumps(identity).encode())
+        return cls(config, DataSummary((), 0, 0, preprocessing, fingerprint, shape), weights)
+
+    @classmethod
+    def trained(cls, run: RunFolder) -> Self:
+        def weights() -> Tree:
+            return variables_of(load_checkpoint(run).weights())["params"]["backbone"]
+
+        return cls(run.config(), stored_summary(run), weights)
+
+    @functools.cached_property
+    def variables(self) -> Tree:
+        return {"params": {"backbone": self._weights()}}
+
+    def seconds_per_image(self) -> float:
+        count = _IMAGES_PER_DEVICE * jax.device_count()
+        batch = {"images": np.zeros(self.summary.image_shape(count), np.uint8)}
+        self._forward(self.variables, [batch], count)  # compiles
+        began = time.perf_counter()
+        self._forward(self.variables, [batch] * 2, 2 * count)
+        return (time.perf_counter() - began) / (2 * count)
+
+    def embed(
+        self, images: Collection, folder: OutputFolder, cache: Path
+    ) -> tuple[np.ndarray, dict[int, str]]:
+        """An embedding for each image, and why some, whose rows are zero, could not be decoded."""
+        assert self.summary.vit
+        file = cache / f"embeddings-{self.summary.fingerprint}.npz"
+        points = np.zeros((len(images.stamps), self.summary.vit.width), np.float32)
+        done = np.zeros(len(points), bool)
+        if stored := folder.read_cache(file):
+            _, here, there = np.intersect1d(images.stamps, stored["stamps"], return_indices=True)
+            points[here], done[here] = stored.pop("embeddings")[there], True
+        if done.all():
+            return points, {}
+
+        def save() -> None:
+            folder.write_cache(file, stamps=images.stamps[done], embeddings=points[done])
+
+        todo, saved_at = np.flatnonzero(~done), time.monotonic()
+        side = self.summary.preprocessing.image_size
+        cached = f"; {done.sum():,} more are cached" if done.any() else ""
+        say(f"embedding {len(todo):,} images at {side} px{cached}")
+        watched = _Watched(images.examples)
+        examples = data.Examples(watched, images.examples.labels, images.examples.names)
+        chunk = _BATCHES_PER_CHUNK * _IMAGES_PER_DEVICE * jax.device_count()
+        with progress_bar(total=len(todo), unit="image", delay=2, leave=False) as bar:
+            try:
+                for rows in np.split(todo, range(chunk, len(todo), chunk)):
+                    points[rows] = self._embed(examples.take(rows))
+                    done[rows] = [row not in watched.failures for row in rows]
+                    bar.update(len(rows))
+                    if time.monotonic() - saved_at > _SAVE_SECONDS:
+                        save()
+                        saved_at = time.monotonic()
+            finally:
+                save()
+        points[~done] = 0
+        return points, watched.failures
+
+    def _embed(self, examples: data.Examples) -> np.ndarray:
+        size, threads = _IMAGES_PER_DEVICE * jax.device_count(), self.config.data.threads
+        batches = data.eval_batches(examples, self.summary.preprocessing, size, threads=threads)
+        with contextlib.closing(batches):
+            return self._forward(self.variables, batches, len(examples))
+
+
+class _Watched:
+    """Notes the files whose damage shows only when they are decoded in full."""
+
+    def __init__(self, examples: data.Examples) -> None:
+        self._images = examples.images
+        self.failures: dict[int, str] = {}
+
+    def __len__(self) -> int:
+        return len(self._images)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self.load(index, None)
+
+    def load(self, index: int, side: int | None) -> np.ndarray:
+        try:
+            return load(self._images, index, side)
+        except UnreadableImage as error:
+            self.failures[index] = error.reason
+            return np.zeros((1, 1, 3), np.uint8)

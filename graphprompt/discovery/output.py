@@ -1,0 +1,122 @@
+"""The folder that `discover` writes, and who may write to it."""
+
+import contextlib
+import hashlib
+import io
+import json
+import os
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphprompt.errors import UserError
+from graphprompt.files import as_path, is_local, write_whole
+from graphprompt.training.run_folder import RunFolder
+
+FORMAT_VERSION = 1
+
+_RECORD = "discovery.json"
+
+
+def is_discovery(path: str | os.PathLike[str]) -> bool:
+    """Whether `discover` wrote this folder."""
+    return is_local(path) and (as_path(path) / _RECORD).exists()
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+class OutputFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not is_local(path):
+            raise UserError(f"{path} is not a local path. Give --out a local folder.")
+        self.path = Path(as_path(path))
+        self.assignments = self.path / "assignments.csv"
+        self.corrections = self.path / "corrections.csv"
+        self.skipped = self.path / "skipped.csv"
+        self.embeddings = self.path / "embeddings.npy"
+        self.report = self.path / "report.html"
+        self.edited = self.path / "edited"
+        self.cache = self.path / "cache"
+        self.run = self.path / "run"
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def check_accepts(self, images: Path | None) -> None:
+        """Refuses to write here if that would touch the images or anybody else's files."""
+        if images and self.path.resolve().is_relative_to(images.resolve()):
+            raise UserError(f"{self} is within the images' folder. Give --out one outside it.")
+        if self.path.exists() and not self.path.is_dir():
+            raise UserError(f"{self} is a file. Give --out a folder.")
+        ours = [path for path in vars(self).values() if path != self.path]
+        if not self.record() and (taken := [path.name for path in ours if path.exists()]):
+            raise UserError(
+                f"{self} was not written by `discover`, which would overwrite its {taken[0]}. "
+                "Give --out another folder."
+            )
+
+    @contextlib.contextmanager
+    def claim(self) -> Iterator[None]:
+        with RunFolder(self.path).lock():
+            if not self.record():
+                self.write_record({})
+            yield
+
+    def record(self) -> dict[str, Any]:
+        """What the last result was, and what `predict` needs. Empty in a new folder."""
+        return self.read_json(self.path / _RECORD)
+
+    def write_record(self, record: dict[str, Any]) -> None:
+        self.write_json(self.path / _RECORD, record)
+
+    def read_json(self, file: Path) -> dict[str, Any]:
+        if not file.exists():
+            return {}
+        try:
+            stored = json.loads(file.read_bytes())
+            version = int(stored["format_version"])
+        except (ValueError, KeyError, TypeError):
+            raise UserError(
+                f"{file} is damaged. Restore it, or give --out another folder and "
+                f"--labels {self.assignments}."
+            ) from None
+        if version > FORMAT_VERSION:
+            raise UserError(
+                f"{file} has format version {version}, and this release reads up to version "
+                f"{FORMAT_VERSION}. Upgrade graphprompt-jax to open it."
+            )
+        return stored
+
+    def write_json(self, file: Path, value: dict[str, Any]) -> None:
+        self.write(file, json.dumps({"format_version": FORMAT_VERSION, **value}).encode() + b"\n")
+
+    def read_cache(self, file: Path) -> dict[str, np.ndarray]:
+        """Empty if the file is missing, damaged or of another version: it can be made again."""
+        damage = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
+        with contextlib.suppress(*damage), open(file, "rb") as stream:
+            arrays = dict(np.load(stream))
+            if arrays.pop("format_version") == FORMAT_VERSION:
+                return arrays
+        return {}
+
+    def write_cache(self, file: Path, **arrays: Any) -> None:
+        np.savez(content := io.BytesIO(), format_version=FORMAT_VERSION, **arrays)
+        self.write(file, content.getvalue())
+
+    def write_embeddings(self, embeddings: np.ndarray) -> None:
+        np.save(content := io.BytesIO(), embeddings)
+        self.write(self.embeddings, content.getvalue())
+
+    def write(self, file: Path, content: bytes) -> None:
+        file.parent.mkdir(exist_ok=True)
+        try:
+            write_whole(as_path(file), content)
+        except PermissionError:
+            raise UserError(
+                f"Cannot replace {file}. If it is open in a spreadsheet, close it and run again."
+            ) from None

@@ -1,0 +1,45 @@
+"""The config of a discovery: a preset, values fitted to the data, then the user's overrides."""
+
+import math
+from collections.abc import Iterable
+from pathlib import Path
+
+import jax
+
+from graphprompt.config import Config, load_config
+from graphprompt.errors import UserError
+from graphprompt.tasks.promptcal_model import is_pretrained, vit_shape
+
+_PRESET = "promptcal/dinov2"
+_DEFAULTS = ("data.source=folder", "data.limit=20000", "data.validation_fraction=0.2")
+_UNUSED = ("method", "data.source", "data.path", "train.epochs", "split.", "gcr.", "mae.")
+_STAGE1_STEPS = 120  # what the preset takes on the 2,000 images on which it was tried
+
+
+def discovery_config(overrides: Iterable[str], fitted: Iterable[str] = ()) -> Config:
+    overrides = list(overrides)
+    config = load_config(_PRESET, [*_DEFAULTS, *fitted, *overrides, "train.report=false"])
+    for key in (override.partition("=")[0].strip() for override in overrides):
+        if key.startswith(_UNUSED):
+            hint = " Set promptcal.stage1_epochs and stage2_epochs." * (key == "train.epochs")
+            raise UserError(f"`discover` does not use {key}. Leave it out.{hint}")
+    if not is_pretrained(config):
+        raise UserError("`discover` starts from a pretrained model. Choose one for model.name.")
+    if (local := Path(config.model.name).expanduser()).is_dir():  # `predict` may run elsewhere
+        model = config.model.model_copy(update={"name": str(local.resolve())})
+        config = config.model_copy(update={"model": model})
+    vit_shape(config, 1)  # refuses a misspelt model before any image is read
+    return config
+
+
+def fitted_overrides(config: Config, train_size: int, classes: int) -> list[str]:
+    """Small data gets a smaller batch and more epochs, but too few to learn it by heart."""
+    devices = jax.device_count()
+    batch_size = max(min(config.train.batch_size, train_size // 2) // devices, 1) * devices
+    epochs = min(max(math.ceil(_STAGE1_STEPS / max(train_size // batch_size, 1)), 4), 10)
+    return [
+        f"train.batch_size={batch_size}",
+        f"promptcal.stage1_epochs={epochs}",
+        f"promptcal.stage2_epochs={epochs // 2}",
+        f"promptcal.num_classes={min(classes, train_size)}",
+    ]

@@ -1,0 +1,159 @@
+"""Training PromptCAL on the user's images, with some labels held out to judge it by."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from graphprompt import data
+from graphprompt.config import Config
+from graphprompt.devices import check_batch_size, say
+from graphprompt.discovery.clustering import encode
+from graphprompt.discovery.embedding import Backbone, Collection
+from graphprompt.discovery.labels import Labels
+from graphprompt.discovery.output import OutputFolder, digest
+from graphprompt.discovery.settings import discovery_config, fitted_overrides
+from graphprompt.errors import UserError
+from graphprompt.tasks.promptcal_task import PromptCALTask
+from graphprompt.training import runs
+from graphprompt.training.run_folder import RunFolder, result_keys
+
+MIN_HELD_OUT = 4
+_MIN_IMAGES = 16
+# In forward passes an image: two views forward and back, and in stage 2 the teacher's two as well.
+_STAGE_COSTS = {"stage1": 5.0, "stage2": 7.0}
+_COMPILE_SECONDS = 60
+
+
+class Training:
+    """The run in an output folder.
+
+    Its plan fixes the images and labels when it starts. So it resumes whatever has been edited
+    since, and it stays known which labels the model has never seen.
+    """
+
+    def __init__(self, folder: OutputFolder, root: object, overrides: Sequence[str]) -> None:
+        self._folder, self._overrides = folder, overrides
+        self._root, self._file = root, folder.run / "plan.json"
+        self.run = RunFolder(folder.run)
+        self._plan = folder.read_json(self._file) if self.run.has_checkpoint() else {}
+        if self._plan:
+            old, new = result_keys(self.run.config()), result_keys(self._config())
+            if changed := [f"{k}={old.get(k)}" for k in old | new if old.get(k) != new.get(k)]:
+                raise UserError(
+                    f"The training in {self.run} used {' '.join(changed)}. Repeat that to reuse "
+                    "it, or delete that folder to train anew."
+                )
+
+    def is_finished(self) -> bool:
+        return bool(self._plan and self.run.results())
+
+    def obstacle(self, labels: Labels) -> str | None:
+        """Why training cannot be judged, and so is not worth its time."""
+        if self._plan:
+            return None
+        config, (known, ids) = discovery_config(self._overrides), encode(labels)
+        if not config.promptcal.stage1_epochs + config.promptcal.stage2_epochs:
+            return "both stages have 0 epochs"
+        if None not in labels:
+            return "every image has a label"
+        if len(labels) < (least := max(_MIN_IMAGES, jax.device_count())):
+            return f"it needs {least} images"
+        if len(known) < 2 or _hold_out(ids, config).sum() < MIN_HELD_OUT:
+            return (
+                f"judging it takes two labelled classes and {MIN_HELD_OUT} labels to hold out. "
+                f"Label ten images in each of two classes in {self._folder.assignments.name}"
+            )
+        return None
+
+    def train(self, images: Collection, labels: Labels, classes: int, frozen: Backbone) -> None:
+        if not self._plan:
+            self._plan = self._make_plan(images, labels, classes)
+        config = self._config()
+        check_batch_size(config.train.batch_size, jax.device_count())
+        dataset = data.Dataset("folder", (), images.examples)
+        pipeline = data.pipeline(dataset, config.data, pretrained=True)
+        task = PromptCALTask(config, self._split(images), *pipeline)
+        if not self.run.has_checkpoint():
+            self._folder.write_json(self._file, self._plan)
+        passes = sum(_STAGE_COSTS[stage] * epochs for stage, epochs in task.epochs.items())
+        passes = passes * task.steps_per_epoch * config.train.batch_size
+        passes += (len(task.epochs) + 1) * task.summary.train_size + len(labels)
+        seconds = passes * frozen.seconds_per_image() + _COMPILE_SECONDS
+        say(
+            f"training PromptCAL on {task.summary.train_size:,} images for "
+            f"{' + '.join(map(str, task.epochs.values()))} epochs: about {_duration(seconds)} in "
+            "all. Ctrl-C keeps the result above, and the same command resumes."
+        )
+        runs.train_task(task, self.run)
+
+    def held_out(self, images: Collection, labels: Labels) -> np.ndarray:
+        """The images whose labels training never saw, and which still have one.
+
+        Later corrections stay out: they are the mistakes of one model, and would favour the other.
+        """
+        held = {(name, size) for name, size in self._plan["held_out"]}
+        files = zip(images.examples.names, images.sizes.tolist(), strict=True)
+        return np.array([f in held and bool(label) for f, label in zip(files, labels, strict=True)])
+
+    def _config(self) -> Config:
+        return discovery_config(self._overrides, [*self._plan["fitted"], f"data.path={self._root}"])
+
+    def _make_plan(self, images: Collection, labels: Labels, classes: int) -> dict[str, Any]:
+        config, (known, ids) = discovery_config(self._overrides), encode(labels)
+        held, names = _hold_out(ids, config), images.examples.names
+        rows = _subset(np.where(held, -1, ids), config)
+        return {
+            "fitted": fitted_overrides(config, len(rows), classes),
+            "classes": known,
+            "images": [names[row] for row in rows],
+            "labels": ids[rows].tolist(),
+            "held_out": [[names[row], int(images.sizes[row])] for row in np.flatnonzero(held)],
+        }
+
+    def _split(self, images: Collection) -> data.DiscoverySplit:
+        """Held-out images train as unlabelled ones, like those whose accuracy they stand for."""
+        plan, places = self._plan, {name: i for i, name in enumerate(images.examples.names)}
+        if gone := [name for name in plan["images"] if name not in places]:
+            raise UserError(
+                f"Training cannot resume, as {len(gone):,} of its images have gone, such as "
+                f"{gone[0]}. Put them back, or delete {self.run} to train anew."
+            )
+        held = {name for name, _ in plan["held_out"]}
+        truth = np.array(plan["labels"], np.int32)
+        visible = np.where([name in held for name in plan["images"]], -1, truth)
+        train = images.examples.take([places[name] for name in plan["images"]]).with_labels(visible)
+        fingerprint = digest(json.dumps([plan["images"], visible.tolist()]).encode())
+        description = (
+            f"own images: {len(plan['classes'])} known classes, {np.sum(visible >= 0):,} labelled "
+            f"images, scored on {np.sum(truth != visible):,} held-out labels"
+        )
+        known = plan["classes"]
+        return data.DiscoverySplit(
+            train, truth, None, None, len(known), known, fingerprint, description
+        )
+
+
+def _hold_out(ids: np.ndarray, config: Config) -> np.ndarray:
+    """A share of each class, but never all of it."""
+    random, held = np.random.default_rng(config.seed), np.zeros(len(ids), bool)
+    for label in np.unique(ids[ids >= 0]):
+        members = random.permutation(np.flatnonzero(ids == label))
+        count = round(config.data.validation_fraction * len(members))
+        held[members[: min(count, len(members) - 1)]] = True
+    return held
+
+
+def _subset(visible: np.ndarray, config: Config) -> np.ndarray:
+    """At most `data.limit` rows. Labelled ones are scarce, so they may fill half of it first."""
+    limit = config.data.limit or len(visible)
+    rows = np.random.default_rng(config.seed).permutation(len(visible))
+    preferred = (visible[rows] >= 0) & (np.cumsum(visible[rows] >= 0) <= limit // 2)
+    return np.sort(rows[np.argsort(~preferred, kind="stable")[:limit]])
+
+
+def _duration(seconds: float) -> str:
+    minutes = max(round(seconds / 60), 2)
+    return f"{minutes} minutes" if minutes < 100 else f"{minutes / 60:.1f} hours"

@@ -1,0 +1,170 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from graphprompt.discovery import label_table
+from graphprompt.discovery.assignments import assignments_csv
+from graphprompt.discovery.labels import (
+    folder_labels,
+    read_label_file,
+    sequence_labels,
+    warn_about_case,
+)
+from graphprompt.discovery.names import ImageIndex, clean_label, printable
+from graphprompt.errors import UserError
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+NAMES = ["a/1.jpg", "a/café.jpg", "b/2.jpg", "b/3.jpg", "b/same.jpg", "c/same.jpg", "top.jpg"]
+ROWS = "a/1.jpg,007\na/café.jpg,crème\nb/2.jpg,NA\nb/3.jpg,\n"
+TIDY = "path,label\n" + ROWS
+EXPECTED = {"a/1.jpg": "007", "a/café.jpg": "crème", "b/2.jpg": "NA"}
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    file = tmp_path_factory.mktemp("labels") / "labels.csv"
+
+    def labels(content, names=NAMES):
+        file.write_bytes(content.encode() if isinstance(content, str) else content)
+        entries = read_label_file(file, ImageIndex(names, "photos"))
+        return {names[image]: entry.label for image, entry in entries.items() if entry.label}
+
+    return labels
+
+
+UNTIDY = {
+    "tidy": TIDY,
+    "semicolons": TIDY.replace(",", ";"),
+    "tabs": TIDY.replace(",", "\t"),
+    "separator line": "sep=;\n" + TIDY.replace(",", ";"),
+    "bom": TIDY.encode("utf-8-sig"),
+    "utf-16": TIDY.encode("utf-16"),
+    "utf-16 without bom": TIDY.encode("utf-16-be"),
+    "crlf": TIDY.replace("\n", "\r\n"),
+    "cr": TIDY.replace("\n", "\r"),
+    "title and empty rows": "Survey, May 2024\n\n,\n" + TIDY.replace("\n", "\n,\n"),
+    "other header": " File Name ,CLASS\n" + ROWS,
+    "foreign header": "Bild;Art\n" + ROWS.replace(",", ";"),
+    "no header": ROWS,
+    "no header, title": "My birds\n" + ROWS,
+    "no header, label first": "007,a/1.jpg\ncrème,a/café.jpg\nNA,b/2.jpg\n",
+    "more columns": "id,label,name\n1,007,1.jpg\n2,crème,café.jpg\n3,NA,2.jpg\n",
+    "backslashes": TIDY.replace("/", "\\"),
+    "absolute": TIDY.replace("a/", "C:\\Users\\me\\Photos\\a\\").replace("b/", "/home/photos/b/"),
+    "another machine": TIDY.replace("a/", "/old/a/").replace("b/", "/old/b/"),
+    "bare names": TIDY.replace("a/", "").replace("b/", "./"),
+    "no suffix": TIDY.replace(".jpg", ""),
+    "upper case": TIDY.replace(".jpg", ".JPG"),
+    "decomposed accents": TIDY.replace("é", "e\u0301").replace("è", "e\u0300"),
+    "spaces": TIDY.replace(",", " ,\u00a0").replace("\n", " \n "),
+    "quotes": TIDY.replace("007", ' "007"'),
+    "repeated row": TIDY + "1.jpg,007\n2.jpg,\n",
+}
+
+
+@pytest.mark.parametrize("form", UNTIDY)
+def test_an_untidy_file_reads_as_the_tidy_one(read, form):
+    assert read(UNTIDY[form]) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        (TIDY.encode("cp1252"), "Windows-1252"),
+        (TIDY + "gone.jpg,x\n", r"no readable image.*\n  line 6: gone.jpg"),
+        (TIDY + "elsewhere/top.jpg,x\n", "line 6: elsewhere/top.jpg"),
+        (TIDY + "same.jpg,x\n", "could be b/same.jpg or c/same.jpg"),
+        (TIDY + "top.jpg,x\ntop.jpg,y\n", "x on line 6, y on line 7"),
+        ("path,class,species\n" + ROWS, "columns class, species"),
+    ],
+)
+def test_doubtful_rows_are_reported_and_the_rest_used(read, content, warning):
+    with pytest.warns(UserWarning, match=warning):
+        assert read(content) == EXPECTED
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "Found no row"),
+        ("a/1.jpg\nb/2.jpg\n", "Found no row"),
+        ("path,label\nx.jpg,cat\n", "No row .* such as a/1.jpg"),
+        ("a/1.jpg,cat,big\n", "which column"),
+        ("path,label\na/1.jpg,cat, big\n", "Line 2 .* more cells"),
+        ('path,label\na/1.jpg,"cat\nb/2.jpg,dog\n', "Line 2 .* opens a quote"),
+        ("path,label,given,confidence\na/1.jpg,cat,no,1\n", "lost its `check` column"),
+        ("path,label,given,check\na/1.jpg,cat,maybe,s1\n", "Use yes or no"),
+        (b"PK\x03\x04rest", "Save the sheet as CSV"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR" + b"x" * 50, "not a text file"),
+    ],
+)
+def test_a_file_that_cannot_be_understood_is_refused(read, content, message):
+    with pytest.raises(UserError, match=message):
+        read(content)
+
+
+def test_a_huge_file_is_refused(read, monkeypatch):
+    monkeypatch.setattr(label_table, "MAX_BYTES", 10)
+    with pytest.raises(UserError, match="larger than the limit"):
+        read(TIDY)
+
+
+def test_labels_that_differ_in_case_are_reported():
+    with pytest.warns(UserWarning, match="Cat and cat"):
+        warn_about_case(["Cat", "cat", "dog"])
+
+
+@given(st.text(st.sampled_from("=+-@'\";,|\t\n é7")).map(clean_label).filter(bool))
+def test_any_name_survives_assignments_csv(read, label):
+    names = [f"{label}.jpg", "=2.jpg", printable("caf\udce9.jpg")]
+    content = assignments_csv(names, [label] * 3, [True, False, True], [1, 1, 1])
+    assert b"\n=" not in content
+    assert read(content, names) == {names[0]: label, names[2]: label}
+
+
+def test_only_given_and_changed_rows_of_assignments_count(read):
+    labels = ["cat", "cat", "novel_01", "novel_01", "novel_02"]
+    text = assignments_csv(NAMES[:5], labels, [True, False, False, False, False], [1] * 5).decode()
+    assert read(text) == {"a/1.jpg": "cat"}
+    edited = text.replace("novel_01", "owl").replace("novel_02,no", "novel_02,yes")
+    assert read(edited.replace("cat,yes", "cat,no") + "top.jpg,new\n") == {
+        "b/2.jpg": "owl",
+        "b/3.jpg": "owl",
+        "b/same.jpg": "novel_02",
+        "top.jpg": "new",
+    }
+
+
+def test_zeros_that_a_spreadsheet_drops_are_no_edit(read):
+    text = assignments_csv(NAMES[:3], ["007", "007", "x"], [True, False, False], [1] * 3).decode()
+    with pytest.warns(UserWarning, match="7 is read as 007"):
+        assert read(text.replace(",007,", ",7,").replace(",x,", ",7,")) == {
+            "a/1.jpg": "007",
+            "b/2.jpg": "007",
+        }
+    assert read(text.replace(",007,no", ",7,no")) == {"a/1.jpg": "007", "a/café.jpg": "7"}
+
+
+@pytest.mark.parametrize(
+    "expected",
+    [
+        {"cat/1": "cat", "cat/old/2": "cat", "3": None, "Unlabeled/x/4": None},
+        {"zip/all/cat/1": "cat", "zip/all/dog/1": "dog", "zip/all/1": None},
+        {"DCIM/1": None, "DCIM/2": None},
+        {"labelled/cat/1": "cat", "unlabelled/2": None},
+        {"train/cat/1": "cat", "val/dog/1": "dog", "test/1": None},
+        {"train/1": "train", "bus/1": "bus"},
+    ],
+)
+def test_labels_from_folders(expected):
+    assert folder_labels(list(expected)) == list(expected.values())
+
+
+def test_labels_from_a_sequence():
+    values = ["007", " a ", "", None, float("nan"), -1, 0, 2.0]
+    assert sequence_labels(values, 8) == ["007", "a", None, None, None, None, "0", "2"]
+    assert sequence_labels(np.array([3, -1]), 2) == ["3", None]
+    with pytest.raises(UserError, match="2 labels for 3 embeddings"):
+        sequence_labels(["a", "b"], 3)
