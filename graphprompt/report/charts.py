@@ -11,7 +11,7 @@ from graphprompt.report.colours import colour
 from graphprompt.report.page import part
 
 _MOST_POINTS = 300  # about one a pixel
-_MOST_DOTS = 25
+_MOST_DOTS = 12
 
 
 class _Box(NamedTuple):
@@ -52,6 +52,8 @@ def line_chart(
         to_x = _scale(low, high, box.left, box.right, np.log if logarithmic else np.asarray)
         rounded = np.outer(10 ** np.arange(6), [1, 2, 5]).ravel()
         steps = rounded if logarithmic else _ticks(low, high)
+        if logarithmic and high < 3 * low:
+            steps = np.unique(_ticks(low, high).round())
         x_ticks = [(x, f"{x:g}") for x in steps if low <= x <= high]
     slanted = sum(len(name) + 2 for name in categories) > 48
 
@@ -66,7 +68,8 @@ def line_chart(
         path = "".join("M" + " ".join(f"{x},{y}" for x, y in piece) for piece in placed)
         if path:
             hides_another = any(line["path"] == path for line in drawn)
-            dots = [point for piece in placed if len(piece) <= _MOST_DOTS for point in piece]
+            is_sparse = sum(map(len, placed)) <= _MOST_DOTS
+            dots = [point for piece in placed if is_sparse or len(piece) == 1 for point in piece]
             style = {"colour": colour(index), "dashed": hides_another, "dots": dots}
             drawn.append({"name": name, "path": path, "last": text(pieces[-1][-1, 1]), **style})
     chart = part(

@@ -17,7 +17,7 @@ from promptcal_jax.class_count import ClassCountCurve
 _MOST_TILES = 2400  # but two for every cluster
 _MOST_PER_END = 7
 _CHAPTER = 50
-_QUERIES, _NEIGHBOURS = 10, 5
+_QUERIES, _NEIGHBOURS = 13, 5
 
 
 class Clustering(NamedTuple):
@@ -73,7 +73,9 @@ def gallery(found: Clustering, intro: str = "") -> Section:
     return Section("Clusters", figures, intro)
 
 
-def cluster_map(found: Clustering, size: int) -> Figure:
+def cluster_map(found: Clustering, size: int, whole: bool = True) -> Figure:
+    """`whole` is false if the clustering is itself a sample."""
+    noun = found.noun if whole else f"sampled {found.noun}"
     rows = draw(found.assignments, size, maps.MOST_CLASSES)
     labels, examples = found.assignments[rows], found.examples
     titles = [
@@ -86,7 +88,7 @@ def cluster_map(found: Clustering, size: int) -> Figure:
     caption = (
         f"Similar {found.noun}s lie close, though gaps between islands mean little. Colour is the "
         f"cluster{', and rings were labelled beforehand' if found.given.any() else ''}. "
-        f"It shows {describe(found.assignments, rows, found.noun, 'cluster')}."
+        f"It shows {describe(found.assignments, rows, noun, 'cluster')}."
     )
     return Figure("t-SNE map", caption, body + maps.legend(labels, found.names), "half")
 

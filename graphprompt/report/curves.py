@@ -32,7 +32,7 @@ def _branch(name: str) -> dict[str, str]:
 _CHARTS = (
     _Chart(
         "Loss",
-        "Lower is better. Terms are shown before weighting; stages have losses of their own.",
+        "Lower is better. Terms are shown unweighted, and each stage has its own total.",
         {
             "loss": "total",
             "cross_entropy": "cross-entropy",
@@ -55,7 +55,7 @@ _CHARTS = (
     ),
     _Chart(
         "Layer weights",
-        "Each tap's weight in the GCR term; a dashed line lies on top of another.",
+        "Each tap's weight in the GCR term; a line of two colours is two that coincide.",
         {"layer_weight/": ""},
     ),
     _Chart(
@@ -91,16 +91,17 @@ _CHARTS = (
 
 
 def read_curves(run: RunFolder) -> tuple[Curves, list[tuple[float, str]]]:
-    """Each scalar's (epoch, value) points, a piece for each stage, and where later stages begin."""
+    """Each scalar's (epoch, value) points, in pieces, and where later stages begin."""
     per_epoch = stored_summary(run).steps_per_epoch(run.config())
     points: dict[str, dict[str, list[tuple[float, float]]]] = {}
     starts: dict[str, float] = {}
     for row in read_metrics(run):
         epoch = row["step"] / per_epoch
         starts.setdefault(row["stage"], epoch - row["epoch"])
+        piece = row["stage"] if row["kind"] == "train" else ""  # evaluations compare across stages
         for name, value in row.items():
             if isinstance(value, int | float) and math.isfinite(value):
-                points.setdefault(name, {}).setdefault(row["stage"], []).append((epoch, value))
+                points.setdefault(name, {}).setdefault(piece, []).append((epoch, value))
     curves = {name: [*map(np.array, stages.values())] for name, stages in points.items()}
     return curves, [(epoch, f"{stage_name(name)} begins") for name, epoch in starts.items()][1:]
 

@@ -11,7 +11,7 @@ from graphprompt.report.page import part
 
 MOST_CLASSES = 40  # beyond it, neither colours nor names can be told apart
 
-_MARGIN = 18
+_MARGIN = 24
 _LETTER, _LINE = 7.5, 15  # the room that a name takes
 
 
@@ -38,9 +38,11 @@ def scatter(
         members = np.flatnonzero(labels == label)
         groups.append((paint, [points[row] for row in members]))
         if label >= 0:
-            middle = np.abs(layout[members] - np.median(layout[members], 0)).sum(1).argmin()
-            x, y = points[members[middle]][:2]
-            names += _placed(shortened(class_names[label], 18), x, y, names, side)
+            own = layout[members]
+            x, y = own[np.abs(own - np.median(own, 0)).sum(1).argmin()]
+            if y - own[:, 1].min() < 2 * _LINE:  # a name would hide a small island
+                y = own[:, 1].min() - _LINE + 2
+            names += _placed(shortened(class_names[label], 18), round(x), round(y), names, side)
     return part("scatter", side=side, groups=groups, names=names)
 
 
@@ -53,7 +55,10 @@ def legend(labels: np.ndarray, class_names: Sequence[str]) -> Markup:
 
 
 def class_colours(labels: np.ndarray) -> dict[int, str]:
-    known = {label: colour(i) for i, label in enumerate(np.unique(labels[labels >= 0]).tolist())}
+    """Among few classes, each keeps its colour in a figure that shows only some of them."""
+    shown = np.unique(labels[labels >= 0]).tolist()
+    few = labels.max() < MOST_CLASSES
+    known = {label: colour(label if few else place) for place, label in enumerate(shown)}
     return ({-1: GREY} if (labels < 0).any() else {}) | known
 
 
@@ -63,7 +68,7 @@ def _placed(
     """The name near its points, or nothing if it would cover another."""
     half = round(len(name) * _LETTER / 2)
     x = min(max(x, half + 2), side - half - 2)
-    for line in (y + 4, y + 4 - _LINE, y + 4 + _LINE):
+    for line in (y + 4, max(y + 4 - _LINE, _LINE), y + 4 + _LINE):
         if all(
             abs(line - v) >= _LINE or abs(x - u) > half + len(other) * _LETTER / 2
             for u, v, other in others

@@ -13,7 +13,7 @@ from graphprompt.training.task import Task, Tree
 
 _CPU_FLOPS = 2e12  # for all of a report's passes: about 30 images through ViT-B/16 twice
 _MOST_ON_CPU, _MOST_ON_ACCELERATOR = 2_000, 10_000
-_FEWEST = 48
+_FEWEST = 50
 
 
 def draw(labels: np.ndarray, size: int, most_classes: int | None = None) -> np.ndarray:

@@ -1,0 +1,175 @@
+"""What PromptCAL has learnt: its clusters, its tokens after each stage and their attention."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+from threadpoolctl import threadpool_limits
+
+from gcr_jax.arrays import inverse_length
+from graphprompt.prediction import cluster_names, cluster_probabilities
+from graphprompt.report import clusters, maps
+from graphprompt.report.confusion import confusion
+from graphprompt.report.curves import stage_name
+from graphprompt.report.page import Figure, Section, part
+from graphprompt.report.pictures import Tile, heat_sheet
+from graphprompt.report.sampling import LocalForward, describe, draw, in_turns
+from graphprompt.report.tsne import squared_distances, tsne
+from graphprompt.tasks.promptcal_task import PromptCALTask
+from graphprompt.training.checkpoints import Checkpoint
+from graphprompt.training.task import Tree, variables_of
+from promptcal_jax.class_count import class_count_curve
+
+_BATCH = 16
+_MAP_SIZE, _TOKEN_MAP_SIZE = 500, 300
+_PICTURES = 12
+_TOKENS = ("class token", "supervised prompts", "other prompts")
+_MOST_PROMPTS = 10
+_FEWEST_PER_CLASS = 8  # `class_count_curve` tries no count that leaves fewer
+
+
+class _Seen(NamedTuple):
+    """`tokens` holds unit embeddings in the order of `_TOKENS`, as far as the model has them."""
+
+    tokens: list[np.ndarray]
+    images: np.ndarray
+    attention: np.ndarray
+
+
+def promptcal_sections(task: PromptCALTask, checkpoint: Checkpoint) -> list[Section]:
+    split = task.split
+    stages = list(checkpoint.progress.evaluations) or [checkpoint.progress.stage]
+    weights = {stage: checkpoint.weights(stage) for stage in stages}
+    backbones = {stage: variables_of(own)["params"]["backbone"] for stage, own in weights.items()}
+    forward = LocalForward(task, _tokens_and_attention(task), backbones[stages[-1]], _BATCH)
+    size = forward.affordable(passes=len(stages))
+    # A few images from each of many classes would show no clusters.
+    narrowed = size < len(split.train) and task.num_clusters and (split.truth >= 0).all()
+    rows = draw(split.truth, size, size // _FEWEST_PER_CLASS if narrowed else None)
+    # The first batch gives the attention maps, so it gets images of different classes.
+    few = draw(split.truth[rows], len(rows), maps.MOST_CLASSES)
+    compared = few[in_turns(split.truth[rows[few]])[:_TOKEN_MAP_SIZE]]
+    if (split.truth < 0).any():  # the unlabelled images would count as one class
+        compared = few[:_TOKEN_MAP_SIZE]
+    rows = np.concatenate([rows[compared], np.delete(rows, compared)])
+    truth, sample = split.truth[rows], split.train.take(rows)
+
+    def see(stage: str) -> _Seen:
+        examples = sample if stage == stages[-1] else sample.take(np.arange(len(compared)))
+        batches = forward(backbones[stage], examples)
+        images, (first, attention) = next(batches)
+        outputs = [first, *(tokens for _, (tokens, _) in batches)]
+        tokens = [np.concatenate(parts)[: len(examples)] for parts in zip(*outputs, strict=True)]
+        return _Seen(tokens, images, attention)
+
+    seen = {stage: see(stage) for stage in stages}
+    last = seen[stages[-1]]
+    heads = [
+        Tile(None, name, split.class_names[label] if label >= 0 else "")
+        for name, label in zip(sample.names[:_PICTURES], truth, strict=False)
+    ]
+    figures = [_token_maps(task, seen, rows[: len(compared)]), _attention(task, last, heads)]
+    prompts = Section("Tokens", figures, compared=True)
+    if "fitted" not in weights[stages[-1]]:
+        return [Section("Clusters", [], "Clusters appear after the first evaluation."), prompts]
+
+    centers, given = weights[stages[-1]]["fitted"]["centers"], sample.labels >= 0
+    probabilities = np.asarray(jax.jit(cluster_probabilities)(last.tokens[0], centers))
+    found = clusters.Clustering(
+        sample,
+        last.tokens[0],
+        np.where(given, sample.labels, probabilities.argmax(1)),
+        cluster_names(split.class_names[: split.num_known], len(centers)),
+        given,
+        probabilities.max(1),
+        np.arange(len(centers)) < split.num_known,
+    )
+    described = describe(split.truth, rows, "training image")
+    overview = [clusters.cluster_map(found, _MAP_SIZE, whole=len(rows) == len(split.train))]
+    if (scored := ~given & (truth >= 0)).any():
+        images = f"the {scored.sum():,} unlabelled ones among {described}"
+        predicted = found.assignments[scored]
+        overview.append(confusion(truth[scored], predicted, split.class_names, images, found.names))
+    if not task.num_clusters or len(rows) >= 2 * _FEWEST_PER_CLASS * len(centers):
+        overview.append(_count_curve(task, found, rows, described))
+    return [
+        Section("Classes", overview, compared=True),
+        clusters.gallery(found, f"Pictures and counts come from {described}."),
+        Section("Neighbours", clusters.neighbours(found)),
+        prompts,
+    ]
+
+
+def _tokens_and_attention(task: PromptCALTask) -> Any:
+    backbone, preprocessing = task.embedder.backbone, task.summary.preprocessing
+    grid = preprocessing.image_size // backbone.shape.patch_size
+
+    def forward(params: Tree, images: Array) -> tuple[list[Array], Array]:
+        out: Any
+        pixels = preprocessing.normalise(images)
+        out, state = backbone.apply({"params": params}, pixels, mutable="attention")
+        tokens = [out.cls, out.prompt] if backbone.num_prompts else [out.cls]
+        if backbone.num_prompts > backbone.supervised_prompts:
+            tokens.append(out.prompts[:, backbone.supervised_prompts :].mean(1))
+        units = [x * inverse_length(jnp.square(x).sum(1, keepdims=True)) for x in tokens]
+        to_patches = state["attention"]["weights"][0].mean(1)[..., -grid * grid :]
+        return units, to_patches.reshape(len(images), -1, grid, grid)
+
+    return forward
+
+
+def _token_maps(task: PromptCALTask, seen: dict[str, _Seen], rows: np.ndarray) -> Figure:
+    truth, names = task.split.truth[rows], task.split.class_names
+    is_trained = any(task.epochs.values()) or task.config.promptcal.stage1_from
+    panels = []
+    for stage, outputs in seen.items():
+        for kind, points in zip(_TOKENS, outputs.tokens, strict=False):
+            points = points[: len(rows)]
+            title = f"{stage_name(stage)}: {kind}" if is_trained else f"frozen backbone: {kind}"
+            body = maps.scatter(tsne(points), truth, names, side=360)
+            panels.append((title, _agreement(points[truth >= 0], truth[truth >= 0]), body))
+    caption = (
+        "t-SNE maps of the same images by each kind of token; tighter islands of one true class "
+        f"are better. They show {describe(task.split.truth, rows, 'training image')}."
+    )
+    body = part("panels", panels=panels, columns=len(panels) // len(seen))
+    return Figure("Embeddings after each stage", caption, body + maps.legend(truth, names))
+
+
+def _agreement(points: np.ndarray, labels: np.ndarray) -> str:
+    if len(np.unique(labels)) < 2:
+        return ""
+    distances = squared_distances(points, points)
+    np.fill_diagonal(distances, np.inf)
+    return f"{(labels[distances.argmin(1)] == labels).mean():.0%} have a nearest neighbour of their class"
+
+
+def _attention(task: PromptCALTask, seen: _Seen, heads: list[Tile]) -> Figure:
+    backbone = task.embedder.backbone
+    names = ["class token"] + [
+        f"prompt {index + 1}" + " (supervised)" * (index < backbone.supervised_prompts)
+        for index in range(min(backbone.num_prompts, _MOST_PROMPTS))
+    ]
+    covered = seen.attention.shape[-1] * backbone.shape.patch_size
+    images = seen.images[: len(heads), :covered, :covered]
+    attention = dict(zip(names, seen.attention.swapaxes(0, 1), strict=False))
+    caption = (
+        "Bright patches are where a token looks in the last block, averaged over its heads; each "
+        "map is scaled by itself."
+    )
+    return Figure("Attention maps", caption, heat_sheet(images, heads, attention, "least", "most"))
+
+
+def _count_curve(
+    task: PromptCALTask, found: clusters.Clustering, rows: np.ndarray, described: str
+) -> Figure:
+    # In the data's order and with the run's key, the whole set repeats the run's own estimate.
+    order, key = np.argsort(rows), jax.random.key(task.config.seed)
+    labels = task.split.train.labels[rows[order]]
+    with threadpool_limits(1, "blas"):  # its many small products only make more threads spin
+        curve = class_count_curve(key, found.embeddings[order], labels)
+    how = "was given its count" if task.num_clusters else "estimated its count on every image"
+    remark = f"The curve is from {described}; the run {how}."
+    return clusters.count_curve(curve, len(found.names), remark)

@@ -1,0 +1,129 @@
+"""The report of a training run, and of several side by side."""
+
+import itertools
+import os
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from etils import epath
+
+from graphprompt.errors import UserError
+from graphprompt.report.curves import compared_curves, run_curves
+from graphprompt.report.gcr import gcr_sections
+from graphprompt.report.page import Figure, Page, Section, destination, write_page
+from graphprompt.report.promptcal import promptcal_sections
+from graphprompt.report.results import compared_results, headline_cards, latest_results, run_results
+from graphprompt.report.settings import compared_settings, run_settings
+from graphprompt.tasks import create_task
+from graphprompt.tasks.gcr_task import GCRTask
+from graphprompt.tasks.promptcal_task import PromptCALTask
+from graphprompt.training.checkpoints import load_checkpoint
+from graphprompt.training.results import name_checkpoint
+from graphprompt.training.run_folder import RunFolder
+from graphprompt.training.runs import check_same_data, stored_summary
+from graphprompt.training.task import Task
+
+_FILE = "report.html"
+_METHODS = {"gcr": "GCR", "promptcal": "PromptCAL", "mae": "MAE pre-training"}
+_MOST_DRAWN = 6  # each run's figures cost a compilation, and a sweep may have dozens of runs
+
+
+class _Drawn(NamedTuple):
+    """The figures that need a run's model and data, and what a reader must know about them."""
+
+    sections: list[Section]
+    notices: list[str]
+    reduced: bool = False
+
+
+def write_report(
+    runs: Sequence[str | os.PathLike[str]], out: str | os.PathLike[str] | None = None
+) -> epath.Path:
+    """Writes one self-contained page, and returns its path.
+
+    Args:
+        runs: Run folders, finished or not. Several are shown side by side.
+        out: A new file or an earlier report. By default report.html, in the run's folder if there
+            is one run and else in the working folder.
+    """
+    paths = [runs] if isinstance(runs, str | os.PathLike) else runs
+    folders = list({str(run): run for run in map(RunFolder, paths)}.values())
+    if not folders:
+        raise UserError("There is nothing to report on. Give at least one run folder.")
+    for run in folders:
+        run.config()
+    alone = len(folders) == 1
+    file = destination(out or (folders[0].path / _FILE if alone else _FILE))
+    return write_page(file, _run_page(folders[0], None) if alone else _comparison(folders))
+
+
+def write_run_report(task: Task, run: RunFolder) -> epath.Path | None:
+    """RUN/report.html from the task that trained it. Only this host takes part.
+
+    A page that cannot be written gives a warning and None: the run itself has succeeded.
+    """
+    try:
+        return write_page(destination(run.path / _FILE), _run_page(run, task))
+    except UserError as error:
+        warnings.warn(f"`graphprompt report {run}` must be run again: {error}", stacklevel=2)
+        return None
+
+
+def _run_page(run: RunFolder, task: Task | None) -> Page:
+    config, results, drawn = run.config(), latest_results(run), _draw(run, task)
+    is_baseline = config.method == "gcr" and not config.gcr.weight
+    method = "Baseline without GCR" if is_baseline else _METHODS[config.method]
+    title = f"{run.path.name}: {method}, {config.model.name} on {config.data.source}"
+    sections = [run_results(results), *drawn.sections, run_curves(run), run_settings(config)]
+    return Page(title, sections, headline_cards(results), drawn.notices, drawn.reduced)
+
+
+def _comparison(folders: list[RunFolder]) -> Page:
+    parents = zip(*(run.path.parent.parts for run in folders), strict=False)
+    shared = len([*itertools.takewhile(lambda names: len(set(names)) == 1, parents)])
+    runs = {os.path.join(*run.path.parts[shared:]): run for run in folders}
+    drawn = {name: _draw(run, None) for name, run in list(runs.items())[:_MOST_DRAWN]}
+    notices = [f"{name}: {notice}" for name, own in drawn.items() for notice in own.notices]
+    if len(runs) > len(drawn):
+        notices.append(f"Maps and matrices are drawn for the first {len(drawn)} runs only.")
+
+    alike: dict[str, list[Figure]] = {}
+    for name, own in drawn.items():
+        for section in own.sections:
+            for figure in section.figures if section.compared else ():
+                named = figure._replace(title=name, size="half")
+                alike.setdefault(figure.title, []).append(named)
+    sections = [
+        compared_results({name: latest_results(run) for name, run in runs.items()}),
+        compared_settings({name: run.config() for name, run in runs.items()}),
+        compared_curves(runs),
+        *(Section(title, figures) for title, figures in alike.items()),
+    ]
+    reduced = any(own.reduced for own in drawn.values())
+    return Page(f"{len(runs)} runs side by side", sections, (), notices, reduced)
+
+
+def _draw(run: RunFolder, task: Task | None) -> _Drawn:
+    config = run.config()
+    notices = [] if run.results() else ["This run has not finished."]
+    if config.method == "mae":
+        notices.append("Pre-training names no classes, so there are only curves to show.")
+        return _Drawn([], notices)
+    try:
+        checkpoint = load_checkpoint(run)
+        task = task or create_task(config, stored_summary(run))
+        check_same_data(run, task.summary)
+        if isinstance(task, PromptCALTask):
+            sections = promptcal_sections(task, checkpoint)
+        else:
+            assert isinstance(task, GCRTask)
+            sections = gcr_sections(task, checkpoint)
+    except Exception as error:  # a user's model may raise anything, and the curves are still good
+        cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+        notice = f"Figures that need the model and its images are left out. {cause}"
+        warnings.warn(notice, stacklevel=2)
+        return _Drawn([], [*notices, notice], reduced=True)
+    if notices:
+        notices[0] += f" Its figures use the checkpoint: {name_checkpoint(checkpoint.progress)}."
+    return _Drawn(sections, notices)
