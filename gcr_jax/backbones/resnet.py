@@ -94,12 +94,12 @@ class StochasticBlock(BasicBlock):
         survives = jax.random.bernoulli(self.make_rng("dropout"), self.survival)
         # The branch always runs, so that no collective of a synchronised batch norm sits inside
         # a conditional. A dropped branch then gets its old statistics back.
-        before = {
+        before: dict[str, dict[str, jax.Array]] = {
             name: dict(self.get_variable("batch_stats", name)) for name in ("conv1_bn", "conv2_bn")
         }
         y = self.branch(x)
         for name, old in before.items():
-            new = self.get_variable("batch_stats", name)
+            new: dict[str, jax.Array] = self.get_variable("batch_stats", name)
             kept = {key: jnp.where(survives, new[key], old[key]) for key in old}
             self.put_variable("batch_stats", name, kept)
         return shortcut + jnp.where(survives, y, 0)

@@ -68,7 +68,7 @@ def as_tokens(x: Images) -> Tokens:
 def add_positions(module: nn.Module, x: Features, name: str, init: Initializer) -> Features:
     """Adds a learned table, owned by `module`, whose shape the first input fixes."""
     if module.has_variable("params", name):
-        learned = module.get_variable("params", name).shape
+        learned: tuple[int, ...] = module.get_variable("params", name).shape
         if learned != x.shape[1:]:
             raise ValueError(
                 f"The model learned positions of shape {learned}, but these images need "
