@@ -22,7 +22,7 @@ from graphprompt.training.checkpoints import Checkpoint
 from graphprompt.training.task import Tree, variables_of
 from promptcal_jax.class_count import class_count_curve
 
-_BATCH = 16
+_BATCH = 16  # more for tiny images, where starting a batch costs more than running it
 _MAP_SIZE, _TOKEN_MAP_SIZE = 500, 300
 _PICTURES = 12
 _TOKENS = ("class token", "supervised prompts", "other prompts")
@@ -43,7 +43,8 @@ def promptcal_sections(task: PromptCALTask, checkpoint: Checkpoint) -> list[Sect
     stages = list(checkpoint.progress.evaluations) or [checkpoint.progress.stage]
     weights = {stage: checkpoint.weights(stage) for stage in stages}
     backbones = {stage: variables_of(own)["params"]["backbone"] for stage, own in weights.items()}
-    forward = LocalForward(task, _tokens_and_attention(task), backbones[stages[-1]], _BATCH)
+    batch_size = 100 if task.summary.preprocessing.image_size <= 16 else _BATCH
+    forward = LocalForward(task, _tokens_and_attention(task), backbones[stages[-1]], batch_size)
     size = forward.affordable(passes=len(stages))
     # A few images from each of many classes would show no clusters.
     narrowed = size < len(split.train) and task.num_clusters and (split.truth >= 0).all()
@@ -93,7 +94,7 @@ def promptcal_sections(task: PromptCALTask, checkpoint: Checkpoint) -> list[Sect
         predicted = found.assignments[scored]
         overview.append(confusion(truth[scored], predicted, split.class_names, images, found.names))
     if not task.num_clusters or len(rows) >= 2 * _FEWEST_PER_CLASS * len(centers):
-        overview.append(_count_curve(task, found, rows, described))
+        overview.append(_count_curve(task, found, rows))
     return [
         Section("Classes", overview, compared=True),
         clusters.gallery(found, f"Pictures and counts come from {described}."),
@@ -143,7 +144,7 @@ def _agreement(points: np.ndarray, labels: np.ndarray) -> str:
         return ""
     distances = squared_distances(points, points)
     np.fill_diagonal(distances, np.inf)
-    return f"{(labels[distances.argmin(1)] == labels).mean():.0%} have a nearest neighbour of their class"
+    return f"{(labels[distances.argmin(1)] == labels).mean():.0%} are nearest to one of their class"
 
 
 def _attention(task: PromptCALTask, seen: _Seen, heads: list[Tile]) -> Figure:
@@ -162,9 +163,10 @@ def _attention(task: PromptCALTask, seen: _Seen, heads: list[Tile]) -> Figure:
     return Figure("Attention maps", caption, heat_sheet(images, heads, attention, "least", "most"))
 
 
-def _count_curve(
-    task: PromptCALTask, found: clusters.Clustering, rows: np.ndarray, described: str
-) -> Figure:
+def _count_curve(task: PromptCALTask, found: clusters.Clustering, rows: np.ndarray) -> Figure:
+    if task.num_clusters:  # the curve is then only a check, which needs fewer images
+        rows = rows[: 64 * task.num_clusters]
+    described = describe(task.split.truth, rows, "training image")
     # In the data's order and with the run's key, the whole set repeats the run's own estimate.
     order, key = np.argsort(rows), jax.random.key(task.config.seed)
     labels = task.split.train.labels[rows[order]]
