@@ -38,9 +38,9 @@ def line_chart(
     lines = {name: [_thinned(piece) for piece in pieces] for name, pieces in lines.items()}
     xs, ys = np.concatenate([piece for pieces in lines.values() for piece in pieces]).T
     xs = np.append(xs, [x for x, _ in marks])
+    if percent:  # a change of one image should not fill the chart
+        ys = np.append(ys, np.clip([ys.min() + 0.02, ys.max() - 0.02], 0, 1))
     box, y_ticks = _Box(), _ticks(ys.min(), ys.max())
-    if percent and ys.min() == ys.max():
-        y_ticks = _ticks(0, 1)
     to_y = _scale(y_ticks[0], y_ticks[-1], box.bottom, box.top)
 
     if categories:

@@ -15,7 +15,7 @@ from graphprompt.report.tsne import squared_distances, tsne
 from promptcal_jax.class_count import ClassCountCurve
 
 _MOST_TILES = 2400  # but two for every cluster
-_MOST_PER_END = 7
+_MOST_PER_END = 6
 _CHAPTER = 50
 _QUERIES, _NEIGHBOURS = 13, 5
 
@@ -43,9 +43,11 @@ def gallery(found: Clustering, intro: str = "") -> Section:
     ends = {}
     for cluster, members in enumerate(np.split(order, sizes.cumsum()[:-1])):
         if len(members):
-            ranked = members if found.given[members].all() else members[~found.given[members]]
+            labelled, ranked = members[found.given[members]], members[~found.given[members]]
             count = min(per_end, -(-len(ranked) // 2))
-            ends[cluster] = ranked[:count], ranked[count:][-count:]
+            # A labelled image or two show what the rest should look like.
+            references = labelled[: per_end // 3 if count else per_end]
+            ends[cluster] = np.append(references, ranked[:count]), ranked[count:][-count:]
     pictures = tiles(found.examples, np.concatenate([np.hstack(pair) for pair in ends.values()]))
     given = np.bincount(found.assignments[found.given], minlength=len(sizes))
 
@@ -68,7 +70,7 @@ def gallery(found: Clustering, intro: str = "") -> Section:
                 "right, where mistakes gather; the percentages rank them and are not calibrated."
             )
             caption += " Hover for a name." if found.examples else " Rows count from 0."
-            body = part("gallery", chapters=chapters, tiles=2 * per_end)
+            body = part("gallery", chapters=chapters, tiles=2 * per_end + known * (per_end // 3))
             figures.append(Figure(title, caption, body))
     return Section("Clusters", figures, intro)
 

@@ -10,7 +10,7 @@ from graphprompt.report.colours import BLUES, as_hex, shade
 from graphprompt.report.page import Figure, part, table
 from graphprompt.report.pictures import encoded
 
-_MOST_NUMBERED = 24
+_MOST_NUMBERED = 22
 _MOST_PIXELS = 260  # each still two wide on the page
 _LISTED = 10
 
@@ -58,7 +58,7 @@ def confusion(
             columns=column_names,
             rows=list(zip(row_names, cells, strict=True)),
             column_name=noun,
-            cell=int(np.clip(440 // len(columns), 20, 44)),
+            cell=int(min(400 // len(columns), 44)),
         )
     else:
         body = _picture(shares) + _commonest(counts, row_names, column_names, noun)
@@ -80,4 +80,4 @@ def _commonest(counts: np.ndarray, rows: list[str], columns: list[str], noun: st
         (rows[row], columns[column], f"{counts[row, column]} of {counts[row].sum()}")
         for row, column in zip(*np.unravel_index(worst, counts.shape), strict=True)
     ]
-    return table(listed, ["most often confused", f"with {noun}", "images"] if listed else [])
+    return table(listed, ["commonest mistakes", noun, "images"] if listed else [])

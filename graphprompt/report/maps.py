@@ -11,8 +11,9 @@ from graphprompt.report.page import part
 
 MOST_CLASSES = 40  # beyond it, neither colours nor names can be told apart
 
-_MARGIN = 24
-_LETTER, _LINE = 7.5, 15  # the room that a name takes
+_SIDE, _MARGIN = 540, 24
+_LONGEST_ON_SMALL_MAPS = 10  # longer names would hide the points
+_LETTER, _LINE = 7, 14  # the room that a name takes
 
 
 def scatter(
@@ -22,7 +23,7 @@ def scatter(
     *,
     rings: np.ndarray | None = None,
     titles: Sequence[str] = (),
-    side: int = 540,
+    side: int = _SIDE,
 ) -> Markup:
     """Label -1 is grey. `rings` marks points to draw hollow, and `titles` show on hover."""
     layout = layout - (layout.min(0) + layout.max(0)) / 2
@@ -37,7 +38,7 @@ def scatter(
     for label, paint in class_colours(labels).items():
         members = np.flatnonzero(labels == label)
         groups.append((paint, [points[row] for row in members]))
-        if label >= 0:
+        if label >= 0 and (side >= _SIDE or len(class_names[label]) <= _LONGEST_ON_SMALL_MAPS):
             own = layout[members]
             x, y = own[np.abs(own - np.median(own, 0)).sum(1).argmin()]
             if y - own[:, 1].min() < 2 * _LINE:  # a name would hide a small island

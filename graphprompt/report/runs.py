@@ -65,8 +65,8 @@ def write_run_report(task: Task, run: RunFolder) -> epath.Path | None:
     """
     try:
         return write_page(destination(run.path / _FILE), _run_page(run, task))
-    except UserError as error:
-        warnings.warn(f"`graphprompt report {run}` must be run again: {error}", stacklevel=2)
+    except (UserError, OSError) as error:
+        warnings.warn(f"`graphprompt report` can write the missing report. {error}", stacklevel=2)
         return None
 
 
@@ -92,8 +92,7 @@ def _comparison(folders: list[RunFolder]) -> Page:
     for name, own in drawn.items():
         for section in own.sections:
             for figure in section.figures if section.compared else ():
-                named = figure._replace(title=name, size="half")
-                alike.setdefault(figure.title, []).append(named)
+                alike.setdefault(figure.title, []).append(figure._replace(title=name))
     sections = [
         compared_results({name: latest_results(run) for name, run in runs.items()}),
         compared_settings({name: run.config() for name, run in runs.items()}),

@@ -11,7 +11,7 @@ from graphprompt import data
 from graphprompt.report.page import counted
 from graphprompt.training.task import Task, Tree
 
-_CPU_FLOPS = 2e12  # for all of a report's passes: about 30 images through ViT-B/16 twice
+_CPU_FLOPS = 2e12  # for all of a report's passes: about 80 images through DINOv2-small twice
 _MOST_ON_CPU, _MOST_ON_ACCELERATOR = 2_000, 10_000
 _FEWEST = 50
 

@@ -31,7 +31,13 @@ def compared_settings(configs: Mapping[str, Config]) -> Section:
     values = [_values(config) for config in configs.values()]
     keys = dict.fromkeys(key for own in values for key in own)
     cells = {key: [_text(own[key]) if key in own else "–" for own in values] for key in keys}
-    rows = [(key, *row) for key, row in cells.items() if len(set(row)) > 1]
+    methods = [config.method for config in configs.values()]
+
+    def differs(key: str) -> bool:
+        used = zip(cells[key], methods, strict=True)
+        return len({cell for cell, method in used if not key.startswith(_UNUSED[method])}) > 1
+
+    rows = [(key, *row) for key, row in cells.items() if differs(key)]
     caption = "The keys on which the runs differ; a dash is a key that a run does not use."
     body = table(rows, ["key", *configs]) if rows else table([])
     for name, config in configs.items():

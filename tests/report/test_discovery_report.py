@@ -19,11 +19,12 @@ def test_a_gallery_shows_the_most_and_least_certain_images(tmp_path, clustering)
     page = read(write_discovery_report(tmp_path / "r.html", **clustering()))
     new, _ = page.figures["New clusters"].all(kind="cluster")
     assert new.all("h4")[0].text == "novel_01 20 images"
-    assert shown_rows(new) == [*range(58, 39, -3), *range(19, 0, -3)]
-    assert shown_rows(new.all(kind="least")[0]) == [*range(19, 0, -3)]
+    assert shown_rows(new) == [*range(58, 42, -3), *range(16, 0, -3)]
+    assert shown_rows(new.all(kind="least")[0]) == [*range(16, 0, -3)]
     (known,) = page.figures["Known classes"].all(kind="cluster")
     assert "10 labelled beforehand" in known.text
-    assert shown_rows(known) == [*range(57, 29, -3)]  # no given image, and none twice
+    assert shown_rows(known) == [27, 24, *range(57, 29, -3)]
+    assert [label.text for label in known.all("small")[1:4]] == ["given", "given", "95%"]
 
 
 def test_neighbours_are_the_nearest_and_strangers_are_flagged(tmp_path, clustering):
