@@ -1,0 +1,130 @@
+"""An export's files, and how they reach their folder: all of them or none."""
+
+import contextlib
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from etils import epath
+
+from graphprompt.errors import UserError
+from graphprompt.files import as_path
+
+FORMAT, FORMAT_VERSION = "graphprompt-export", 1
+
+MANIFEST = "export.json"
+CONFIG = "config.yaml"
+ORBAX = "orbax"
+SAFETENSORS = "weights.safetensors"
+PROGRAM = "model.jaxexport"
+
+# The manifest comes last: a folder is an export only once it has one.
+_ENTRIES = (CONFIG, ORBAX, SAFETENSORS, PROGRAM, MANIFEST)
+_STAGING = ".graphprompt-partial"
+
+
+def is_export(path: str | os.PathLike[str]) -> bool:
+    """Whether `graphprompt export` wrote this folder."""
+    return _manifest(as_path(path)) is not None
+
+
+def read_manifest(folder: epath.Path) -> dict[str, Any]:
+    manifest = _manifest(folder)
+    if manifest is None:
+        raise UserError(
+            f"{folder} is not an export: its {MANIFEST} is missing or damaged. "
+            "Give a folder that `graphprompt export RUN --out DIR` wrote."
+        )
+    if manifest["format_version"] > FORMAT_VERSION:
+        raise UserError(
+            f"The export {folder} has format version {manifest['format_version']}, and this "
+            f"release reads up to version {FORMAT_VERSION}. Upgrade graphprompt-jax to open it."
+        )
+    return manifest
+
+
+def read_checked(folder: epath.Path, name: str, manifest: dict[str, Any]) -> bytes:
+    """A file's content, which must be what the manifest recorded."""
+    file = folder / name
+    content = file.read_bytes() if file.exists() else b""
+    if checksum(content) != manifest["sha256"][name]:
+        raise UserError(f"{file} is missing or damaged. Copy the export again, or export the run.")
+    return content
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def check_replaceable(folder: epath.Path) -> None:
+    """Accepts a new or empty folder, an earlier export, and what a killed export left."""
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise UserError(f"{folder} is a file. Give --out a folder.")
+    if is_export(folder):
+        read_manifest(folder)
+    elif any(folder.iterdir()) and not (folder / _STAGING).exists():
+        raise UserError(f"{folder} holds other files than an export. Give --out a new folder.")
+
+
+@contextlib.contextmanager
+def staged(folder: epath.Path) -> Iterator[epath.Path]:
+    """Gives a place to write an export's entries, and moves them into `folder` if all went well.
+
+    The place is inside `folder`, which may be a mount point or hold files that the user added.
+    """
+    staging, is_new = folder / _STAGING, not folder.exists()
+    # What a killed export left is recognised by the staging folder, so both go together.
+    if staging.exists():
+        if not is_export(folder):
+            _remove_entries(folder)
+        staging.rmtree()
+    try:
+        staging.mkdir(parents=True)
+    except OSError as error:
+        raise UserError(f"Cannot write to {folder}: {error}. Choose another --out.") from None
+    try:
+        yield staging
+    except BaseException:
+        with contextlib.suppress(OSError):
+            staging.rmtree()
+            if is_new:
+                folder.rmdir()
+        raise
+    _remove_entries(folder)
+    for name in _ENTRIES:
+        _move(staging / name, folder / name)
+    if staging.exists():
+        staging.rmtree()
+
+
+def _manifest(folder: epath.Path) -> dict[str, Any] | None:
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        is_ours = manifest["format"] == FORMAT and isinstance(manifest["format_version"], int)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+    except (ValueError, LookupError, TypeError):  # someone else's file, or a damaged one
+        return None
+    return manifest if is_ours else None
+
+
+def _remove_entries(folder: epath.Path) -> None:
+    for entry in (folder / name for name in reversed(_ENTRIES)):
+        if entry.is_dir():
+            entry.rmtree()
+        elif entry.exists():
+            entry.unlink()
+
+
+def _move(source: epath.Path, target: epath.Path) -> None:
+    """File by file, since a bucket has no folders to rename."""
+    if source.is_dir():
+        target.mkdir(exist_ok=True)
+        for child in list(source.iterdir()):
+            _move(child, target / child.name)
+    else:
+        source.replace(target)

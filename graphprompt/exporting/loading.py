@@ -1,0 +1,148 @@
+"""From an export to predictions. Nothing is downloaded, and no model's module is imported."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import safetensors
+from etils import epath
+from flax import traverse_util
+from jaxtyping import Float
+
+from graphprompt import data
+from graphprompt.config import parse_config
+from graphprompt.devices import warn_of_skipped
+from graphprompt.errors import UserError
+from graphprompt.exporting import folder
+from graphprompt.exporting.program import SEPARATOR, trace_program
+from graphprompt.files import as_path
+from graphprompt.prediction import Predictions, Predictor
+from graphprompt.training.task import DataSummary
+
+Images = str | os.PathLike[str] | np.ndarray | jax.Array | Iterable[Any] | data.Examples
+
+_LARGEST_BATCH = 32
+
+
+class LabelledImages(NamedTuple):
+    """`names` are paths, relative to a single folder, or for arrays their positions."""
+
+    names: list[str]
+    labels: list[str]
+    confidence: Float[np.ndarray, " n"]
+    probabilities: Float[np.ndarray, "n classes"]
+
+
+class ExportedModel:
+    """Call it on a folder, a file, a list of files, or uint8 RGB arrays of any size."""
+
+    def __init__(
+        self,
+        program: jax.export.Exported,
+        weights: Mapping[str, np.ndarray],
+        class_names: Sequence[str],
+        preprocessing: data.Preprocessing,
+    ) -> None:
+        self.class_names, self.preprocessing = tuple(class_names), preprocessing
+        self._program, self._weights = jax.jit(program.call), jax.device_put(dict(weights))
+
+    def __call__(self, images: Images) -> LabelledImages:
+        examples = _as_examples(images)
+        # Powers of two, so that calls of all sizes compile only a few programs.
+        size = min(1 << (len(examples) - 1).bit_length(), _LARGEST_BATCH)
+        batches = data.eval_batches(examples, self.preprocessing, size)
+        parts = [np.asarray(self._program(self._weights, batch["images"])) for batch in batches]
+        probabilities = np.concatenate(parts)[: len(examples)]
+        labels = [self.class_names[index] for index in probabilities.argmax(1)]
+        return LabelledImages(list(examples.names), labels, probabilities.max(1), probabilities)
+
+    def predict(self, images: Images) -> Predictions:
+        """Only the labels and their confidence."""
+        found = self(images)
+        return Predictions(found.labels, found.confidence)
+
+
+def load_export(path: str | os.PathLike[str]) -> ExportedModel:
+    """Opens what `graphprompt export` wrote: `load_export("model")("photos/").labels`."""
+    root = as_path(path)
+    manifest = folder.read_manifest(root)
+    try:
+        names, preprocessing = manifest["class_names"], manifest["preprocessing"]
+        preprocessing = data.Preprocessing.from_dict(preprocessing)
+        weights = _read_safetensors(folder.read_checked(root, folder.SAFETENSORS, manifest))
+        serialised = folder.read_checked(root, folder.PROGRAM, manifest)
+    except (KeyError, TypeError) as error:
+        raise UserError(
+            f"{root / folder.MANIFEST} is damaged ({error!r}). Restore it, or export the run again."
+        ) from None
+    try:
+        program = jax.export.deserialize(bytearray(serialised))
+        program.mlir_module()  # parses the StableHLO now, not in the first call
+    except Exception as error:  # the file is whole, so it is from too distant a JAX
+        program = _retraced(root, manifest, weights, error)
+
+    side, classes = program.in_avals[-1].shape[1], program.out_avals[0].shape[1]
+    if (preprocessing.image_size, len(names)) != (side, classes):
+        raise UserError(
+            f"{root / folder.MANIFEST} has {len(names)} class names and {preprocessing.image_size} "
+            f"px images, but the model has {classes} and {side}. Undo the change to it."
+        )
+    return ExportedModel(program, weights, names, preprocessing)
+
+
+def _read_safetensors(content: bytes) -> dict[str, np.ndarray]:
+    """`safetensors.numpy.load`, which lacks bfloat16."""
+    kinds = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex", "BOOL": "bool"}
+    weights = {}
+    for name, stored in safetensors.deserialize(content):
+        kind = stored["dtype"].rstrip("0123456789")
+        dtype = stored["dtype"].replace(kind, kinds[kind])
+        weights[name] = np.frombuffer(stored["data"], dtype).reshape(stored["shape"])
+    return weights
+
+
+def _retraced(
+    root: epath.Path, manifest: dict[str, Any], weights: dict[str, np.ndarray], cause: Exception
+) -> jax.export.Exported:
+    """JAX reads its own exports for a limited time. A built-in model outlasts that."""
+    config = parse_config(folder.read_checked(root, folder.CONFIG, manifest), folder.CONFIG)
+    problem = f"JAX {jax.__version__} cannot read {root / folder.PROGRAM}"
+    if config.method == "gcr" and ":" in config.model.name:
+        raise UserError(
+            f"{problem}. Install JAX {manifest['jax_version']}, or export the run again."
+        ) from cause
+    warnings.warn(f"{problem}, so the model is rebuilt from its config.", stacklevel=3)
+    stored = {key: manifest[key] for key in ("class_names", "num_known", "preprocessing", "vit")}
+    summary = DataSummary.from_dict(stored | {"train_size": 0, "fingerprint": ""})
+    variables = traverse_util.unflatten_dict(weights, sep=SEPARATOR)
+    return trace_program(Predictor(config, summary, variables))
+
+
+def _as_examples(images: Images) -> data.Examples:
+    if isinstance(images, data.Examples):
+        items: Any = images
+    elif isinstance(images, np.ndarray | jax.Array) and images.dtype.kind not in "UO":
+        items = np.asarray(images if images.ndim == 4 else images[None])
+    else:
+        is_many = isinstance(images, Iterable) and not isinstance(images, str)
+        items = list(images) if is_many else [images]  # type: ignore[arg-type]
+    if not len(items):
+        raise UserError("There are no images to predict. Give at least one.")
+    if isinstance(items, data.Examples):
+        return items
+    if all(isinstance(item, str | os.PathLike) for item in items):
+        examples, skipped = data.image_files(items)
+        warn_of_skipped(skipped)
+        return examples
+
+    arrays = [np.asarray(item) for item in items]
+    for index, array in enumerate(arrays):
+        if array.dtype != np.uint8 or array.shape[2:] != (3,) or not array.size:
+            raise UserError(
+                f"Image {index} is {array.dtype} {list(array.shape)}. Give only paths, or only "
+                "uint8 arrays [height, width, 3] of RGB values from 0 to 255."
+            )
+    return data.Examples(arrays, np.full(len(arrays), -1), [str(i) for i in range(len(arrays))])

@@ -1,0 +1,55 @@
+"""A model's prediction as a StableHLO function of its weights and any number of images."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+
+import jax
+import numpy as np
+from flax import traverse_util
+from jaxtyping import Array
+
+from graphprompt.errors import UserError
+from graphprompt.prediction import Predictor
+
+PLATFORMS = ("cpu", "cuda", "tpu")
+SEPARATOR = "/"
+
+
+def flat_weights(predictor: Predictor) -> dict[str, np.ndarray]:
+    """The variables by path, as safetensors holds them and the program takes them."""
+    flat = traverse_util.flatten_dict(predictor.variables, sep=SEPARATOR)
+    return {name: np.asarray(array, order="C") for name, array in flat.items()}
+
+
+def trace_program(predictor: Predictor) -> jax.export.Exported:
+    """`(flat weights, uint8 [batch, side, side, 3]) -> float32 [batch, classes]`."""
+    paths = list(traverse_util.flatten_dict(predictor.variables))
+
+    def probabilities(weights: Mapping[str, Array], images: Array) -> Array:
+        variables = traverse_util.unflatten_dict({p: weights[SEPARATOR.join(p)] for p in paths})
+        # The model sees one image, so that it may use `len` and other code that needs a number.
+        return jax.vmap(lambda image: predictor.probabilities(variables, image[None])[0])(images)
+
+    shape = predictor.summary.image_shape(*jax.export.symbolic_shape("batch"))
+    arguments = flat_weights(predictor), jax.ShapeDtypeStruct(shape, np.uint8)
+    try:
+        with _without_source_paths():
+            return jax.export.export(jax.jit(probabilities), platforms=PLATFORMS)(*arguments)
+    except (ValueError, TypeError, NotImplementedError) as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise UserError(
+            f"{predictor.config.model.name} cannot be exported as StableHLO: {cause} "
+            "Its forward pass must work under jax.vmap, with no callbacks to Python."
+        ) from error
+
+
+@contextlib.contextmanager
+def _without_source_paths() -> Iterator[None]:
+    """An export gets passed around, and would otherwise name its author's folders."""
+    option = "jax_traceback_in_locations_limit"
+    before = getattr(jax.config, option)
+    jax.config.update(option, 0)
+    try:
+        yield
+    finally:
+        jax.config.update(option, before)

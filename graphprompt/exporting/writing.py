@@ -1,0 +1,77 @@
+"""From a run to an export."""
+
+import json
+import os
+import warnings
+
+import jax
+import orbax.checkpoint as ocp
+import safetensors.numpy
+from etils import epath
+
+from graphprompt.config import dump_config
+from graphprompt.errors import UserError
+from graphprompt.exporting import folder
+from graphprompt.exporting.program import flat_weights, trace_program
+from graphprompt.files import as_path, write_whole
+from graphprompt.prediction import Predictor
+from graphprompt.training.run_folder import RunFolder
+
+
+def export(run: str | os.PathLike[str], out: str | os.PathLike[str]) -> None:
+    """Writes a run's selected checkpoint to `out`: a new or empty folder, or an earlier export."""
+    target = as_path(out)
+    folder.check_replaceable(target)
+    predictor = _portable(Predictor.from_run(run))
+    results = RunFolder(run).results()
+    if results is None:
+        warnings.warn(f"{run} has not finished. Exporting its checkpoint so far.", stacklevel=2)
+
+    files = {
+        folder.CONFIG: dump_config(predictor.config).encode(),
+        folder.PROGRAM: bytes(trace_program(predictor).serialize()),
+        folder.SAFETENSORS: safetensors.numpy.save(flat_weights(predictor)),
+    }
+    summary = predictor.summary.to_dict()
+    manifest = {
+        "format": folder.FORMAT,
+        "format_version": folder.FORMAT_VERSION,
+        "method": predictor.config.method,
+        "class_names": predictor.class_names,
+        "num_known": summary["num_known"],
+        "preprocessing": summary["preprocessing"],
+        "vit": summary["vit"],
+        "checkpoint": results and results["checkpoint"],
+        "jax_version": jax.__version__,
+        "sha256": {name: folder.checksum(content) for name, content in files.items()},
+    }
+    files[folder.MANIFEST] = (json.dumps(manifest, indent=2) + "\n").encode()
+    with folder.staged(target) as staging:
+        try:
+            _save_orbax(staging / folder.ORBAX, predictor)
+            for name, content in files.items():
+                write_whole(staging / name, content)
+        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
+            cause = str(error).partition(" [")[0]
+            raise UserError(
+                f"Could not write the export in {target}: {cause}. An earlier one is unchanged. "
+                "Free some space, or choose another --out."
+            ) from error
+
+
+def _portable(predictor: Predictor) -> Predictor:
+    """One program serves all platforms, so `auto` must not depend on the exporting machine."""
+    config = predictor.config
+    if config.train.precision != "auto":
+        return predictor
+    train = config.train.model_copy(update={"precision": "float32"})
+    config = config.model_copy(update={"train": train})
+    return Predictor(config, predictor.summary, predictor.variables)
+
+
+def _save_orbax(path: epath.Path, predictor: Predictor) -> None:
+    with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as checkpointer:
+        checkpointer.save(path, predictor.variables)
+    marker = path / "commit_success.txt"
+    if marker.exists():  # only its presence counts, and it would name the author's folders
+        marker.write_text("Checkpoint commit was successful\n")
