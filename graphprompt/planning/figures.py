@@ -1,0 +1,125 @@
+"""What the compiler says of each stage's step, and what would make an oversized one fit."""
+
+import re
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+
+from graphprompt.config import Config
+from graphprompt.errors import UserError
+from graphprompt.planning.collectives import count_collectives
+from graphprompt.planning.shapes import imagined_data
+from graphprompt.planning.steps import abstract_step, stage_names
+from graphprompt.training.task import Figures
+
+_SHORTAGE = re.compile(r"(?:Used |memory required[^(]*\()([\d.]+)([KMGT])")
+
+
+def plan_for(config: Config, devices: Sequence[Any], memory_limit: int) -> Figures:
+    """Figures are for one device, of `memory_limit` bytes, unless their name says otherwise."""
+    summary, assumptions = imagined_data(config)
+
+    def measure(config: Config, name: str) -> Figures:
+        step, arguments = abstract_step(config, summary, name, devices)
+        remat = " with remat" if config.model.remat else ""
+        print(f"compiling {name} at batch {config.train.batch_size}{remat}", file=sys.stderr)
+        return step_figures(step.lower(*arguments), len(devices), memory_limit)
+
+    stages = {name: measure(config, name) for name in stage_names(config)}
+    # A stage that fits at this batch also fits at a smaller one, or with remat.
+    oversized = [name for name, stage in stages.items() if not stage["fits"]]
+    suggestions = []
+    if oversized:
+        suggestions = find_remedies(
+            config,
+            len(devices),
+            max(stages[name]["memory_bytes"] or 0 for name in oversized) / memory_limit,
+            lambda changed: all(measure(changed, name)["fits"] for name in reversed(oversized)),
+        )
+    return {
+        "devices": len(devices),
+        "device_kind": devices[0].device_kind,
+        "memory_limit_bytes": memory_limit,
+        "model": config.model.name,
+        "batch_size": config.train.batch_size,
+        "precision": config.train.precision,
+        "image_size": summary.preprocessing.image_size,
+        "classes": len(summary.class_names),
+        "assumptions": assumptions,
+        "stages": stages,
+        "fits": not oversized,
+        "suggestions": suggestions,
+        "jax_version": jax.__version__,
+    }
+
+
+def step_figures(lowered: jax.stages.Lowered, devices: int, memory_limit: int) -> Figures:
+    """A step that the compiler refuses as too large has no FLOPs and no time."""
+    # Before compiling, since the TPU compiler repeats a collective in each fusion that it overlaps.
+    collectives = count_collectives(lowered.as_text("hlo"))
+    figures: Figures = {
+        **dict.fromkeys(["fits", "memory_bytes", "flops", "flops_all_devices", "optimal_seconds"]),
+        "collective_bytes": sum(kind["bytes"] for kind in collectives.values()),
+        "collectives": collectives,
+    }
+    try:
+        compiled = lowered.compile()
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        return figures | {"fits": False, "memory_bytes": _bytes_wanted(str(error))}
+
+    cost, memory = compiled.cost_analysis(), _bytes_used(compiled.memory_analysis())
+    return figures | {
+        "fits": memory <= memory_limit,
+        "memory_bytes": memory,
+        "flops": cost["flops"],
+        "flops_all_devices": cost["flops"] * devices,
+        "optimal_seconds": _optimal_seconds(cost),
+    }
+
+
+def find_remedies(
+    config: Config, devices: int, excess: float, fits: Callable[[Config], bool]
+) -> list[list[str]]:
+    """Sets of overrides that each `fits`, for a step that needs `excess` times the memory."""
+
+    def fits_with(batch_size: int, remat: bool) -> bool:
+        train = config.train.model_copy(update={"batch_size": batch_size})
+        model = config.model.model_copy(update={"remat": remat})
+        try:
+            return fits(config.model_copy(update={"train": train, "model": model}))
+        except UserError:  # a user's factory need not take `remat`
+            return False
+
+    remedies, remat = [], config.model.remat
+    if not remat and fits_with(config.train.batch_size, True):
+        remedies.append(["model.remat=true"])
+    # Each try is a compilation, so begin where memory in proportion to the batch would fit.
+    rows = config.train.batch_size // devices
+    most = min(max(int(rows / max(excess, 1)), 1), rows - 1)
+    for power in reversed(range(most.bit_length())):
+        if fits_with(devices << power, remat):
+            return [*remedies, [f"train.batch_size={devices << power}"]]
+    if not (remedies or remat) and rows > 1 and fits_with(devices, True):
+        return [["model.remat=true", f"train.batch_size={devices}"]]
+    return remedies
+
+
+def _bytes_used(stats: Any) -> int:
+    """The new state is written over the old, which `alias` counts."""
+    held = stats.argument_size_in_bytes + stats.output_size_in_bytes - stats.alias_size_in_bytes
+    return held + stats.temp_size_in_bytes + stats.generated_code_size_in_bytes
+
+
+def _bytes_wanted(refusal: str) -> int | None:
+    found = _SHORTAGE.search(refusal)
+    return round(float(found[1]) * 1024 ** ("KMGT".index(found[2]) + 1)) if found else None
+
+
+def _optimal_seconds(cost: dict[str, float]) -> float | None:
+    """The compiler adds -1 s for each operation that it cannot time; the fraction is the rest."""
+    seconds = cost.get("optimal_seconds")
+    return seconds % 1 if seconds is not None and seconds < 0 else seconds

@@ -1,0 +1,63 @@
+"""What a training step needs to know of its data, from a table instead of the images."""
+
+import re
+
+import numpy as np
+
+from graphprompt import data
+from graphprompt.config import Config
+from graphprompt.errors import unknown
+from graphprompt.tasks.promptcal_model import is_pretrained
+from graphprompt.training.task import DataSummary
+
+# Classes and training images. The second only sets the schedule and PromptCAL's default memory,
+# so it need not know of held-out images.
+_SIZES = {
+    "digits": (10, 1_797),
+    "cifar10": (10, 50_000),
+    "cifar100": (100, 50_000),
+    "fashion_mnist": (10, 60_000),
+    "tiny_imagenet": (200, 100_000),
+    "cats_vs_dogs": (2, 25_000),
+    "imagenet": (1_000, 1_281_167),
+    "imagenet100": (100, 127_115),
+    "cub": (200, 5_994),
+    "stanford_cars": (196, 8_144),
+    "aircraft": (100, 6_667),
+    "herbarium19": (683, 34_225),
+}
+_ASSUMED = (100, 50_000)
+_TFDS_NAMES = {"imagenet2012": "imagenet", "caltech_birds2011": "cub", "cars196": "stanford_cars"}
+
+
+def imagined_data(config: Config) -> tuple[DataSummary, list[str]]:
+    """A summary of the config's data, and a sentence on whatever had to be assumed."""
+    source = name = config.data.source
+    if source.startswith("tfds:"):
+        name = re.split("[:/]", source)[1]
+        name = _TFDS_NAMES.get(name, name)
+    elif source not in data.list_sources():
+        raise unknown("data source", source, data.list_sources())
+
+    classes, size = _SIZES.get(name, _ASSUMED)
+    size = min(size, config.data.limit or size) if name in _SIZES else config.data.limit or size
+    is_discovery = config.method == "promptcal"
+    if is_discovery and isinstance(config.promptcal.num_classes, int):
+        classes = config.promptcal.num_classes
+    names = tuple(map(str, range(classes)))
+    no_images = data.Examples(np.empty((0, 1, 1, 3), np.uint8), np.empty(0), [])
+    preprocessing, _ = data.pipeline(
+        data.Dataset(name, names, no_images),
+        config.data,
+        pretrained=is_discovery and is_pretrained(config),
+    )
+
+    assumed = []
+    if name not in _SIZES:
+        keys = "data.limit and data.image_size"
+        assumed.append(
+            f"{source} was not read, so {classes:,} classes and {size:,} images of "
+            f"{preprocessing.image_size} px are assumed. Give other sizes with "
+            f"{'promptcal.num_classes, ' if is_discovery else ''}{keys}."
+        )
+    return DataSummary(names, classes, size, preprocessing, fingerprint=""), assumed

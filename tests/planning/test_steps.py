@@ -1,0 +1,101 @@
+"""The real steps, from shapes alone. Nothing here needs libtpu or a GPU."""
+
+import jax
+import numpy as np
+import pytest
+
+from graphprompt import data
+from graphprompt.config import list_presets, load_config
+from graphprompt.errors import UserError
+from graphprompt.planning.collectives import count_collectives
+from graphprompt.planning.shapes import imagined_data
+from graphprompt.planning.steps import abstract_step, stage_names
+
+TINY_VIT = "model.options={width: 8, depth: 1, heads: 2}"
+TINY = {
+    "gcr": ["gcr/digits", "model.options.width=4", "gcr.placement=full", "train.mixup=0.8"],
+    "mae": [
+        "gcr/mae_pretrain",
+        "model.options={width: 8, depth: 1, heads: 2, decoder_depth: 1}",
+    ],
+    "stage1": ["promptcal/digits", TINY_VIT, "promptcal.distill_source=digits"],
+    "stage2": ["promptcal/digits", TINY_VIT, "promptcal.neighbours=3"],
+}
+
+
+def step_of(name, preset, *overrides):
+    config = load_config(preset, ["train.batch_size=16", "train.precision=bfloat16", *overrides])
+    return abstract_step(config, imagined_data(config)[0], name, jax.devices())
+
+
+@pytest.mark.filterwarnings("ignore:The jitted function .* includes a pmap")
+@pytest.mark.parametrize("name", TINY)
+def test_every_step_lowers_for_cuda_and_tpu(name):
+    step, arguments = step_of(name, *TINY[name])
+    traced = jax.jit(step).trace(*arguments)
+    for platform in ("cuda", "tpu"):
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        assert "stablehlo.all_reduce" in text
+        assert "bf16" in text
+        assert "callback" not in text
+
+
+def test_gcr_gathers_labels_and_no_activations():
+    step, arguments = step_of("gcr", *TINY["gcr"], "train.mixup=0")
+    found = count_collectives(step.lower(*arguments).as_text("hlo"))
+    assert found["all-gather"]["largest"] == 16 * 4
+    assert found["all-to-all"]["largest"] == 16 * (4 * 4 * 4) * 2 // 4  # a quarter of the first tap
+
+
+@pytest.mark.parametrize("preset", list_presets())
+def test_every_preset_has_known_sizes(preset):
+    summary, assumptions = imagined_data(load_config(preset))
+    assert not assumptions
+    assert summary.train_size > len(summary.class_names) > 1
+
+
+def test_the_table_agrees_with_data_that_is_read():
+    config = load_config("promptcal/digits")
+    summary, dataset = imagined_data(config)[0], data.load_dataset(config.data)
+    assert summary.train_size == len(dataset.train)
+    assert len(summary.class_names) == len(dataset.class_names)
+    assert summary.preprocessing == data.pipeline(dataset, config.data, pretrained=False)[0]
+
+
+def test_sizes_follow_the_config_and_guesses_are_stated():
+    def imagined(preset, *overrides):
+        summary, assumptions = imagined_data(load_config(preset, overrides))
+        side = summary.preprocessing.image_size
+        return (len(summary.class_names), summary.train_size, side), " ".join(assumptions)
+
+    assert imagined("promptcal/cifar100") == ((100, 50_000, 224), "")
+    assert imagined("gcr/cifar100", "data.limit=999999") == ((100, 50_000, 32), "")
+    assert imagined("gcr/cifar10", "data.source=tfds:imagenet2012:5.1.0")[0][::2] == (1000, 224)
+    sizes, note = imagined(
+        "promptcal/dinov2", "data.source=folder", "data.limit=70000", "promptcal.num_classes=7"
+    )
+    assert sizes == (7, 70_000, 224)
+    assert "7 classes and 70,000 images of 224 px are assumed" in note
+    with pytest.raises(UserError, match="Did you mean cifar10"):
+        imagined("gcr/cifar10", "data.source=cifar1")
+
+
+def test_only_stages_that_train_are_planned():
+    def names(*overrides):
+        return stage_names(load_config("promptcal/digits", overrides))
+
+    assert names() == ["stage1", "stage2"]
+    assert names("promptcal.stage1_from=run") == names("promptcal.stage1_epochs=0") == ["stage2"]
+    with pytest.raises(UserError, match="trains nothing"):
+        names("promptcal.stage1_epochs=0", "promptcal.stage2_epochs=0")
+
+
+def test_a_batch_that_the_chips_cannot_share_is_refused():
+    with pytest.raises(UserError, match="cannot be divided among 4"):
+        step_of("gcr", "gcr/digits", "train.batch_size=10")
+
+
+def test_distillation_images_are_part_of_the_batch():
+    _, (_, batch, _) = step_of("stage1", *TINY["stage1"])
+    assert (batch["distill"].shape, batch["distill"].dtype) == ((4, 4, 8, 8, 3), np.uint8)
+    assert batch["images"].shape == (4, 4, 2, 8, 8, 3)
