@@ -43,6 +43,7 @@ def line_chart(
     box, y_ticks = _Box(), _ticks(ys.min(), ys.max())
     to_y = _scale(y_ticks[0], y_ticks[-1], box.bottom, box.top)
 
+    x_ticks: list[tuple[Any, str]]
     if categories:
         to_x = _scale(-0.5, len(categories) - 0.5, box.left, box.right)
         x_ticks = [(x, shortened(name, 14)) for x, name in enumerate(categories)]

@@ -141,7 +141,7 @@ def compared_curves(runs: Mapping[str, RunFolder]) -> Section:
 
 
 def _logged(chart: _Chart, curves: Curves) -> dict[str, str]:
-    lines = {}
+    lines: dict[str, str] = {}
     for key, label in chart.lines.items():
         if key.endswith("/"):
             lines |= {name: name.removeprefix(key) for name in curves if name.startswith(key)}

@@ -110,4 +110,4 @@ def _opening(path: epath.Path) -> bytes:
     if not path.exists():
         return b""
     with path.open("rb") as file:
-        return file.read(len(_OPENING + _REDUCED))  # type: ignore[return-value]
+        return file.read(len(_OPENING + _REDUCED))

@@ -97,6 +97,14 @@ def test_promptcal_before_its_first_evaluation_has_maps_but_no_clusters(promptca
     assert len(tokens.figures) == 2
 
 
+def test_without_the_truth_there_is_no_confusion_matrix(promptcal, monkeypatch):
+    task, run = promptcal
+    monkeypatch.setattr(task, "split", task.split._replace(truth=task.split.train.labels))
+    page = read(write_run_report(task, run))
+    assert "Confusion matrix" not in page.figures
+    assert "class not known" in page.figures["Embeddings after each stage"].text
+
+
 def test_an_unfinished_run_says_so(gcr, tmp_path):
     run = copied(gcr[1], tmp_path / "run")
     (run / "results.json").unlink()
