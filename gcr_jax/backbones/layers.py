@@ -3,7 +3,8 @@
 The functions create their modules inside the calling module's compact method.
 """
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import flax.linen as nn
@@ -71,8 +72,18 @@ def _cells(x: Images) -> Float[Array, "n rows 2 columns 2 channels"]:
     return x[:, : 2 * rows, : 2 * columns].reshape(n, rows, 2, columns, 2, channels)
 
 
+def largest(candidates: Iterable[Array]) -> Array:
+    """The elementwise maximum; its gradient goes to the first of equals, and a NaN stays.
+
+    The gradient of `max` finds the winner by equality with the result. It is lost wherever XLA
+    recomputes the input, such as a batch norm, with other rounding.
+    """
+    return functools.reduce(lambda a, b: jnp.where((a >= b) | jnp.isnan(a), a, b), candidates)
+
+
 def max_pool_2x2(x: Images) -> Images:
-    return _cells(x).max(axis=(2, 4))
+    cells = _cells(x)
+    return largest(cells[:, :, row, :, column] for row in (0, 1) for column in (0, 1))
 
 
 def average_pool_2x2(x: Images) -> Images:

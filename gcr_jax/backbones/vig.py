@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from gcr_jax.backbones.base import DropPathBackbone, Images, Logits, Tokens, rematerialised
 from gcr_jax.backbones.initializers import he_normal
-from gcr_jax.backbones.layers import conv_bn, drop_path, gelu, global_average, head
+from gcr_jax.backbones.layers import conv_bn, drop_path, gelu, global_average, head, largest
 from gcr_jax.backbones.transformer import add_positions, as_tokens
 
 _conv = functools.partial(conv_bn, activation=None, bias=True, weights=he_normal)
@@ -24,7 +24,7 @@ def max_relative(nodes: Tokens, k: int, dilation: int) -> Tokens:
     # Between unit vectors, the largest dot product is the smallest distance.
     _, nearest = jax.lax.top_k(jnp.einsum("nid,njd->nij", unit, unit), k * dilation)
     neighbours = jax.vmap(lambda rows, index: rows[index])(nodes, nearest[..., ::dilation])
-    return neighbours.max(axis=2) - nodes
+    return largest(jnp.unstack(neighbours, axis=2)) - nodes
 
 
 class ViGBlock(nn.Module):
