@@ -19,7 +19,12 @@ def gather_constants(rows: Array, axis_name: str | None) -> Array:
     rows = jax.lax.stop_gradient(rows)
     if axis_name is None:
         return rows
-    return jax.lax.all_gather(rows, axis_name, tiled=True, to="invarying")
+    # A sum of disjoint rows, since an invariant `all_gather` fails under `vmap`.
+    kind = jnp.int32 if rows.dtype == bool else rows.dtype
+    whole = jnp.zeros((len(rows) * device_count(axis_name), *rows.shape[1:]), kind)
+    first = jax.lax.axis_index(axis_name) * len(rows)
+    own = jax.lax.dynamic_update_slice_in_dim(whole, rows.astype(kind), first, 0)
+    return jax.lax.psum(own, axis_name).astype(rows.dtype)
 
 
 def global_sum(value: Array, axis_name: str | None) -> Array:
