@@ -7,6 +7,7 @@ import hashlib
 import json
 import os
 import time
+import timeit
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self
@@ -18,7 +19,7 @@ from graphprompt import data
 from graphprompt.config import Config
 from graphprompt.data.examples import load
 from graphprompt.data.images import UnreadableImage
-from graphprompt.devices import ShardedForward, progress_bar, say
+from graphprompt.devices import per_device, progress_bar, replicate, say
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.errors import as_user_error
 from graphprompt.tasks.promptcal_model import Embedder, vit_shape
@@ -29,7 +30,6 @@ from graphprompt.training.task import DataSummary, Tree, variables_of
 from promptcal_jax import load_pretrained
 
 _IMAGES_PER_DEVICE = 16
-_BATCHES_PER_CHUNK = 32
 _SAVE_SECONDS = 60
 
 
@@ -62,7 +62,8 @@ class Backbone:
 
     def __init__(self, config: Config, summary: DataSummary, weights: Callable[[], Tree]) -> None:
         self.config, self.summary, self._weights = config, summary, weights
-        self._forward = ShardedForward(Embedder(config, summary).embed)
+        self._mapped = jax.pmap(Embedder(config, summary).embed, in_axes=(None, 0))
+        self._batch_size = _IMAGES_PER_DEVICE * jax.local_device_count()
 
     @classmethod
     def frozen(cls, config: Config, preprocessing: data.Preprocessing) -> Self:
@@ -78,7 +79,7 @@ class Backbone:
         identity = [config.model.name, config.train.precision, preprocessing.to_dict()]
         if (local := Path(config.model.name)).is_dir():
             files = sorted(file for file in local.iterdir() if file.is_file())
-            identity += [[file.stat().st_size, file.stat().st_mtime_ns] for file in files]
+            identity += [f"{file.stat().st_size} {file.stat().st_mtime_ns}" for file in files]
         fingerprint = digest(json.dumps(identity).encode())
         return cls(config, DataSummary((), 0, 0, preprocessing, fingerprint, shape), weights)
 
@@ -94,17 +95,17 @@ class Backbone:
         return {"params": {"backbone": self._weights()}}
 
     def seconds_per_image(self) -> float:
-        count = _IMAGES_PER_DEVICE * jax.device_count()
-        batch = {"images": np.zeros(self.summary.image_shape(count), np.uint8)}
-        self._forward(self.variables, [batch], count)  # compiles
-        began = time.perf_counter()
-        self._forward(self.variables, [batch] * 2, 2 * count)
-        return (time.perf_counter() - began) / (2 * count)
+        variables = replicate(self.variables)
+        pixels = np.zeros(self.summary.image_shape(self._batch_size), np.uint8)
+        self._forward(variables, pixels)  # compiles
+        return min(
+            timeit.repeat(lambda: self._forward(variables, pixels), number=1, repeat=2)
+        ) / len(pixels)
 
     def embed(
         self, images: Collection, folder: OutputFolder, cache: Path
     ) -> tuple[np.ndarray, dict[int, str]]:
-        """An embedding for each image, and why some, whose rows are zero, could not be decoded."""
+        """An embedding for each image, and by row, why some could not be decoded."""
         assert self.summary.vit
         file = cache / f"embeddings-{self.summary.fingerprint}.npz"
         points = np.zeros((len(images.stamps), self.summary.vit.width), np.float32)
@@ -124,11 +125,16 @@ class Backbone:
         say(f"embedding {len(todo):,} images at {side} px{cached}")
         watched = _Watched(images.examples)
         examples = data.Examples(watched, images.examples.labels, images.examples.names)
-        chunk = _BATCHES_PER_CHUNK * _IMAGES_PER_DEVICE * jax.device_count()
-        with progress_bar(total=len(todo), unit="image", delay=2, leave=False) as bar:
+        variables, size = replicate(self.variables), self._batch_size
+        batches = data.eval_batches(
+            examples.take(todo), self.summary.preprocessing, size, threads=self.config.data.threads
+        )
+        bar = progress_bar(total=len(todo), unit="image", delay=2, leave=False)
+        with bar, contextlib.closing(batches):
             try:
-                for rows in np.split(todo, range(chunk, len(todo), chunk)):
-                    points[rows] = self._embed(examples.take(rows))
+                for first, batch in zip(range(0, len(todo), size), batches, strict=True):
+                    rows = todo[first : first + size]
+                    points[rows] = self._forward(variables, batch["images"])[: len(rows)]
                     done[rows] = [row not in watched.failures for row in rows]
                     bar.update(len(rows))
                     if time.monotonic() - saved_at > _SAVE_SECONDS:
@@ -136,14 +142,10 @@ class Backbone:
                         saved_at = time.monotonic()
             finally:
                 save()
-        points[~done] = 0
         return points, watched.failures
 
-    def _embed(self, examples: data.Examples) -> np.ndarray:
-        size, threads = _IMAGES_PER_DEVICE * jax.device_count(), self.config.data.threads
-        batches = data.eval_batches(examples, self.summary.preprocessing, size, threads=threads)
-        with contextlib.closing(batches):
-            return self._forward(self.variables, batches, len(examples))
+    def _forward(self, variables: Tree, pixels: np.ndarray) -> np.ndarray:
+        return np.asarray(self._mapped(variables, per_device(pixels))).reshape(len(pixels), -1)
 
 
 class _Watched:

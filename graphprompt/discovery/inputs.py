@@ -1,12 +1,11 @@
 """What `discover` was given, read and checked before anything is written."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from graphprompt import data
 from graphprompt.data.locations import existing_path
@@ -18,7 +17,8 @@ from graphprompt.errors import UserError
 LabelSource = str | os.PathLike[str] | Iterable[object] | None
 
 
-class Inputs(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Inputs:
     """Either `examples` or ready-made `points`. `entries` are a label file's, by image."""
 
     index: ImageIndex
@@ -39,11 +39,12 @@ def image_folder(images: object) -> Path | None:
     return Path(os.path.abspath(root))
 
 
-def read_inputs(images: Path | ArrayLike, source: LabelSource) -> Inputs:
+def read_inputs(images: object, source: LabelSource) -> Inputs:
     file = None
     if isinstance(source, str | os.PathLike) and source != "none":
         file = existing_path(source)
-    examples, points, skipped = None, None, []
+    examples, points = None, None
+    skipped: list[tuple[str, str]] = []
     if isinstance(images, Path):
         examples, skipped = data.image_files(images)
         index = ImageIndex([printable(name) for name in examples.names], images.name)
@@ -63,7 +64,7 @@ def read_inputs(images: Path | ArrayLike, source: LabelSource) -> Inputs:
     return Inputs(index, examples, points, skipped, labels, entries, origin)
 
 
-def _checked_embeddings(embeddings: ArrayLike) -> np.ndarray:
+def _checked_embeddings(embeddings: object) -> np.ndarray:
     expected = "`images` must be a folder, or embeddings of shape [n, d]"
     try:
         points = np.asarray(embeddings, np.float32)

@@ -98,7 +98,7 @@ def _read_text(file: Path) -> str:
         encoding = "utf-16-be" if raw[:200:2].count(0) > raw[1:200:2].count(0) else "utf-16-le"
     text = raw.decode(encoding, "replace") if encoding else raw.decode("utf-8", "surrogateescape")
     if "\0" in (text := text.rstrip("\0\x1a")) or (encoding and "\ufffd" in text):
-        raise UserError(f"{file} is not a text file. Save it as CSV in UTF-8.")
+        raise UserError(f"{file} is not a text file, or holds a NUL. Save it as CSV in UTF-8.")
     # Byte by byte, since Excel keeps the UTF-8 that it misread and adds its own encoding.
     if (mended := text.translate(_WINDOWS_1252)) != text:
         message = f"{file} is not UTF-8, and was read as Windows-1252. Check its accented labels."

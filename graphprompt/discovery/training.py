@@ -110,7 +110,7 @@ class Training:
             "classes": known,
             "images": [names[row] for row in rows],
             "labels": ids[rows].tolist(),
-            "held_out": [[names[row], int(images.sizes[row])] for row in np.flatnonzero(held)],
+            "held_out": [[names[i], int(images.sizes[i])] for i in range(len(held)) if held[i]],
         }
 
     def _split(self, images: Collection) -> data.DiscoverySplit:
