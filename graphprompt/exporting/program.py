@@ -30,7 +30,7 @@ def trace_program(predictor: Predictor) -> jax.export.Exported:
         # The model sees one image, so that it may use `len` and other code that needs a number.
         return jax.vmap(lambda image: predictor.probabilities(variables, image[None])[0])(images)
 
-    shape = predictor.summary.image_shape(*jax.export.symbolic_shape("batch"))
+    shape = (*jax.export.symbolic_shape("batch"), *predictor.summary.image_shape())
     arguments = flat_weights(predictor), jax.ShapeDtypeStruct(shape, np.uint8)
     try:
         with _without_source_paths():

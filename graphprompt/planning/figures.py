@@ -71,7 +71,8 @@ def step_figures(lowered: jax.stages.Lowered, devices: int, memory_limit: int) -
             raise
         return figures | {"fits": False, "memory_bytes": _bytes_wanted(str(error))}
 
-    cost, memory = compiled.cost_analysis(), _bytes_used(compiled.memory_analysis())
+    cost: Any = compiled.cost_analysis()
+    memory = _bytes_used(compiled.memory_analysis())
     return figures | {
         "fits": memory <= memory_limit,
         "memory_bytes": memory,

@@ -30,6 +30,11 @@ def describe_devices(topology: str) -> tuple[list[Any], int]:
     try:
         return topologies.get_topology_desc(topology, "tpu", **options).devices, math.prod(sides)
     except jax.errors.JaxRuntimeError as error:
+        if "lockfile" in str(error) or "already in use" in str(error):
+            raise UserError(
+                "libtpu serves one process at a time, and cannot take /tmp/libtpu_lockfile. "
+                "Wait for the other plan or TPU run on this machine to end."
+            ) from None
         raise UserError(
             f"The TPU compiler cannot describe {topology}: {error}. "
             "It knows topologies such as v5e:2x2, v5e:4x8, v6e:4x4, v4:2x2x4 and v5p:2x2x1."
