@@ -1,1 +1,28 @@
 """The application: configs, data, the training loop and the command line."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from graphprompt.errors import TrainingError, UserError
+
+if TYPE_CHECKING:
+    from graphprompt.config import load_config
+    from graphprompt.discovery import discover
+    from graphprompt.exporting import load_export
+    from graphprompt.training.runs import train
+
+__all__ = ["TrainingError", "UserError", "discover", "load_config", "load_export", "train"]
+
+# Imported on first use, so that `graphprompt --help` does not wait for JAX.
+_HOMES = {
+    "discover": "discovery",
+    "load_config": "config",
+    "load_export": "exporting",
+    "train": "training.runs",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

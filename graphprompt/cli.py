@@ -1,6 +1,7 @@
 """The command line's arguments and exit statuses. Heavy imports wait until a command runs."""
 
 import argparse
+import errno
 import sys
 import warnings
 from collections.abc import Sequence
@@ -25,6 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 130
     except (UserError, TrainingError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            print("Free some space, and run the same command again.", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
     return 0
 

@@ -2,8 +2,10 @@
 
 import hashlib
 import json
+import logging
 import re
 import shlex
+import sys
 from argparse import Namespace
 from pathlib import Path
 
@@ -36,7 +38,7 @@ def evaluate(arguments: Namespace) -> None:
 
 def predict(arguments: Namespace) -> None:
     _start_jax()
-    from graphprompt.prediction import predict_to_csv
+    from graphprompt.predict_files import predict_to_csv
 
     count = predict_to_csv(arguments.run, arguments.images, arguments.out)
     print(f"wrote {count:,} predictions to {arguments.out}")
@@ -104,8 +106,20 @@ def _start_jax(hosts: Namespace | None = None) -> None:
     from graphprompt.hosts import join_hosts
 
     enable_compilation_cache()
+    _quiet_failed_saves()
     if hosts:
         join_hosts(hosts.coordinator, hosts.num_processes, hosts.process_id, hosts.detect_cluster)
+
+
+def _quiet_failed_saves() -> None:
+    """Orbax prints a traceback from each thread and write of a failed save. We report it once."""
+
+    def unless_abandoned_write(error: "sys.UnraisableHookArgs") -> None:
+        if str(error.exc_value) != "Event loop is closed":
+            sys.__unraisablehook__(error)
+
+    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    sys.unraisablehook = unless_abandoned_write
 
 
 def _default_run(source: str, overrides: list[str]) -> str:

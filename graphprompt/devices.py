@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ AXIS = "batch"
 
 def enable_compilation_cache() -> None:
     """Keeps compiled programs between commands, unless the user has chosen a place already."""
-    if jax.config.jax_compilation_cache_dir is None:
+    if jax.config.values["jax_compilation_cache_dir"] is None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         jax.config.update("jax_compilation_cache_dir", str(cache / "graphprompt" / "compiled"))
 
@@ -34,6 +35,18 @@ def say(message: str) -> None:
     """Prints once for all hosts, above any progress bar."""
     if is_primary():
         tqdm.write(message)
+
+
+def warn(message: str) -> None:
+    """Warns once for all hosts."""
+    if is_primary():
+        warnings.warn(message, stacklevel=2)
+
+
+def warn_of_skipped(skipped: Sequence[tuple[str, str]]) -> None:
+    if skipped:
+        listed = "".join(f"\n  {path}: {reason}" for path, reason in skipped)
+        warn(f"Skipped {len(skipped)} file(s):{listed}")
 
 
 def progress_bar(**options: Any) -> tqdm:

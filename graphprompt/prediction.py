@@ -1,7 +1,6 @@
 """Labels for new images, from a trained model."""
 
 import os
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -15,8 +14,6 @@ from graphprompt import data
 from graphprompt.config import Config
 from graphprompt.devices import ShardedForward, host_shard
 from graphprompt.errors import UserError
-from graphprompt.files import as_path, write_whole
-from graphprompt.tables import csv_bytes
 from graphprompt.tasks.classifier import Classifier
 from graphprompt.tasks.promptcal_model import Embedder
 from graphprompt.training.checkpoints import load_checkpoint
@@ -26,7 +23,6 @@ from graphprompt.training.task import DataSummary, Tree, variables_of
 
 _IMAGES_PER_DEVICE = 32
 _TEMPERATURE = 0.07  # that of the losses which shaped the embeddings
-_HEADER = ("path", "label", "confidence")
 
 
 class Predictions(NamedTuple):
@@ -100,27 +96,3 @@ class Predictor:
     def _most_likely(self, variables: Tree, images: Array) -> tuple[Array, Array]:
         probabilities = self.probabilities(variables, images)
         return probabilities.argmax(1), probabilities.max(1)
-
-
-def predict_to_csv(model: str, images: str, out: str) -> int:
-    """Writes each readable image's path, label and confidence, and returns their number."""
-    file = as_path(out)
-    if file.is_dir():
-        raise UserError(f"{file} is a folder. Give --out a file, such as predictions.csv.")
-    if file.exists() and file.read_bytes().splitlines()[:1] not in (
-        [],
-        [",".join(_HEADER).encode()],
-    ):
-        raise UserError(f"{file} is not an earlier prediction. Remove it, or choose another --out.")
-    predictor = Predictor.from_run(model)
-    examples, skipped = data.image_files(images)
-    if skipped:
-        listed = "".join(f"\n  {path}: {reason}" for path, reason in skipped)
-        warnings.warn(f"Skipped {len(skipped)} unreadable images:{listed}", stacklevel=2)
-    if not len(examples):
-        raise UserError(f"{images} holds no readable image. Give an image or a folder of them.")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    labels, confidence = predictor.predict(examples)
-    rounded = [round(float(value), 4) for value in confidence]
-    write_whole(file, csv_bytes(_HEADER, zip(examples.names, labels, rounded, strict=True)))
-    return len(labels)

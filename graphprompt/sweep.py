@@ -130,7 +130,7 @@ def _write_tables(axes: Mapping[str, list[str]], cells: Sequence[Cell], out: str
         table = markdown([*keys, *headings], [[*row, *entries(row)] for row in finished])
     table += f"\n{' / '.join(headings)}: mean ± sample deviation over {seeds} seed(s).\n"
     for fact in ("split", "matching", "class_count", "checkpoint"):
-        values = {run.get(fact) for runs in finished.values() for run in runs} - {None}
+        values = {run[fact] for runs in finished.values() for run in runs if fact in run}
         stated = sorted({value.partition(" (")[0] for value in values})
         table += f"{fact.replace('_', ' ').capitalize()}: {'; '.join(stated)}.\n" * bool(stated)
 

@@ -1,6 +1,6 @@
 # The paper's recipe for transformers.
 method: gcr
-data: {source: tiny_imagenet}
+data: {source: tiny_imagenet, image_size: 224}
 model: {name: vit_b16}
 train: {batch_size: 256, epochs: 250}
 optimizer:

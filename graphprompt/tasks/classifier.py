@@ -77,7 +77,7 @@ class Classifier:
         self.model = build_classifier(config, len(summary.class_names))
         self._has_mode = "train" in inspect.signature(self.model.__call__).parameters
 
-    def mode(self, train: bool) -> dict[str, bool]:
+    def mode(self, train: bool) -> dict[str, Any]:
         return {"train": train} if self._has_mode else {}
 
     def init(self, key: PRNGKeyArray) -> Tree:
@@ -87,7 +87,7 @@ class Classifier:
 
     def logits(self, variables: Tree, images: UInt8[Array, "n side side 3"]) -> Array:
         images = self.summary.preprocessing.normalise(images)
-        return self.model.apply(variables, images, **self.mode(False)).astype(jnp.float32)
+        return jnp.asarray(self.model.apply(variables, images, **self.mode(False)), jnp.float32)
 
     def place(self, placement: str | tuple[str, ...]) -> dict[str, float]:
         """The active taps and their depths. Tracing them also checks the model against the data."""

@@ -1,13 +1,11 @@
 """Training a classifier with GCR."""
 
-import warnings
-
 import jax
 import numpy as np
 
 from graphprompt.config import Config
 from graphprompt.data import Examples
-from graphprompt.devices import ShardedForward, is_primary
+from graphprompt.devices import ShardedForward, warn
 from graphprompt.tasks.gcr_step import GCRStage
 from graphprompt.tasks.labelled_task import LabelledTask
 from graphprompt.tasks.warm_start import variables_from_run
@@ -46,10 +44,9 @@ class GCRTask(LabelledTask):
         shares = np.bincount(self.split.train.labels) / len(self.split.train)
         paired = (shares * (1 - (1 - shares) ** (config.train.batch_size - 1))).sum()
         is_rare = config.data.sampler == "shuffle" and paired < _FEWEST_PAIRED
-        if config.gcr.weight and is_rare and is_primary():
-            warnings.warn(
+        if config.gcr.weight and is_rare:
+            warn(
                 f"GCR learns from pairs of one class, but with {len(shares)} classes only "
                 f"{paired:.0%} of the images in a batch of {config.train.batch_size} have a "
-                "partner. Raise train.batch_size, or set data.sampler=class_balanced.",
-                stacklevel=2,
+                "partner. Raise train.batch_size, or set data.sampler=class_balanced."
             )

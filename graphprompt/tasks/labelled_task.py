@@ -7,7 +7,7 @@ import numpy as np
 
 from graphprompt import data
 from graphprompt.config import Config
-from graphprompt.devices import host_shard
+from graphprompt.devices import host_shard, warn_of_skipped
 from graphprompt.training.task import Batch, DataSummary, Figures, Stage, Task, Tree
 
 
@@ -17,6 +17,7 @@ class LabelledTask(Task):
     def __init__(self, config: Config) -> None:
         self.config, self.epochs = config, {config.method: config.train.epochs}
         dataset = data.load_dataset(config.data)
+        warn_of_skipped(dataset.skipped)
         self.split = data.classification_split(dataset, config.data)
         preprocessing, self.augment = data.pipeline(dataset, config.data, pretrained=False)
         labels, batch_size = self.split.train.labels, config.train.batch_size

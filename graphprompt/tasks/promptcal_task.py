@@ -11,7 +11,7 @@ import numpy as np
 
 from graphprompt import data
 from graphprompt.config import Config, DataConfig
-from graphprompt.devices import ShardedForward, host_shard
+from graphprompt.devices import ShardedForward, host_shard, warn_of_skipped
 from graphprompt.errors import UserError, as_user_error
 from graphprompt.tasks import promptcal_scores as scores
 from graphprompt.tasks.promptcal_affinity import AffinityStage, Guesses
@@ -39,6 +39,7 @@ class PromptCALTask(Task):
     @classmethod
     def from_config(cls, config: Config, shape: ViTShape | None = None) -> Self:
         dataset = data.load_dataset(config.data)
+        warn_of_skipped(dataset.skipped)
         split = data.discovery_split(dataset, config.data, config.split)
         pipeline = data.pipeline(dataset, config.data, pretrained=is_pretrained(config))
         return cls(config, split, *pipeline, shape)
@@ -129,7 +130,7 @@ class PromptCALTask(Task):
             return {}
         truth = self.split.truth
         columns = np.where(details.columns >= 0, truth[details.columns], -1)
-        return scores.pair_quality(details.positive, truth[details.rows], columns)
+        return scores.pair_quality(np.asarray(details.positive), truth[details.rows], columns)
 
     def review(self, figures: Figures, baseline: Figures | None) -> list[str]:
         remedy = "Lower optimizer.learning_rate, or set optimizer.clip_norm=1."

@@ -47,7 +47,7 @@ class Checkpoint(NamedTuple):
         """A stage's selected weights: by default the latest, or the state's if there are none."""
         stage = stage or next(reversed(self.progress.evaluations), "")
         chosen = self.selected.get(stage, self.state)
-        kept = {key: chosen[key] for key in ("params", "buffers", "fitted") if key in chosen}
+        kept: Tree = {key: chosen[key] for key in ("params", "buffers", "fitted") if key in chosen}
         return {"frozen": self.state.get("frozen", {}), **kept}
 
 
@@ -153,7 +153,7 @@ def _read(run: RunFolder, step: int) -> Checkpoint:
 def _flat(tree: Any) -> dict[tuple[str, ...], Any]:
     """Leaves by name, so that what is stored does not depend on a library's container types."""
     return {
-        tuple(jax.tree_util.keystr([key], simple=True) for key in path): leaf
+        tuple(jax.tree_util.keystr((key,), simple=True) for key in path): leaf
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
 

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import math
 import time
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,6 +20,7 @@ from graphprompt.devices import (
     replicate,
     say,
     to_host,
+    warn,
 )
 from graphprompt.errors import Interrupted, TrainingError
 from graphprompt.training.checkpoints import Checkpoint, CheckpointWriter, Progress, fit_into
@@ -186,15 +186,16 @@ class _Loop:
             record["selected"] = latest
             weights = {key: state[key] for key in ("params", "buffers") if key in state}
             self.selected[name] = weights | {"fitted": dict(fitted)}
-        if self.progress.step == self.steps.stop and is_primary():
+        if self.progress.step == self.steps.stop:
             for warning in self.task.review(figures, self.progress.baseline):
-                warnings.warn(warning, stacklevel=2)
+                warn(warning)
         if self.steps:
             self.clock += time.perf_counter() - began
 
     def _save(self) -> None:
         state = self._host_state()
         if self.metrics and self.checkpoints:
+            self.run.check_owner()
             self.metrics.flush()
             self.checkpoints.save(Checkpoint(self.progress, state, self.selected))
         self.saved_step, self.saved_at = self.progress.step, time.monotonic()

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import uuid
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,7 +11,7 @@ import filelock
 from etils import epath
 
 from graphprompt.config import Config, dump_config, flatten, parse_config
-from graphprompt.errors import UserError
+from graphprompt.errors import TrainingError, UserError
 from graphprompt.files import as_path, is_local, write_whole
 
 FORMAT_VERSION = 1
@@ -47,6 +48,7 @@ class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path: epath.Path = as_path(path)
         self.checkpoints = self.path / "checkpoints"
+        self._token = uuid.uuid4().hex
 
     def __str__(self) -> str:
         return str(self.path)
@@ -101,12 +103,17 @@ class RunFolder:
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
-        """Keeps other runs out. The system lifts the lock however the process ends."""
+        """Keeps other runs out. The system lifts the lock however the process ends.
+
+        Buckets have no locks. There the newest run owns the folder, and `check_owner` stops others.
+        """
         with contextlib.ExitStack() as held:
             try:
                 self.path.mkdir(parents=True, exist_ok=True)
                 if is_local(self.path):
                     held.enter_context(filelock.FileLock(str(self.path / ".lock"), timeout=0))
+                else:
+                    write_whole(self.path / ".owner", self._token)
             except filelock.Timeout:
                 raise UserError(
                     f"Another run is writing to {self}. Stop it, or give --out another folder."
@@ -115,11 +122,16 @@ class RunFolder:
                 raise UserError(f"Cannot write to {self}: {error}. Choose another --out.") from None
             yield
 
+    def check_owner(self) -> None:
+        if not is_local(self.path) and (self.path / ".owner").read_text() != self._token:
+            raise TrainingError(f"A newer run has taken over {self}, so this one has stopped.")
+
     def begin(self, config: Config, data: dict[str, Any]) -> None:
         self._write_json("run.json", {"format_version": FORMAT_VERSION, "data": data})
         write_whole(self.path / "config.yaml", dump_config(config))
 
     def finish(self, results: dict[str, Any]) -> None:
+        self.check_owner()
         self._write_json("results.json", results)
 
     def _write_json(self, name: str, value: dict[str, Any]) -> None:

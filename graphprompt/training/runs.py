@@ -58,6 +58,10 @@ def train_task(task: Task, run: RunFolder) -> dict[str, Any]:
         results = collect_results(task, run_stages(task, run, start))
         if is_primary():
             run.finish(results)
+            if task.config.train.report:
+                from graphprompt.report import write_run_report  # it imports this module
+
+                write_run_report(task, run)
     return results
 
 

@@ -1,0 +1,41 @@
+"""`graphprompt predict`: from a stored model and image files to a table."""
+
+from graphprompt import data
+from graphprompt.devices import warn_of_skipped
+from graphprompt.discovery import is_discovery, load_predictor
+from graphprompt.errors import UserError
+from graphprompt.exporting import ExportedModel, is_export, load_export
+from graphprompt.files import as_path, write_whole
+from graphprompt.prediction import Predictor
+from graphprompt.tables import csv_bytes
+
+_HEADER = ("path", "label", "confidence")
+
+
+def predict_to_csv(model: str, images: str, out: str) -> int:
+    """Writes each readable image's path, label and confidence, and returns their number."""
+    file = as_path(out)
+    if file.is_dir():
+        raise UserError(f"{file} is a folder. Give --out a file, such as predictions.csv.")
+    first_line = file.read_bytes().splitlines()[:1] if file.exists() else []
+    if first_line not in ([], csv_bytes(_HEADER, []).splitlines()):
+        raise UserError(f"{file} is not an earlier prediction. Remove it, or choose another --out.")
+    predictor = _open(model)
+    examples, skipped = data.image_files(images)
+    warn_of_skipped(skipped)
+    if not len(examples):
+        raise UserError(f"{images} holds no readable image. Give an image or a folder of them.")
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"Cannot write to {file}: {error}. Choose another --out.") from None
+    labels, confidence = predictor.predict(examples)
+    rounded = [round(float(value), 4) for value in confidence]
+    write_whole(file, csv_bytes(_HEADER, zip(examples.names, labels, rounded, strict=True)))
+    return len(labels)
+
+
+def _open(model: str) -> Predictor | ExportedModel:
+    if is_export(model):
+        return load_export(model)
+    return load_predictor(model) if is_discovery(model) else Predictor.from_run(model)
