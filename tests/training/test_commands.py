@@ -1,0 +1,142 @@
+"""The command line, as a user meets it."""
+
+import csv
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from graphprompt.cli import main
+from graphprompt.config import dump_config, list_presets, load_config, parse_config
+from graphprompt.prediction import Predictor, cluster_names
+from graphprompt.tables import escape_cell, markdown, unescape_cell
+from graphprompt.tasks import check_model, create_task
+from graphprompt.training.run_folder import RunFolder
+from tests.training import tiny
+
+
+def read_csv(file):
+    with file.open(newline="", encoding="utf-8") as lines:
+        return list(csv.DictReader(lines))
+
+
+@pytest.mark.parametrize(
+    ("command", "remedy"),
+    [
+        ("trian", "Did you mean train"),
+        ("train gcr/digit", "gcr/digits"),
+        ("train gcr/digits train.epoch=3", "train.epochs"),
+        ("train epochs=3", "train.epochs"),
+        ("train gcr/digits train.epochs=-1", "greater than 0"),
+        ("train gcr/digits gcr.weighting=adaptiv", "adaptive"),
+        ("train gcr/digits model.name=resnet19", "resnet18"),
+        ("train gcr/digits model.options.widht=3", "width"),
+        ("train gcr/digits gcr.placement=[stage9]", "stage4"),
+        ("train gcr/digits model.name=json:lods", "loads"),
+        ("train gcr/digits model.name=no_such_module:make", "Install it"),
+        ("train gcr/digits model.name=vit_b16", "multiple of 16"),
+        ("train gcr/digits data.source=cifar1", "cifar10"),
+        ("train gcr/cifar10 data.path=nowhere", "nowhere"),
+        ("train gcr/digits data.limit=10", "batch"),
+        ("train gcr/digits --process-id 0", "together"),
+        ("train promptcal/digits model.name=dinov2-small", "facebook/dinov2-small"),
+        ("train promptcal/digits promptcal.num_classes=3", "between 5 and"),
+        ("evaluate .", "not a run folder"),
+        ("sweep gcr/digits model.name=small_cnn,resnet19 --out grid", "resnet18"),
+    ],
+)
+def test_a_mistake_exits_with_2_and_writes_nothing(command, remedy, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(command.split()) == 2
+    assert remedy in capsys.readouterr().err
+    assert not list(tmp_path.iterdir())
+
+
+def test_help_and_config_errors_do_without_jax():
+    script = "from graphprompt.cli import main; import sys; "
+    script += "sys.exit(main(['train', 'sead=1']) != 2 or 'jax' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+@pytest.mark.parametrize("preset", list_presets())
+def test_presets_are_valid_and_survive_being_stored(preset):
+    config = load_config(preset)
+    check_model(config)
+    assert parse_config(dump_config(config), preset) == config
+
+
+def test_configs_as_people_write_them(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    text = "base: gcr/digits\r\noptimizer:\r\n  learning_rate: 1e-4\r\ndata:\r\n  path: ~/007\r\n"
+    (tmp_path / "mine.yaml").write_bytes(text.encode("utf-8-sig"))
+    config = load_config("~/mine.yaml")
+    assert (config.optimizer.learning_rate, config.data.path) == (1e-4, str(tmp_path / "007"))
+    assert config.train == load_config("gcr/digits").train
+
+
+@pytest.mark.parametrize("method", ["gcr", "promptcal"])
+def test_predict_gives_new_files_the_runs_own_answers(method, finished, tmp_path):
+    task = create_task(tiny.config(method))
+    examples = task.split.test if method == "gcr" else task.split.train
+    (tmp_path / "images").mkdir()
+    for index in range(len(examples)):
+        Image.fromarray(examples.images[index]).save(tmp_path / "images" / f"={index:03}.png")
+    (tmp_path / "images" / "broken.png").write_bytes(b"no image")
+    command = ["predict", str(finished(method)), str(tmp_path / "images"), "--out"]
+    assert main([*command, str(tmp_path / "out.csv")]) == 0
+
+    rows = read_csv(tmp_path / "out.csv")
+    assert [row["path"] for row in rows] == [f"'={i:03}.png" for i in range(len(examples))]
+    assert all(0.1 <= float(row["confidence"]) <= 1 for row in rows)
+    names = Predictor.from_run(finished(method)).class_names
+    predicted = np.array([names.index(row["label"]) for row in rows])
+    results = RunFolder(finished(method)).results()
+    if method == "gcr":
+        assert (predicted == examples.labels).mean() == results["accuracy"]
+    else:
+        from promptcal_jax import cluster_accuracy
+
+        truth = np.where(examples.labels < 0, task.split.truth, -1)
+        assert cluster_accuracy(truth, predicted, truth < 5).all == results["all"]
+
+    (tmp_path / "labels.csv").write_text("file,label\n")
+    assert main([*command, str(tmp_path / "labels.csv")]) == 2
+    assert (tmp_path / "labels.csv").read_text() == "file,label\n"
+
+
+def test_novel_names_pass_over_the_users():
+    assert cluster_names(["cat", "novel_01"], 4) == ("cat", "novel_01", "novel_02", "novel_03")
+
+
+def test_a_sweep_tabulates_its_runs_and_skips_the_finished(tmp_path, capsys):
+    quick = [a for a in tiny.ARGUMENTS["gcr"] if not a.startswith(("train.epochs", "gcr."))]
+    command = ["sweep", *quick, "train.epochs=1", "gcr.placement=[stem,pool],late", "--out"]
+    assert main([*command, str(tmp_path), "seed=0"]) == 0
+    assert main([*command, str(tmp_path), "seed=0,1"]) == 0
+    assert capsys.readouterr().out.count("already finished") == 2
+
+    runs = [RunFolder(folder) for folder in tmp_path.iterdir() if folder.is_dir()]
+    late = [100 * run.results()["accuracy"] for run in runs if run.config().gcr.placement == "late"]
+    listed, row = read_csv(tmp_path / "table.csv")
+    assert (listed["gcr.placement"], row["gcr.placement"], row["runs"]) == (
+        "[stem,pool]",
+        "late",
+        "2",
+    )
+    assert float(row["accuracy_mean"]) == pytest.approx(np.mean(late), abs=0.01)
+    cell = f"| late | {np.mean(late):.2f} ± {np.std(late, ddof=1):.2f} |"
+    assert cell in (tmp_path / "table.md").read_text()
+
+
+@given(st.text("='+-@ \t\ra1", max_size=5))
+def test_escaped_cells_are_no_formulas_and_read_back(text):
+    assert not escape_cell(text).lstrip().startswith(("=", "+", "-", "@"))
+    assert unescape_cell(escape_cell(text)) == text
+
+
+def test_markdown_cells_stay_text():
+    assert markdown(["a"], [["x|<b>\nsmall_cnn"]]).endswith("| x\\|\\<b\\> small_cnn |\n")

@@ -1,0 +1,83 @@
+"""Runs small enough to train in a test, in this process or from the command line."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from graphprompt.config import load_config
+from graphprompt.training.checkpoints import load_checkpoint
+from graphprompt.training.metrics import read_metrics
+from graphprompt.training.run_folder import RunFolder
+
+_BOTH = """data.limit=84 data.test_limit=30 data.validation_fraction=0.2 train.batch_size=16
+    train.eval_every=1 train.checkpoint_every=1 train.log_every=3 train.report=false"""
+# SGD, because Adam blows rounding up to full steps where a gradient is zero.
+ARGUMENTS = {
+    "gcr": f"""gcr/digits {_BOTH} model.options.width=4 train.epochs=3 gcr.placement=mid+late
+        train.mixup=0.8 train.cutmix=1 optimizer.learning_rate=0.01""".split(),
+    "promptcal": f"""promptcal/digits {_BOTH} optimizer.name=sgd optimizer.learning_rate=1e-3
+        optimizer.clip_norm=1 model.options.width=16 model.options.heads=2
+        promptcal.trainable_blocks=1 promptcal.head_hidden=256 promptcal.head_bottleneck=8
+        promptcal.head_outputs=16 promptcal.stage1_epochs=2 promptcal.stage2_epochs=2
+        promptcal.memory_size=50 promptcal.neighbours=3 promptcal.kmeans_restarts=2""".split(),
+}
+
+
+def config(method, *overrides):
+    preset, *settings = ARGUMENTS[method]
+    return load_config(preset, [*settings, *overrides])
+
+
+def launch(method, out, *extra, devices=4, **environment):
+    flags = os.environ["XLA_FLAGS"].replace("device_count=4", f"device_count={devices}")
+    script = Path(__file__).parents[2] / "train.py"
+    return subprocess.Popen(
+        [sys.executable, script, *ARGUMENTS[method], *extra, "--out", out],
+        env={**os.environ, "XLA_FLAGS": flags, **environment},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
+
+
+def finish(process, status=0):
+    try:
+        output, _ = process.communicate(timeout=900)
+    finally:
+        process.kill()
+    assert process.returncode == status, output
+    return output
+
+
+def rows(folder):
+    """The metrics, less the one that depends on the clock."""
+    return [
+        {key: value for key, value in row.items() if key != "images_per_second"}
+        for row in read_metrics(RunFolder(folder))
+    ]
+
+
+def arrays(folder):
+    _, state, selected = load_checkpoint(RunFolder(folder))
+    leaves = jax.tree.leaves_with_path({"state": state, "selected": selected})
+    return {jax.tree_util.keystr(path, simple=True, separator="/"): x for path, x in leaves}
+
+
+def assert_identical(folder, reference):
+    np.testing.assert_equal(arrays(folder), arrays(reference))
+    assert rows(folder) == rows(reference)
+    assert RunFolder(folder).results() == RunFolder(reference).results()
+
+
+def assert_equal_to_rounding(folder, reference):
+    found, expected = arrays(folder), arrays(reference)
+    assert found.keys() == expected.keys()
+    for name in expected:
+        np.testing.assert_allclose(found[name], expected[name], 1e-4, 1e-5, err_msg=name)
+    for row, other in zip(rows(folder), rows(reference), strict=True):
+        for name in other.keys() & {"step", "loss", "gradient_norm", "accuracy", "all"}:
+            np.testing.assert_allclose(row[name], other[name], 1e-4, err_msg=name)
