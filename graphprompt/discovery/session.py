@@ -90,7 +90,7 @@ class Session:
         assert self.images
         assert self.first.backbone
         if training.is_finished():
-            say(f"reusing the trained model; to train on today's labels, delete {training.run}")
+            say(f"reusing the trained model; to train on the current labels, delete {training.run}")
         else:
             found = self.conclude()
             if obstacle := training.obstacle(self.labels()):
