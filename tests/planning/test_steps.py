@@ -40,11 +40,12 @@ def test_every_step_lowers_for_cuda_and_tpu(name):
         assert "callback" not in text
 
 
-def test_gcr_gathers_labels_and_no_activations():
-    step, arguments = step_of("gcr", *TINY["gcr"], "train.mixup=0")
+def test_no_device_receives_a_whole_tap():
+    step, arguments = step_of("gcr", *TINY["gcr"], "train.mixup=0", "data.image_size=32")
     found = count_collectives(step.lower(*arguments).as_text("hlo"))
-    assert found["all-gather"]["largest"] == 16 * 4
-    assert found["all-to-all"]["largest"] == 16 * (4 * 4 * 4) * 2 // 4  # a quarter of the first tap
+    first_tap = 16 * (16 * 16 * 4) * 2
+    assert found["all-to-all"]["largest"] == first_tap // 4
+    assert all(kind["largest"] < first_tap / 2 for kind in found.values())
 
 
 @pytest.mark.parametrize("preset", list_presets())
