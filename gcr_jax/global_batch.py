@@ -53,17 +53,13 @@ def _batch_norm(
     *,
     mask: Bool[Array, "..."] | None = None,
 ) -> Float[Array, "n ..."]:
-    own = {"axis_name": module.axis_name, "axis_index_groups": module.axis_index_groups}
-    vars(module).update(axis_name=axis_name, axis_index_groups=None)  # Modules are frozen.
-    try:
+    with _replaced(module, axis_name=axis_name, axis_index_groups=None):
         if mask is None:
             return call(x, use_running_average)
         # Flax averages the devices' means, which is wrong when their masks keep unequal counts.
         gather = functools.partial(jax.lax.all_gather, axis_name=axis_name, tiled=True)
         whole = call(gather(x), use_running_average, mask=gather(jnp.broadcast_to(mask, x.shape)))
         return jax.lax.dynamic_slice_in_dim(whole, jax.lax.axis_index(axis_name) * len(x), len(x))
-    finally:
-        vars(module).update(own)
 
 
 def _dropout(
@@ -81,13 +77,27 @@ def _dropout(
     key = module.make_rng(module.rng_collection) if rng is None else rng
 
     def drop(row: Array, index: Array) -> Array:
-        return call(row[None], deterministic, jax.random.fold_in(key, index))[0]
+        return _DROPOUT(module, row[None], deterministic, jax.random.fold_in(key, index))[0]
 
     first = jax.lax.axis_index(axis_name) * len(inputs)
-    return jax.vmap(drop)(inputs, first + jnp.arange(len(inputs)))
+    dropped = jax.vmap(drop)(inputs, first + jnp.arange(len(inputs)))
+    # Later interceptors, such as a tap's, see the whole result pass through a dropout that is off.
+    with _replaced(module, deterministic=None):
+        return call(dropped, True)
 
 
+@contextlib.contextmanager
+def _replaced(module: nn.Module, **fields: Any) -> Iterator[None]:
+    own = {name: getattr(module, name) for name in fields}
+    vars(module).update(fields)  # Modules are frozen.
+    try:
+        yield
+    finally:
+        vars(module).update(own)
+
+
+_DROPOUT = inspect.unwrap(nn.Dropout.__call__)
 _RULES: dict[Any, Callable[..., Array]] = {
     inspect.unwrap(nn.BatchNorm.__call__): _batch_norm,
-    inspect.unwrap(nn.Dropout.__call__): _dropout,
+    _DROPOUT: _dropout,
 }
