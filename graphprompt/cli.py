@@ -86,7 +86,9 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     discover = command("discover", "find the categories in a folder of partly labelled images")
     discover.add_argument("images", metavar="IMAGES")
     overrides(discover, "config values to change, such as data.image_size=112")
-    discover.add_argument("--labels", metavar="FILE.csv", help="by default, sub-folders' names")
+    discover.add_argument(
+        "--labels", metavar="FILE.csv", help="or `none`; by default, the sub-folders' names"
+    )
     discover.add_argument("--classes", type=int, metavar="N", help="known and novel together")
     discover.add_argument("--no-train", action="store_true", help="only cluster frozen features")
     discover.add_argument("--out", required=True, metavar="DIR")

@@ -21,10 +21,8 @@ def predict_to_csv(model: str, images: str, out: str) -> int:
     if first_line not in ([], csv_bytes(_HEADER, []).splitlines()):
         raise UserError(f"{file} is not an earlier prediction. Remove it, or choose another --out.")
     predictor = _open(model)
-    examples, skipped = data.image_files(images)
+    examples, skipped = data.image_files(images, thorough=True)
     warn_of_skipped(skipped)
-    if not len(examples):
-        raise UserError(f"{images} holds no readable image. Give an image or a folder of them.")
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:

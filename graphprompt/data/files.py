@@ -48,12 +48,14 @@ def walk(root: str | os.PathLike[str], skipped: Skipped) -> Iterator[str]:
     return visit(os.fspath(root), "", frozenset())
 
 
-def readable(root: str | os.PathLike[str], names: Sequence[str], skipped: Skipped) -> list[str]:
+def readable(
+    root: str | os.PathLike[str], names: Sequence[str], skipped: Skipped, thorough: bool = False
+) -> list[str]:
     """The names that are images. The others, notes and tables apart, are added to `skipped`."""
 
     def problem(name: str) -> str | None:
         try:
-            check_image(os.path.join(root, name))
+            check_image(os.path.join(root, name), thorough)
         except UnreadableImage as error:
             return error.reason
         return None
@@ -74,11 +76,14 @@ def readable(root: str | os.PathLike[str], names: Sequence[str], skipped: Skippe
 
 def image_files(
     folder_or_files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    *,
+    thorough: bool = False,
 ) -> tuple[Examples, Skipped]:
     """The images in a folder and below it, unlabelled, and (path, reason) for each skipped file.
 
     Names are relative to the folder. Given one file, or several files and folders, names are the
-    paths as given. Finding no readable image is a `UserError`.
+    paths as given. Finding no readable image is a `UserError`. `thorough` decodes every file,
+    which also finds damage within one that looks whole.
     """
     given = [folder_or_files] if isinstance(folder_or_files, str | os.PathLike) else folder_or_files
     paths = [existing_path(path) for path in given]
@@ -90,7 +95,7 @@ def image_files(
         for path in paths:
             inside = walk(path, skipped) if path.is_dir() else [""]
             names += [(path / name).as_posix() for name in inside]
-    names = readable(root, list(dict.fromkeys(names)), skipped)
+    names = readable(root, list(dict.fromkeys(names)), skipped, thorough)
     if not names:
         where = ", ".join(map(str, paths[:3])) or "an empty list of files"
         hint = (

@@ -20,6 +20,7 @@ MAX_FILE_BYTES = 256 * 2**20
 # Named, so that a stray file never reaches one of Pillow's exotic decoders or Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "HEIF")
 _HEIC_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
+_ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
 _TOO_LARGE = f"it has more than the limit of {MAX_PIXELS:,} pixels; scale it down"
 
 # Pillow's own, higher limit only repeats the refusal below.
@@ -74,13 +75,13 @@ def decode_image(encoded: bytes, name: str, side: int | None = None) -> np.ndarr
         return _decode(_identify(io.BytesIO(encoded)), side)
 
 
-def check_image(path: str) -> None:
-    """Raises what `read_image` would, without decoding a JPEG that is whole."""
+def check_image(path: str, thorough: bool = False) -> None:
+    """Raises what `read_image` would. Unless `thorough`, trusts a JPEG's or PNG's end marker."""
     with _opened(path) as file:
         picture = _identify(file)
-        if picture.format in ("JPEG", "MPO"):
-            file.seek(-2, os.SEEK_END)
-            if file.read() == b"\xff\xd9":
+        if not thorough and (ending := _ENDINGS.get(picture.format or "")):
+            file.seek(-len(ending), os.SEEK_END)
+            if file.read() == ending:
                 return
         _decode(picture, 1)
 

@@ -85,7 +85,8 @@ class Training:
         say(
             f"training PromptCAL on {task.summary.train_size:,} images for "
             f"{' + '.join(map(str, task.epochs.values()))} epochs: about {_duration(seconds)} in "
-            "all. Ctrl-C keeps the result above, and the same command resumes."
+            "all. Ctrl-C keeps the result above, and the same command resumes. "
+            "Until it ends, accuracies are those of the held-out labels alone."
         )
         runs.train_task(task, self.run)
 

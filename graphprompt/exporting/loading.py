@@ -134,7 +134,7 @@ def _as_examples(images: Images) -> data.Examples:
     if isinstance(items, data.Examples):
         return items
     if all(isinstance(item, str | os.PathLike) for item in items):
-        examples, skipped = data.image_files(items)
+        examples, skipped = data.image_files(items, thorough=True)
         warn_of_skipped(skipped)
         return examples
 

@@ -16,6 +16,7 @@ from graphprompt.prediction import Predictor, cluster_names
 from graphprompt.tables import escape_cell, markdown, unescape_cell
 from graphprompt.tasks import check_model, create_task
 from graphprompt.training.run_folder import RunFolder
+from promptcal_jax import cluster_accuracy
 from tests.training import tiny
 
 
@@ -86,6 +87,8 @@ def test_predict_gives_new_files_the_runs_own_answers(method, finished, tmp_path
     for index in range(len(examples)):
         Image.fromarray(examples.images[index]).save(tmp_path / "images" / f"={index:03}.png")
     (tmp_path / "images" / "broken.png").write_bytes(b"no image")
+    whole = (tmp_path / "images" / "=000.png").read_bytes()
+    (tmp_path / "images" / "damaged.png").write_bytes(whole[:45] + bytes(20) + whole[65:])
     command = ["predict", str(finished(method)), str(tmp_path / "images"), "--out"]
     assert main([*command, str(tmp_path / "out.csv")]) == 0
 
@@ -98,8 +101,6 @@ def test_predict_gives_new_files_the_runs_own_answers(method, finished, tmp_path
     if method == "gcr":
         assert (predicted == examples.labels).mean() == results["accuracy"]
     else:
-        from promptcal_jax import cluster_accuracy
-
         truth = np.where(examples.labels < 0, task.split.truth, -1)
         assert cluster_accuracy(truth, predicted, truth < 5).all == results["all"]
 
