@@ -60,7 +60,7 @@ def test_the_checkpoint_is_selected_on_validation(finished):
 def test_a_users_model_learns_and_its_step_compiles_once(tmp_path, caplog):
     settings = "model.options.width=32 data.limit=400 data.test_limit=200 train.epochs=6"
     settings += " data.validation_fraction=0 train.log_every=1 train.checkpoint_every=9"
-    settings += " train.report=true optimizer.learning_rate=0.05"
+    settings += " train.report=true"
     config = tiny.config("gcr", *OWN_MODEL, *settings.split(), "gcr.placement=[second, th*]")
     with jax.log_compiles():
         results = train(config, tmp_path)

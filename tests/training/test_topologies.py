@@ -5,9 +5,14 @@ import signal
 import socket
 import time
 
+import jax
+import numpy as np
 import pytest
 
 from graphprompt.errors import UserError
+from graphprompt.tasks import create_task
+from graphprompt.training.checkpoints import fit_into, load_checkpoint
+from graphprompt.training.loop import mapped_step
 from graphprompt.training.run_folder import RunFolder
 from graphprompt.training.runs import train
 from tests.training import tiny
@@ -30,7 +35,7 @@ def await_checkpoint(folder, hosts):
         time.sleep(0.01)
 
 
-@pytest.mark.parametrize("method", ["gcr", "promptcal"])
+@pytest.mark.parametrize("method", ["smooth_gcr", "promptcal"])
 def test_one_device_matches_four(method, finished, tmp_path):
     tiny.finish(tiny.launch(method, tmp_path, devices=1))
     assert RunFolder(tmp_path).results()["devices"]["count"] == 1
@@ -38,7 +43,7 @@ def test_one_device_matches_four(method, finished, tmp_path):
     tiny.assert_equal_to_rounding(tmp_path, finished(method))
 
 
-@pytest.mark.parametrize("method", ["gcr", "promptcal"])
+@pytest.mark.parametrize("method", ["smooth_gcr", "promptcal"])
 def test_two_hosts_match_one(method, finished, tmp_path):
     first, second = (tiny.finish(host) for host in launch_hosts(method, tmp_path))
     assert "checkpoint:" in first
@@ -47,22 +52,37 @@ def test_two_hosts_match_one(method, finished, tmp_path):
     tiny.assert_equal_to_rounding(tmp_path, finished(method))
 
 
+def test_a_step_of_a_trained_backbone_is_the_same_on_one_device_and_four(finished):
+    task = create_task(tiny.config("gcr"))
+    template = jax.eval_shape(task.only_stage.init, jax.random.key(0), {})
+    state = fit_into(template, load_checkpoint(RunFolder(finished("gcr"))).state)
+    batch = next(task.batches(0, 1))
+
+    def after_step(count):
+        shares = {key: x.reshape(count, -1, *x.shape[1:]) for key, x in batch.items()}
+        step = mapped_step(task.only_stage, jax.devices()[:count])
+        return jax.tree.leaves(step(state, shares, np.zeros((count, 4), np.uint32)))
+
+    for one, four in zip(after_step(1), after_step(4), strict=True):
+        np.testing.assert_allclose(one, four, 1e-4, 1e-5)
+
+
 def test_a_checkpoint_of_four_devices_resumes_on_one(finished, tmp_path):
-    run = shutil.copytree(finished("gcr"), tmp_path / "run")
+    run = shutil.copytree(finished("smooth_gcr"), tmp_path / "run")
     (run / "results.json").unlink()
     shutil.rmtree(run / "checkpoints" / "12")
-    assert "resuming from step 8" in tiny.finish(tiny.launch("gcr", run, devices=1))
-    tiny.assert_equal_to_rounding(run, finished("gcr"))
+    assert "resuming from step 8" in tiny.finish(tiny.launch("smooth_gcr", run, devices=1))
+    tiny.assert_equal_to_rounding(run, finished("smooth_gcr"))
 
 
 @pytest.mark.slow
 def test_a_signal_to_one_host_saves_and_stops_all(tmp_path):
-    hosts = launch_hosts("gcr", tmp_path, "train.epochs=60")
+    hosts = launch_hosts("smooth_gcr", tmp_path, "train.epochs=60")
     await_checkpoint(tmp_path, hosts)
     hosts[1].send_signal(signal.SIGTERM)
     stops = [tiny.finish(host, 143).partition("saved at step ")[2].split(".")[0] for host in hosts]
     assert stops[0] == stops[1]
-    resumed = tiny.finish(tiny.launch("gcr", tmp_path, "train.epochs=60"))
+    resumed = tiny.finish(tiny.launch("smooth_gcr", tmp_path, "train.epochs=60"))
     assert f"resuming from step {stops[0]}\n" in resumed
 
 
@@ -81,5 +101,5 @@ def test_when_a_host_dies_the_other_fails_and_the_command_resumes(victim, finish
 
 def test_a_batch_that_the_devices_do_not_divide_is_refused(tmp_path):
     with pytest.raises(UserError, match=r"4 devices\. Use 16 or 20"):
-        train(tiny.config("gcr", "train.batch_size=18"), tmp_path / "run")
+        train(tiny.config("smooth_gcr", "train.batch_size=18"), tmp_path / "run")
     assert not (tmp_path / "run").exists()

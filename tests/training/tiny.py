@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import flax.linen as nn
 import jax
 import numpy as np
 
@@ -18,13 +19,27 @@ _BOTH = """data.limit=84 data.test_limit=30 data.validation_fraction=0.2 train.b
 # SGD, because Adam blows rounding up to full steps where a gradient is zero.
 ARGUMENTS = {
     "gcr": f"""gcr/digits {_BOTH} model.options.width=4 train.epochs=3 gcr.placement=mid+late
-        train.mixup=0.8 train.cutmix=1 optimizer.learning_rate=0.01""".split(),
+        train.mixup=0.8 train.cutmix=1""".split(),
     "promptcal": f"""promptcal/digits {_BOTH} optimizer.name=sgd optimizer.learning_rate=1e-3
         optimizer.clip_norm=1 model.options.width=16 model.options.heads=2
         promptcal.trainable_blocks=1 promptcal.head_hidden=256 promptcal.head_bottleneck=8
         promptcal.head_outputs=16 promptcal.stage1_epochs=2 promptcal.stage2_epochs=2
         promptcal.memory_size=50 promptcal.neighbours=3 promptcal.kmeans_restarts=2""".split(),
 }
+# Over a dozen steps, rounding may tip a ReLU or a pool the other way, and two runs then part.
+ARGUMENTS["smooth_gcr"] = [*ARGUMENTS["gcr"], "model.name=tests.training.tiny:SmoothNet"]
+
+
+class SmoothNet(nn.Module):
+    classes: int
+    width: int
+
+    @nn.compact
+    def __call__(self, x, train):
+        for _ in range(2):
+            x = nn.BatchNorm(not train)(nn.Conv(self.width, (3, 3), 2, use_bias=False)(x))
+            x = nn.Dropout(0.2, deterministic=not train)(nn.softplus(x))
+        return nn.Dense(self.classes)(x.reshape(len(x), -1))
 
 
 def config(method, *overrides):
