@@ -2,6 +2,7 @@
 
 import argparse
 import errno
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -28,7 +29,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"error: {error}", file=sys.stderr)
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             print("Free some space, and run the same command again.", file=sys.stderr)
-        return 2 if isinstance(error, UserError) else 1
+        status = 2 if isinstance(error, UserError) else 1
+        if (jax := sys.modules.get("jax")) and jax.distributed.is_initialized():
+            # An orderly exit would wait for the other hosts, which may be waiting for this one.
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
+        return status
     return 0
 
 

@@ -9,7 +9,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from graphprompt.config import list_presets, load_config
+from graphprompt.config import list_presets, load_config, warn_of_idle_keys
 
 
 def train(arguments: Namespace) -> None:
@@ -18,6 +18,7 @@ def train(arguments: Namespace) -> None:
         overrides = [source, *overrides] if source else overrides
         source = "promptcal/digits" if "method=promptcal" in overrides else "gcr/digits"
     config = load_config(source, overrides)
+    warn_of_idle_keys(config, [text.partition("=")[0] for text in overrides])
     out = arguments.out or _default_run(source, overrides)
     _start_jax(arguments)
     from graphprompt.devices import say
@@ -124,6 +125,9 @@ def _quiet_failed_saves() -> None:
 
 def _default_run(source: str, overrides: list[str]) -> str:
     """The same command gives the same folder, and other overrides another."""
+    from graphprompt.training.run_folder import names_a_run
+
+    overrides = [text for text in overrides if names_a_run(text.partition("=")[0])]
     name = source if source in list_presets() else Path(source).stem
     folder = "runs/" + re.sub(r"[^\w-]", "-", name)
     digest = hashlib.sha256(json.dumps(sorted(overrides)).encode()).hexdigest()[:6]

@@ -97,6 +97,12 @@ def from_primary(value: Any) -> Any:
     return value if jax.process_count() == 1 else multihost_utils.broadcast_one_to_all(value)
 
 
+def highest_of_hosts(value: int) -> int:
+    if jax.process_count() == 1:
+        return value
+    return int(multihost_utils.process_allgather(np.int32(value)).max())
+
+
 class ShardedForward:
     """Applies `forward(variables, images)` to a data set, its batches divided among all devices."""
 

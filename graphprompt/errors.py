@@ -13,6 +13,10 @@ class TrainingError(RuntimeError):
     """A run that cannot go on. Its last good checkpoint is kept."""
 
 
+class Diverged(TrainingError):
+    """A run whose numbers are no longer finite. Every host sees that at the same step."""
+
+
 class Interrupted(TrainingError):
     """A run that was asked to stop, and saved first."""
 

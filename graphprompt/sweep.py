@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import jax
 
-from graphprompt.config import Config, load_config
+from graphprompt.config import Config, load_config, warn_of_idle_keys
 from graphprompt.devices import check_batch_size, is_primary, say
-from graphprompt.errors import Interrupted, TrainingError, UserError
+from graphprompt.errors import Diverged, TrainingError, UserError
 from graphprompt.files import as_path, write_whole
 from graphprompt.tables import csv_bytes, markdown
 from graphprompt.tasks import check_model
-from graphprompt.training.run_folder import RunFolder
+from graphprompt.training.run_folder import RunFolder, names_a_run
 from graphprompt.training.runs import train
 
 # The figure's key, its heading, and the factor that it is shown with.
@@ -46,7 +46,8 @@ def sweep(source: str, assignments: Sequence[str], out: str) -> str:
         chosen = dict(zip(grid, values, strict=True))
         config = load_config(source, [f"{key}={value}" for key, value in chosen.items()])
         # Naming every given key lets a later sweep widen any of them and keep these runs.
-        run = RunFolder(as_path(out) / _folder_name({**chosen, "seed": str(config.seed)}))
+        named = {key: x for key, x in chosen.items() if key in axes or names_a_run(key)}
+        run = RunFolder(as_path(out) / _folder_name({**named, "seed": str(config.seed)}))
         run.check_accepts(config)
         check_batch_size(config.train.batch_size, jax.device_count())
         check_model(config)
@@ -54,14 +55,14 @@ def sweep(source: str, assignments: Sequence[str], out: str) -> str:
     if len(methods := {cell.config.method for cell in cells}) > 1:
         raise UserError(f"One table cannot hold {' and '.join(methods)}. Sweep each on its own.")
 
+    warn_of_idle_keys(cells[0].config, grid)
+
     failures = []
     for number, cell in enumerate(sorted(cells, key=lambda cell: cell.config.seed), 1):
         say(f"run {number} of {len(cells)}: {cell.run.path.name}")
         try:
             train(cell.config, cell.run.path)
-        except Interrupted:
-            raise
-        except TrainingError as error:
+        except Diverged as error:
             failures.append(f"{cell.run.path.name}: {error}")
         table = _write_tables(axes, cells, out)
         jax.clear_caches()  # or every run's programs would stay in memory

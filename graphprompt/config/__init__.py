@@ -1,6 +1,13 @@
 """Typed configs, read from presets, YAML files and `key=value` overrides. Imports no JAX."""
 
-from graphprompt.config.loading import dump_config, flatten, list_presets, load_config, parse_config
+from graphprompt.config.loading import (
+    dump_config,
+    flatten,
+    list_presets,
+    load_config,
+    parse_config,
+    warn_of_idle_keys,
+)
 from graphprompt.config.schema import Config, DataConfig, OptimizerConfig, SplitConfig
 
 __all__ = [
@@ -13,4 +20,5 @@ __all__ = [
     "list_presets",
     "load_config",
     "parse_config",
+    "warn_of_idle_keys",
 ]

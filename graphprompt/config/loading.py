@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import typing
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
@@ -19,6 +20,12 @@ _OPTIONS = "model.options"
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the presets inside the package; a checkout keeps them beside it.
 _PRESETS = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "configs"
+_CLASSIFYING = ("gcr.", "train.label_smoothing", "train.mixup", "train.cutmix")
+_IDLE = {
+    "gcr": ("promptcal.", "split.", "mae."),
+    "mae": ("promptcal.", "split.", *_CLASSIFYING),
+    "promptcal": ("mae.", "train.epochs", "model.init_from", "data.sample", *_CLASSIFYING),
+}
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -62,6 +69,14 @@ def _override(values: dict[str, Any], overrides: Iterable[str]) -> Config:
         is_yaml = text.strip() in ("null", "") or text.lstrip().startswith(("[", "{"))
         values = _merge(values, flatten({key.strip(): _parse(text, key) if is_yaml else text}))
     return _validate(values)
+
+
+def warn_of_idle_keys(config: Config, keys: Iterable[str]) -> None:
+    """Warns if the user has set keys that belong to another method."""
+    if idle := [key for key in keys if key.startswith(_IDLE[config.method])]:
+        is_length = "train.epochs" in idle
+        hint = " Use promptcal.stage1_epochs and promptcal.stage2_epochs." if is_length else ""
+        warnings.warn(f"method={config.method} ignores {', '.join(idle)}.{hint}", stacklevel=2)
 
 
 def dump_config(config: Config) -> str:
@@ -113,9 +128,10 @@ def _parse(text: str | bytes, origin: str) -> Any:
 
 
 def _parse_mapping(text: str | bytes, origin: str) -> dict[str, Any]:
-    tree = _parse(text, origin) or {}
+    tree = _parse(text, origin)
     if not isinstance(tree, dict):
-        raise UserError(f"{origin} must hold `key: value` lines.")
+        problem = "is empty" if tree is None else "is not a config"
+        raise UserError(f"{origin} {problem}. It must hold `key: value` lines.")
     return tree
 
 

@@ -34,6 +34,8 @@ def variables_from_run(config: Config, summary: DataSummary, template: Tree) -> 
             f"model.init_from: {run} trained {source.model.name} with {source.method}. "
             f"Give a run that trained {config.model.name} with {' or '.join(sorted(allowed))}."
         )
+    if run.results() is None:
+        raise UserError(f"model.init_from: {run} has not finished. Resume it first.")
     stored = traverse_util.flatten_dict(variables_of(load_checkpoint(run).weights()))
     if source.method != config.method:
         stored = {path: x for path, x in stored.items() if path[1] == "encoder"}

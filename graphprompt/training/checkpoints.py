@@ -17,6 +17,8 @@ from graphprompt.training.run_folder import FORMAT_VERSION, RunFolder, check_for
 from graphprompt.training.task import Figures, Tree
 
 _KEPT = 2  # the older one stands in if the newer is damaged
+# TensorStore's statuses.
+_PASSING = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "PERMISSION_DENIED", "UNAUTHENTICATED")
 
 
 @dataclasses.dataclass
@@ -64,6 +66,11 @@ def load_checkpoint(run: RunFolder) -> Checkpoint:
             raise
         except Exception as error:  # damage surfaces as whichever error its layer raises
             cause = str(error).partition("\n")[0][:200]
+            if _is_passing(error):  # falling back would go on to delete a good checkpoint
+                raise TrainingError(
+                    f"Could not read the checkpoint {step} in {run} ({cause}). "
+                    "Check access, memory and the connection, and try again."
+                ) from error
             warnings.warn(f"Skipping the damaged checkpoint {step} ({cause}).", stacklevel=2)
     raise UserError(
         f"Every checkpoint in {run.checkpoints} is damaged. "
@@ -130,6 +137,16 @@ class CheckpointWriter:
                 f"Could not save a checkpoint in {self._run.checkpoints}: {cause}. Earlier ones "
                 "are whole. If the disk is full, free some space; the same command then resumes."
             ) from error
+
+
+def _is_passing(error: BaseException | None) -> bool:
+    """Whether a read failed for a reason other than what is stored."""
+    if error is None:
+        return False
+    kinds = (PermissionError, MemoryError, ConnectionError, TimeoutError)
+    return (
+        isinstance(error, kinds) or str(error).startswith(_PASSING) or _is_passing(error.__cause__)
+    )
 
 
 def _this_host_alone() -> ocp.options.MultiprocessingOptions:

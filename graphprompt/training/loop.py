@@ -14,6 +14,7 @@ from jaxtyping import Array
 from graphprompt.devices import (
     AXIS,
     from_primary,
+    highest_of_hosts,
     is_primary,
     per_device,
     progress_bar,
@@ -22,7 +23,7 @@ from graphprompt.devices import (
     to_host,
     warn,
 )
-from graphprompt.errors import Interrupted, TrainingError
+from graphprompt.errors import Diverged, Interrupted
 from graphprompt.training.checkpoints import Checkpoint, CheckpointWriter, Progress, fit_into
 from graphprompt.training.interrupts import StopRequest
 from graphprompt.training.metrics import MetricsWriter
@@ -60,6 +61,8 @@ def run_stages(task: Task, run: RunFolder, start: Checkpoint | Tree) -> Progress
             steps = range(first, first + epochs * task.steps_per_epoch)
             if not (name in loop.progress.evaluations and loop.progress.step >= steps.stop):
                 loop.run_stage(name, steps, {} if isinstance(start, Checkpoint) else start)
+                # No step is left to carry a late signal, and the stage's end has been saved.
+                loop.stop_if(highest_of_hosts(loop.stop_request.signal_number))
             first = steps.stop
     return loop.progress
 
@@ -102,6 +105,13 @@ class _Loop:
                 self.pending.append(tuple(outputs))
                 self._after_step(index + 1)
 
+    def stop_if(self, signal_number: int) -> None:
+        if signal_number:
+            message = (
+                f"Stopped and saved at step {self.saved_step}. The same command resumes the run."
+            )
+            raise Interrupted(message, signal_number)
+
     def _enter(self, name: str, stage: Stage, first_variables: Tree) -> None:
         """Restores the stage's state, or makes its first."""
         key = jax.random.key(self.task.config.seed)
@@ -137,9 +147,7 @@ class _Loop:
             self._read_outputs(leave=0)
             self._save()
             signal_number, self.requests = int(self.requests[1]), np.zeros(2, np.uint32)
-            if signal_number:
-                message = f"Stopped and saved at step {step}. The same command resumes the run."
-                raise Interrupted(message, signal_number)
+            self.stop_if(signal_number)
 
     def _read_outputs(self, leave: int) -> None:
         while len(self.pending) > leave:
@@ -206,11 +214,11 @@ class _Loop:
             raise self._diverged("The weights are not finite")
         return state
 
-    def _diverged(self, what: str) -> TrainingError:
+    def _diverged(self, what: str) -> Diverged:
         kept = "No checkpoint had been saved"
         if self.saved_step is not None:
             kept = f"The checkpoint of step {self.saved_step} is kept in {self.run}"
-        return TrainingError(
+        return Diverged(
             f"{what} at step {self.progress.step}, so training has stopped. {kept}. "
             "Lower optimizer.learning_rate or set optimizer.clip_norm, and train a new run."
         )

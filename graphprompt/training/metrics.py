@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -45,8 +46,11 @@ class MetricsWriter:
                 self._board.add_scalar(f"{kind}/{name}", value, step)
 
     def flush(self) -> None:
-        """Makes the rows so far outlast the process. Called before each checkpoint."""
-        if not is_local(self._file):  # buckets cannot append
+        """Makes the rows so far outlast the machine. Called before each checkpoint."""
+        if is_local(self._file):
+            with open(self._file, "ab") as file:
+                os.fsync(file.fileno())
+        else:  # buckets cannot append
             write_whole(self._file, "".join(self._lines))
         self._board.flush()
 

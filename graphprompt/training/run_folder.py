@@ -44,6 +44,11 @@ def result_keys(config: Config) -> dict[str, Any]:
     return {key: value for key, value in values.items() if key not in _FREE_KEYS}
 
 
+def names_a_run(key: str) -> bool:
+    """Whether another value of this key calls for another folder. A path may hold other images."""
+    return key == "data.path" or key not in _FREE_KEYS
+
+
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path: epath.Path = as_path(path)

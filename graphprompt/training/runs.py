@@ -32,7 +32,11 @@ def train(config: Config, out: str | os.PathLike[str]) -> dict[str, Any]:
     run = RunFolder(out)
     run.check_accepts(config)
     if finished := run.results():
+        if config.data.path != run.config().data.path:
+            check_same_data(run, create_task(config, stored_summary(run)).summary)
         say(f"{run} is already finished")
+        if config.train.report and not (run.path / "report.html").exists():
+            say(f"`graphprompt report {run}` writes its missing report")
         return finished
     check_batch_size(config.train.batch_size, jax.device_count())
     stored = stored_summary(run) if run.has_checkpoint() else None
@@ -41,8 +45,12 @@ def train(config: Config, out: str | os.PathLike[str]) -> dict[str, Any]:
 
 def train_task(task: Task, run: RunFolder) -> dict[str, Any]:
     """As `train`, for a task that is already joined to its data."""
-    # Weights are fetched before the folder is made, so that a mistake leaves nothing behind.
-    start: Checkpoint | Tree = {} if run.has_checkpoint() else task.first_variables()
+    # Mistakes are found before the folder is made, or taken over from a live run in a bucket.
+    start: Checkpoint | Tree = {}
+    if run.has_checkpoint():
+        check_same_data(run, task.summary)
+    else:
+        start = task.first_variables()
     with run.lock() if is_primary() else contextlib.nullcontext():
         run.check_accepts(task.config)  # another run may have had the folder in the meantime
         if run.has_checkpoint():

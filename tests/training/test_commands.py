@@ -57,6 +57,17 @@ def test_a_mistake_exits_with_2_and_writes_nothing(command, remedy, tmp_path, mo
     assert not list(tmp_path.iterdir())
 
 
+def test_another_methods_key_is_warned_of(tmp_path, capsys):
+    main(["train", "promptcal/digits", "train.epochs=1", "data.source=x", "--out", str(tmp_path)])
+    assert "warning: method=promptcal ignores train.epochs" in capsys.readouterr().err
+
+
+def test_an_empty_config_is_refused(tmp_path, capsys):
+    (tmp_path / "mine.yaml").touch()
+    assert main(["train", str(tmp_path / "mine.yaml")]) == 2
+    assert "is empty" in capsys.readouterr().err
+
+
 def test_help_and_config_errors_do_without_jax():
     script = "from graphprompt.cli import main; import sys; "
     script += "sys.exit(main(['train', 'sead=1']) != 2 or 'jax' in sys.modules)"
