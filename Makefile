@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-slow bench
+.PHONY: run test test-slow
 
 run: $(VENV)/installed ## Train both offline presets
 	$(BIN)/python train.py gcr/digits
