@@ -126,7 +126,7 @@ def _write_tables(axes: Mapping[str, list[str]], cells: Sequence[Cell], out: str
     if len(keys) > 1:
         rows = itertools.product(*(axes[key] for key in keys[1:]))
         body = [[*row, *(" / ".join(entries((x, *row))) for x in axes[keys[0]])] for row in rows]
-        table = markdown([*keys[1:], *axes[keys[0]]], body)
+        table = markdown([*keys[1:], *(f"{keys[0]}={x}" for x in axes[keys[0]])], body)
     else:
         table = markdown([*keys, *headings], [[*row, *entries(row)] for row in finished])
     table += f"\n{' / '.join(headings)}: mean ± sample deviation over {seeds} seed(s).\n"

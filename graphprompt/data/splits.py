@@ -73,7 +73,7 @@ def classification_split(dataset: Dataset, data: DataConfig) -> ClassificationSp
         (train, test), test_name = _hold_out_fifth(train), "held-out fifth"
     test = _labelled(test)
     if data.test_limit and data.test_limit < len(test):
-        test_name = f"{data.test_limit:,} images of the {test_name}"
+        test_name = f"subset of the {test_name}"
     train, validation = _subset(train, data.limit), None
     if data.validation_fraction:
         held = _validation_mask(train.labels, data.validation_fraction)

@@ -152,7 +152,7 @@ def test_classification_limits_validates_and_drops_unlabelled_images(make_datase
     assert [len(part) for part in split[:3]] == [80, 20, 20]
     assert all(set(part.labels) == {0, 1} for part in split[:3])
     assert not set(split.train.names) & set(split.validation.names)
-    assert split.test_name == "20 images of the test set"
+    assert (split.test_name, len(split.test)) == ("subset of the test set", 20)
 
 
 def test_impossible_splits_are_explained(make_dataset):
