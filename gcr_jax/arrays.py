@@ -51,6 +51,12 @@ def inverse_length(squared: Float[Array, "..."]) -> Float[Array, "..."]:
     return jnp.where(zero, 0.0, jax.lax.rsqrt(jnp.where(zero, 1.0, squared)))
 
 
+def unit_rows(rows: Float[Array, "n d"]) -> Float[Array, "n d"]:
+    """Each row at length 1, in float32. A zero row stays zero."""
+    rows = rows.astype(jnp.float32)
+    return rows * inverse_length(jnp.square(rows).sum(-1, keepdims=True))
+
+
 def dot_rows(left: Float[Array, "a d"], right: Float[Array, "b d"]) -> Float[Array, "a b"]:
     """All dot products, in float32 even where the accelerator's default is coarser."""
     return jnp.einsum(

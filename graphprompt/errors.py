@@ -34,6 +34,15 @@ def as_user_error() -> Iterator[None]:
         raise UserError(str(error)) from None
 
 
+def check_format(version: int, newest: int, what: object) -> None:
+    """Refuses what a later release has stored."""
+    if version > newest:
+        raise UserError(
+            f"{what} has format version {version}, and this release reads up to version "
+            f"{newest}. Upgrade graphprompt-jax to open it."
+        )
+
+
 def unknown(what: str, name: str, choices: Iterable[str]) -> UserError:
     """An error for a name that is not among `choices`, which offers the closest of them."""
     choices = sorted(choices)

@@ -16,9 +16,8 @@ from graphprompt.devices import ShardedForward, host_shard
 from graphprompt.errors import UserError
 from graphprompt.tasks.classifier import Classifier
 from graphprompt.tasks.promptcal_model import Embedder
-from graphprompt.training.checkpoints import load_checkpoint
+from graphprompt.training.checkpoints import load_checkpoint, stored_summary
 from graphprompt.training.run_folder import RunFolder
-from graphprompt.training.runs import stored_summary
 from graphprompt.training.task import DataSummary, Tree, variables_of
 
 _IMAGES_PER_DEVICE = 32

@@ -18,11 +18,11 @@ from graphprompt.tasks import check_model
 from graphprompt.training.run_folder import RunFolder, names_a_run
 from graphprompt.training.runs import train
 
-# The figure's key, its heading, and the factor that it is shown with.
+# Each figure's key and heading. All are shown times 100.
 _FIGURES = {
-    "gcr": [("accuracy", "accuracy", 100)],
-    "promptcal": [("all", "All", 100), ("known", "Known", 100), ("new", "New", 100)],
-    "mae": [("reconstruction_loss", "reconstruction loss × 100", 100)],
+    "gcr": [("accuracy", "accuracy")],
+    "promptcal": [("all", "All"), ("known", "Known"), ("new", "New")],
+    "mae": [("reconstruction_loss", "reconstruction loss × 100")],
 }
 
 
@@ -103,8 +103,8 @@ def _write_tables(axes: Mapping[str, list[str]], cells: Sequence[Cell], out: str
 
     def moments(setting: tuple[str, ...]) -> list[tuple[float | None, float | None]]:
         columns = (
-            [factor * run[key] for run in finished[setting] if run[key] is not None]
-            for key, _, factor in figures
+            [100 * run[key] for run in finished[setting] if run[key] is not None]
+            for key, _ in figures
         )
         return [
             (
@@ -122,7 +122,7 @@ def _write_tables(axes: Mapping[str, list[str]], cells: Sequence[Cell], out: str
             for mean, sd in moments(setting)
         ]
 
-    keys, headings = list(axes), [heading for _, heading, _ in figures]
+    keys, headings = list(axes), [heading for _, heading in figures]
     if len(keys) > 1:
         rows = itertools.product(*(axes[key] for key in keys[1:]))
         body = [[*row, *(" / ".join(entries((x, *row))) for x in axes[keys[0]])] for row in rows]

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from gcr_jax.arrays import inverse_length
+from gcr_jax.arrays import inverse_length, unit_rows
 from promptcal_jax.vit import PromptedViT
 
 
@@ -39,13 +39,13 @@ class ProjectionHead(nn.Module):
 
         x = nn.gelu(dense(self.hidden, "hidden_0")(embeddings), approximate=False)
         x = nn.gelu(dense(self.hidden, "hidden_1")(x), approximate=False)
-        x = _unit(dense(self.bottleneck, "bottleneck")(x))
+        x = unit_rows(dense(self.bottleneck, "bottleneck")(x))
         directions = self.param("directions", uniform, (self.bottleneck, self.outputs))
         # Scaling the product spares a normalised copy of the model's largest matrix.
         z = jnp.dot(
             x.astype(self.dtype), directions.astype(self.dtype), preferred_element_type=jnp.float32
         )
-        return _unit(z * inverse_length(jnp.square(directions).sum(0)))
+        return unit_rows(z * inverse_length(jnp.square(directions).sum(0)))
 
 
 class PromptCALModel(nn.Module):
@@ -65,12 +65,7 @@ class PromptCALModel(nn.Module):
         embeddings = self.backbone(images)
         sizes = (self.head_hidden, self.head_bottleneck, self.head_outputs)
         return OrderedDict(
-            (name, Branch(_unit(e), ProjectionHead(*sizes, self.dtype, name=f"{name}_head")(e)))
+            (name, Branch(unit_rows(e), ProjectionHead(*sizes, self.dtype, name=f"{name}_head")(e)))
             for name, e in (("class", embeddings.cls), ("prompt", embeddings.prompt))
             if e is not None
         )
-
-
-def _unit(x: Float[Array, "n d"]) -> Float[Array, "n d"]:
-    x = x.astype(jnp.float32)
-    return x * inverse_length(jnp.square(x).sum(-1, keepdims=True))

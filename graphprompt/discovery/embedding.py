@@ -23,9 +23,8 @@ from graphprompt.devices import per_device, progress_bar, replicate, say
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.errors import as_user_error
 from graphprompt.tasks.promptcal_model import Embedder, vit_shape
-from graphprompt.training.checkpoints import load_checkpoint
+from graphprompt.training.checkpoints import load_checkpoint, stored_summary
 from graphprompt.training.run_folder import RunFolder
-from graphprompt.training.runs import stored_summary
 from graphprompt.training.task import DataSummary, Tree, variables_of
 from promptcal_jax import load_pretrained
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from graphprompt.errors import UserError
+from graphprompt.errors import UserError, check_format
 from graphprompt.files import as_path, is_local, write_whole
 from graphprompt.training.run_folder import RunFolder
 
@@ -85,11 +85,7 @@ class OutputFolder:
                 f"{file} is damaged. Restore it, or give --out another folder and "
                 f"--labels {self.assignments}."
             ) from None
-        if version > FORMAT_VERSION:
-            raise UserError(
-                f"{file} has format version {version}, and this release reads up to version "
-                f"{FORMAT_VERSION}. Upgrade graphprompt-jax to open it."
-            )
+        check_format(version, FORMAT_VERSION, file)
         return stored
 
     def write_json(self, file: Path, value: dict[str, Any]) -> None:

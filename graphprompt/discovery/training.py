@@ -18,7 +18,7 @@ from graphprompt.discovery.settings import discovery_config, fitted_overrides
 from graphprompt.errors import UserError
 from graphprompt.tasks.promptcal_task import PromptCALTask
 from graphprompt.training import runs
-from graphprompt.training.run_folder import RunFolder, result_keys
+from graphprompt.training.run_folder import RunFolder, changed_keys
 
 MIN_HELD_OUT = 4
 _MIN_IMAGES = 16
@@ -39,13 +39,12 @@ class Training:
         self._root, self._file = root, folder.run / "plan.json"
         self.run = RunFolder(folder.run)
         self._plan = folder.read_json(self._file) if self.run.has_checkpoint() else {}
-        if self._plan:
-            old, new = result_keys(self.run.config()), result_keys(self._config())
-            if changed := [f"{k}={old.get(k)}" for k in old | new if old.get(k) != new.get(k)]:
-                raise UserError(
-                    f"The training in {self.run} used {' '.join(changed)}. Repeat that to reuse "
-                    "it, or delete that folder to train anew."
-                )
+        if self._plan and (changed := changed_keys(self.run.config(), self._config())):
+            used = " ".join(f"{key}={old}" for key, (old, _) in changed.items())
+            raise UserError(
+                f"The training in {self.run} used {used}. Repeat that to reuse "
+                "it, or delete that folder to train anew."
+            )
 
     def is_finished(self) -> bool:
         return bool(self._plan and self.run.results())

@@ -9,7 +9,7 @@ from typing import Any
 
 from etils import epath
 
-from graphprompt.errors import UserError
+from graphprompt.errors import UserError, check_format
 from graphprompt.files import as_path
 
 FORMAT, FORMAT_VERSION = "graphprompt-export", 1
@@ -37,11 +37,7 @@ def read_manifest(folder: epath.Path) -> dict[str, Any]:
             f"{folder} is not an export: its {MANIFEST} is missing or damaged. "
             "Give a folder that `graphprompt export RUN --out DIR` wrote."
         )
-    if manifest["format_version"] > FORMAT_VERSION:
-        raise UserError(
-            f"The export {folder} has format version {manifest['format_version']}, and this "
-            f"release reads up to version {FORMAT_VERSION}. Upgrade graphprompt-jax to open it."
-        )
+    check_format(manifest["format_version"], FORMAT_VERSION, f"The export {folder}")
     return manifest
 
 

@@ -12,7 +12,7 @@ from graphprompt.errors import UserError
 from graphprompt.tasks.gcr_step import GCRStage
 from graphprompt.tasks.mae import MAEStage
 from graphprompt.tasks.promptcal_affinity import AffinityStage
-from graphprompt.tasks.promptcal_model import Embedder
+from graphprompt.tasks.promptcal_model import Embedder, stage_epochs
 from graphprompt.tasks.promptcal_warmup import WarmupStage
 from graphprompt.training.loop import mapped_step
 from graphprompt.training.task import DataSummary, Stage
@@ -22,11 +22,7 @@ def stage_names(config: Config) -> list[str]:
     """The stages that take training steps."""
     if config.method != "promptcal":
         return [config.method]
-    settings = config.promptcal
-    epochs = {
-        "stage1": 0 if settings.stage1_from else settings.stage1_epochs,
-        "stage2": settings.stage2_epochs,
-    }
+    epochs = stage_epochs(config)
     if not any(epochs.values()):
         raise UserError(
             "This config trains nothing, so it has no step to plan. "

@@ -8,9 +8,9 @@ import numpy as np
 
 from graphprompt.report.charts import line_chart
 from graphprompt.report.page import Figure, Section
+from graphprompt.training.checkpoints import stored_summary
 from graphprompt.training.metrics import read_metrics
 from graphprompt.training.run_folder import RunFolder
-from graphprompt.training.runs import stored_summary
 
 Curves = dict[str, list[np.ndarray]]
 

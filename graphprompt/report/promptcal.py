@@ -3,12 +3,11 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 from threadpoolctl import threadpool_limits
 
-from gcr_jax.arrays import inverse_length
+from gcr_jax.arrays import unit_rows
 from graphprompt.prediction import cluster_names, cluster_probabilities
 from graphprompt.report import clusters, maps
 from graphprompt.report.confusion import confusion
@@ -114,7 +113,7 @@ def _tokens_and_attention(task: PromptCALTask) -> Any:
         tokens = [out.cls, out.prompt] if backbone.num_prompts else [out.cls]
         if backbone.num_prompts > backbone.supervised_prompts:
             tokens.append(out.prompts[:, backbone.supervised_prompts :].mean(1))
-        units = [x * inverse_length(jnp.square(x).sum(1, keepdims=True)) for x in tokens]
+        units = [unit_rows(x) for x in tokens]
         to_patches = state["attention"]["weights"][0].mean(1)[..., -grid * grid :]
         return units, to_patches.reshape(len(images), -1, grid, grid)
 

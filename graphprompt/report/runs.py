@@ -18,10 +18,10 @@ from graphprompt.report.settings import compared_settings, run_settings
 from graphprompt.tasks import create_task
 from graphprompt.tasks.gcr_task import GCRTask
 from graphprompt.tasks.promptcal_task import PromptCALTask
-from graphprompt.training.checkpoints import load_checkpoint
+from graphprompt.training.checkpoints import load_checkpoint, stored_summary
 from graphprompt.training.results import name_checkpoint
 from graphprompt.training.run_folder import RunFolder
-from graphprompt.training.runs import check_same_data, stored_summary
+from graphprompt.training.runs import check_same_data
 from graphprompt.training.task import Task
 
 _FILE = "report.html"

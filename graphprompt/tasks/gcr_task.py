@@ -1,6 +1,5 @@
 """Training a classifier with GCR."""
 
-import jax
 import numpy as np
 
 from graphprompt.config import Config
@@ -26,8 +25,7 @@ class GCRTask(LabelledTask):
 
     def first_variables(self) -> Tree:
         self._warn_of_rare_pairs()
-        template = jax.eval_shape(self.only_stage.classifier.init, jax.random.key(0))
-        return variables_from_run(self.config, self.summary, template)
+        return variables_from_run(self.config, self.summary, self.only_stage.classifier.init)
 
     def evaluate(self, stage: str, weights: Tree) -> Evaluation:
         def accuracy(examples: Examples) -> float:

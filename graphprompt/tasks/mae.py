@@ -44,10 +44,10 @@ class MAEStage(Stage):
         self.optimizer = Optimizer(config.optimizer, config.train.epochs, steps_per_epoch)
         with as_user_error():
             self.patches = self.model.num_patches(summary.preprocessing.image_size)
-            self.shapes = jax.eval_shape(self._variables, jax.random.key(0))
+            jax.eval_shape(self.variables, jax.random.key(0))  # checks the model against the data
 
     def init(self, key: PRNGKeyArray, given: Tree) -> Tree:
-        return self.optimizer.init(overlay(self._variables(key), given)["params"])
+        return self.optimizer.init(overlay(self.variables(key), given)["params"])
 
     def step(self, state: Tree, batch: Batch, key: PRNGKeyArray) -> tuple[Tree, StepOutput]:
         def objective(params: Tree) -> tuple[Array, None]:
@@ -62,7 +62,7 @@ class MAEStage(Stage):
         pixels = self.summary.preprocessing.normalise(images)
         return jnp.asarray(self.model.apply(variables, pixels, noise))
 
-    def _variables(self, key: PRNGKeyArray) -> Tree:
+    def variables(self, key: PRNGKeyArray) -> Tree:
         images, noise = jnp.zeros(self.summary.image_shape(1)), jnp.zeros((1, self.patches))
         return {"params": self.model.init(key, images, noise)["params"]}
 
@@ -77,7 +77,7 @@ class MAETask(LabelledTask):
         self._losses = ShardedForward(lambda v, x: stage.losses(v, x, jax.random.key(0)))
 
     def first_variables(self) -> Tree:
-        return variables_from_run(self.config, self.summary, self.only_stage.shapes)
+        return variables_from_run(self.config, self.summary, self.only_stage.variables)
 
     def evaluate(self, stage: str, weights: Tree) -> Evaluation:
         losses = self.outputs(self._losses, variables_of(weights), self.split.test)

@@ -7,7 +7,7 @@ from pathlib import Path
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, UInt8
 
-from gcr_jax.arrays import inverse_length
+from gcr_jax.arrays import unit_rows
 from graphprompt.config import Config
 from graphprompt.devices import compute_dtype
 from graphprompt.errors import UserError, as_user_error, unknown
@@ -21,6 +21,15 @@ _SUGGESTIONS = (SCRATCH, "facebook/dinov2-small", "facebook/dinov2-base", "faceb
 
 def is_pretrained(config: Config) -> bool:
     return config.model.name != SCRATCH
+
+
+def stage_epochs(config: Config) -> dict[str, int]:
+    """Stage 1 is there even with no epochs, since its weights are still evaluated."""
+    settings = config.promptcal
+    epochs = {"stage1": 0 if settings.stage1_from else settings.stage1_epochs}
+    if settings.stage2_epochs:
+        epochs["stage2"] = settings.stage2_epochs
+    return epochs
 
 
 def vit_shape(config: Config, image_size: int) -> ViTShape:
@@ -103,4 +112,4 @@ class Embedder:
         backbone = self.backbone if prompted else self.promptless
         pixels = self.summary.preprocessing.normalise(images)
         token = backbone.apply({"params": variables["params"]["backbone"]}, pixels).cls  # type: ignore[union-attr]
-        return token * inverse_length(jnp.square(token).sum(1, keepdims=True))
+        return unit_rows(token)

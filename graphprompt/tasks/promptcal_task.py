@@ -15,7 +15,7 @@ from graphprompt.devices import ShardedForward, host_shard, warn_of_skipped
 from graphprompt.errors import UserError, as_user_error
 from graphprompt.tasks import promptcal_scores as scores
 from graphprompt.tasks.promptcal_affinity import AffinityStage, Guesses
-from graphprompt.tasks.promptcal_model import Embedder, is_pretrained, vit_shape
+from graphprompt.tasks.promptcal_model import Embedder, is_pretrained, stage_epochs, vit_shape
 from graphprompt.tasks.promptcal_warmup import WarmupStage
 from graphprompt.tasks.warm_start import stage1_baseline, stage1_from_run
 from graphprompt.training.task import (
@@ -53,10 +53,7 @@ class PromptCALTask(Task):
         shape: ViTShape | None = None,
     ) -> None:
         self.config, self.split, self.augment = config, split, augment
-        settings = config.promptcal
-        self.epochs = {"stage1": 0 if settings.stage1_from else settings.stage1_epochs}
-        if settings.stage2_epochs:
-            self.epochs["stage2"] = settings.stage2_epochs
+        self.epochs = stage_epochs(config)
         self.summary = DataSummary(
             tuple(split.class_names),
             split.num_known,

@@ -1,13 +1,17 @@
 """Starting from another run's weights: `model.init_from` and `promptcal.stage1_from`."""
 
+from collections.abc import Callable
+
+import jax
 from flax import traverse_util
+from jaxtyping import PRNGKeyArray
 
 from graphprompt.config import Config
 from graphprompt.devices import say
 from graphprompt.errors import UserError
-from graphprompt.tasks.promptcal_model import is_pretrained
-from graphprompt.training.checkpoints import load_checkpoint
-from graphprompt.training.run_folder import RunFolder, result_keys
+from graphprompt.tasks.promptcal_model import is_pretrained, stage_epochs
+from graphprompt.training.checkpoints import load_checkpoint, stored_summary
+from graphprompt.training.run_folder import RunFolder, changed_keys
 from graphprompt.training.task import DataSummary, Figures, Tree, variables_of
 
 _ARCHITECTURE = (
@@ -19,8 +23,10 @@ _ARCHITECTURE = (
 )
 
 
-def variables_from_run(config: Config, summary: DataSummary, template: Tree) -> Tree:
-    """The other run's variables for the model of `template`; none without `model.init_from`.
+def variables_from_run(
+    config: Config, summary: DataSummary, init: Callable[[PRNGKeyArray], Tree]
+) -> Tree:
+    """The other run's variables for the model of `init`; none without `model.init_from`.
 
     An MAE run gives a classifier its encoder. A classifier gives all but a head of another size.
     """
@@ -39,8 +45,8 @@ def variables_from_run(config: Config, summary: DataSummary, template: Tree) -> 
     stored = traverse_util.flatten_dict(variables_of(load_checkpoint(run).weights()))
     if source.method != config.method:
         stored = {path: x for path, x in stored.items() if path[1] == "encoder"}
-    wanted = traverse_util.flatten_dict(template)
-    classes = len(run.manifest()["data"]["class_names"]), len(summary.class_names)
+    wanted = traverse_util.flatten_dict(jax.eval_shape(init, jax.random.key(0)))
+    classes = len(stored_summary(run).class_names), len(summary.class_names)
 
     taken = {}
     for path, array in stored.items():
@@ -62,23 +68,20 @@ def stage1_from_run(config: Config, summary: DataSummary) -> Tree:
     source = run.config()
     if source.method != "promptcal":
         raise UserError(f"promptcal.stage1_from: {run} is a {source.method} run, not PromptCAL.")
-    if run.manifest()["data"]["fingerprint"] != summary.fingerprint:
+    theirs = stored_summary(run)
+    if theirs.fingerprint != summary.fingerprint:
         raise UserError(
             f"promptcal.stage1_from: {run} was trained on another split, so it may have seen "
             "labels that are hidden here. Use its data.* and split.* values."
         )
-    old, new = result_keys(source), result_keys(config)
-    for key in old | new:
-        if key.startswith(_ARCHITECTURE) and old.get(key) != new.get(key):
-            raise UserError(f"promptcal.stage1_from: {run} has {key}={old.get(key)}. Use the same.")
-    if (
-        not is_pretrained(config)
-        and DataSummary.from_dict(run.manifest()["data"]).vit != summary.vit
-    ):
+    for key, (old, _) in changed_keys(source, config).items():
+        if key.startswith(_ARCHITECTURE):
+            raise UserError(f"promptcal.stage1_from: {run} has {key}={old}. Use the same.")
+    if not is_pretrained(config) and theirs.vit != summary.vit:
         raise UserError(f"promptcal.stage1_from: {run} has another data.image_size. Use the same.")
     checkpoint = load_checkpoint(run)
     evaluated = checkpoint.progress.evaluations.get("stage1", {}).get("last", {}).get("epoch", -1)
-    if evaluated < (0 if source.promptcal.stage1_from else source.promptcal.stage1_epochs):
+    if evaluated < stage_epochs(source)["stage1"]:
         raise UserError(f"promptcal.stage1_from: {run} has not finished stage 1. Resume it first.")
     return variables_of(checkpoint.weights("stage1"))
 

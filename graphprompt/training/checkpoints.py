@@ -12,9 +12,9 @@ import numpy as np
 import orbax.checkpoint as ocp
 from flax import traverse_util
 
-from graphprompt.errors import TrainingError, UserError
-from graphprompt.training.run_folder import FORMAT_VERSION, RunFolder, check_format
-from graphprompt.training.task import Figures, Tree
+from graphprompt.errors import TrainingError, UserError, check_format
+from graphprompt.training.run_folder import FORMAT_VERSION, RunFolder
+from graphprompt.training.task import DataSummary, Figures, Tree
 
 _KEPT = 2  # the older one stands in if the newer is damaged
 # TensorStore's statuses.
@@ -51,6 +51,10 @@ class Checkpoint(NamedTuple):
         chosen = self.selected.get(stage, self.state)
         kept: Tree = {key: chosen[key] for key in ("params", "buffers", "fitted") if key in chosen}
         return {"frozen": self.state.get("frozen", {}), **kept}
+
+
+def stored_summary(run: RunFolder) -> DataSummary:
+    return DataSummary.from_dict(run.manifest()["data"])
 
 
 def load_checkpoint(run: RunFolder) -> Checkpoint:
@@ -160,7 +164,7 @@ def _this_host_alone() -> ocp.options.MultiprocessingOptions:
 def _read(run: RunFolder, step: int) -> Checkpoint:
     folder, alone = run.checkpoints / str(step), _this_host_alone()
     record = ocp.JsonCheckpointHandler(multiprocessing_options=alone).restore(folder / "record")
-    check_format(record["format_version"], f"The checkpoint {folder}")
+    check_format(record["format_version"], FORMAT_VERSION, f"The checkpoint {folder}")
     arrays = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone).restore(folder / "arrays")
     if _checksum(_flat(arrays)) != record["checksum"]:
         raise OSError("its arrays do not match their checksum")

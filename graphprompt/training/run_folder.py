@@ -11,7 +11,7 @@ import filelock
 from etils import epath
 
 from graphprompt.config import Config, dump_config, flatten, parse_config
-from graphprompt.errors import TrainingError, UserError
+from graphprompt.errors import TrainingError, UserError, check_format
 from graphprompt.files import as_path, is_local, write_whole
 
 FORMAT_VERSION = 1
@@ -30,18 +30,14 @@ _FREE_KEYS = (
 )
 
 
-def check_format(version: int, what: object) -> None:
-    if version > FORMAT_VERSION:
-        raise UserError(
-            f"{what} has format version {version}, and this release reads up to version "
-            f"{FORMAT_VERSION}. Upgrade graphprompt-jax to open it."
-        )
-
-
-def result_keys(config: Config) -> dict[str, Any]:
-    """The keys that can change a run's result, with their values."""
-    values = flatten(config.model_dump(mode="json"))
-    return {key: value for key, value in values.items() if key not in _FREE_KEYS}
+def changed_keys(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
+    """The differing keys that can change a run's result, each with its old and new value."""
+    before, after = (flatten(config.model_dump(mode="json")) for config in (old, new))
+    return {
+        key: (before.get(key), after.get(key))
+        for key in before | after
+        if key not in _FREE_KEYS and before.get(key) != after.get(key)
+    }
 
 
 def names_a_run(key: str) -> bool:
@@ -73,7 +69,7 @@ class RunFolder:
                 "Give a folder that `graphprompt train` wrote."
             )
         manifest = self._read_json("run.json")
-        check_format(manifest["format_version"], self)
+        check_format(manifest["format_version"], FORMAT_VERSION, self)
         return manifest
 
     def config(self, overrides: tuple[str, ...] = ()) -> Config:
@@ -97,14 +93,15 @@ class RunFolder:
                     f"{self} is not a run folder, and training would overwrite its {taken[0]}. "
                     "Give --out another folder."
                 )
-        elif self.has_checkpoint() or self.results():
-            old, new = result_keys(self.config()), result_keys(config)
-            if changed := [key for key in old | new if old.get(key) != new.get(key)]:
-                lines = "".join(f"\n  {key}: {old.get(key)} -> {new.get(key)}" for key in changed)
-                raise UserError(
-                    f"{self} holds a run with another config:{lines}\n"
-                    "Restore these values to resume it, or give --out another folder."
-                )
+            return
+        if not (self.has_checkpoint() or self.results()):
+            return
+        if changed := changed_keys(self.config(), config):
+            lines = "".join(f"\n  {key}: {old} -> {new}" for key, (old, new) in changed.items())
+            raise UserError(
+                f"{self} holds a run with another config:{lines}\n"
+                "Restore these values to resume it, or give --out another folder."
+            )
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:

@@ -12,10 +12,10 @@ from graphprompt.config import Config
 from graphprompt.devices import check_batch_size, from_primary, is_primary, say
 from graphprompt.errors import UserError
 from graphprompt.tasks import create_task
-from graphprompt.training.checkpoints import Checkpoint, load_checkpoint
+from graphprompt.training.checkpoints import Checkpoint, load_checkpoint, stored_summary
 from graphprompt.training.loop import run_stages
 from graphprompt.training.results import collect_results, name_checkpoint
-from graphprompt.training.run_folder import RunFolder, result_keys
+from graphprompt.training.run_folder import RunFolder, changed_keys
 from graphprompt.training.task import DataSummary, Task, Tree
 
 _EVALUATION_KEYS = (
@@ -77,8 +77,7 @@ def evaluate(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> dic
     """Measures a run's selected checkpoint again, finished or not. Writes nothing."""
     run = RunFolder(path)
     config = run.config(tuple(overrides))
-    old, new = result_keys(run.config()), result_keys(config)
-    if fixed := [key for key in new if old.get(key) != new[key] and key not in _EVALUATION_KEYS]:
+    if fixed := [key for key in changed_keys(run.config(), config) if key not in _EVALUATION_KEYS]:
         raise UserError(
             f"{fixed[0]} is fixed by training. "
             f"`evaluate` can change data.path, {', '.join(_EVALUATION_KEYS)}."
@@ -89,10 +88,6 @@ def evaluate(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> dic
     stage = next(reversed(checkpoint.progress.evaluations), checkpoint.progress.stage)
     figures = task.evaluate(stage, checkpoint.weights()).figures
     return {**figures, **task.describe(), "checkpoint": name_checkpoint(checkpoint.progress)}
-
-
-def stored_summary(run: RunFolder) -> DataSummary:
-    return DataSummary.from_dict(run.manifest()["data"])
 
 
 def check_same_data(run: RunFolder, summary: DataSummary) -> None:
