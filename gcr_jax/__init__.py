@@ -3,13 +3,15 @@
 from gcr_jax.backbones import create_model, list_models
 from gcr_jax.capture import list_taps, with_taps
 from gcr_jax.global_batch import global_batch
-from gcr_jax.graphs import feature_graph, prediction_graph
-from gcr_jax.loss import GCRLoss, gcr_loss
+from gcr_jax.graphs import confident_labels, feature_graph, prediction_graph
+from gcr_jax.loss import GCRLoss, alignment_loss, gcr_loss
 from gcr_jax.placement import place_taps
 from gcr_jax.weighting import layer_weights
 
 __all__ = [
     "GCRLoss",
+    "alignment_loss",
+    "confident_labels",
     "create_model",
     "feature_graph",
     "gcr_loss",

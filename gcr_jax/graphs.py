@@ -74,6 +74,26 @@ def prediction_graph(
     return jnp.where(mask, feature_graph(jax.nn.softmax(logits), axis_name=axis_name), 0.0)
 
 
+def confident_labels(
+    logits: Float[ArrayLike, "n classes"], labels: Int[ArrayLike, " n"], *, threshold: float = 0.95
+) -> Int[Array, " n"]:
+    """Gives an unlabelled sample its predicted class if that is at least `threshold` probable.
+
+    The rest stay at -1, so `gcr_loss` leaves their pairs out and does not push them apart.
+
+    >>> logits = jnp.array([[9.0, 0.0], [0.0, 9.0], [0.0, 1.0]])
+    >>> confident_labels(logits, jnp.array([1, -1, -1])).tolist()
+    [1, 1, -1]
+    """
+    if isinstance(threshold, int | float) and not 0 <= threshold <= 1:
+        raise ValueError(f"`threshold` must lie between 0 and 1, not {threshold}.")
+    logits = jnp.asarray(logits, jnp.float32)
+    check_shape("logits", logits, None, None)
+    labels = as_labels("labels", labels, len(logits))
+    is_sure = jax.nn.softmax(logits).max(1) >= threshold
+    return jnp.where((labels < 0) & is_sure, logits.argmax(1), labels)
+
+
 def _own_columns(rows: Array, axis_name: str | None) -> Array:
     """Trades this device's samples for a slice of every sample's features.
 

@@ -8,9 +8,11 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from gcr_jax.arrays import as_labels, as_mask, check_shape
-from gcr_jax.collectives import gather_constants
+from gcr_jax.collectives import device_count, gather_constants
 from gcr_jax.graphs import feature_graph, prediction_graph
 from gcr_jax.weighting import layer_weights
+
+Taps = Sequence[Float[ArrayLike, "n ..."]] | Mapping[str, Float[ArrayLike, "n ..."]]
 
 
 class GCRLoss(NamedTuple):
@@ -22,7 +24,7 @@ class GCRLoss(NamedTuple):
 
 
 def gcr_loss(
-    features: Sequence[Float[ArrayLike, "n ..."]] | Mapping[str, Float[ArrayLike, "n ..."]],
+    features: Taps,
     logits: Float[ArrayLike, "n classes"],
     labels: Int[ArrayLike, " n"],
     *,
@@ -63,43 +65,80 @@ def gcr_loss(
     >>> float(gcr_loss([apart], jnp.zeros((2, 4)), jnp.array([0, 0])).loss)
     1.0
     """
-    if reduction not in ("mean", "sum"):
-        raise ValueError(f"`reduction` must be 'mean' or 'sum', not {reduction!r}.")
-    if not isinstance(features, Mapping | Sequence) or not features:
-        raise ValueError("`features` must be a non-empty sequence or mapping of arrays [n, ...].")
     logits = jnp.asarray(logits)
     check_shape("logits", logits, None, None)
     labels = as_labels("labels", labels, len(logits))
     real = as_mask("where", where, len(logits))
-    taps = dict(features) if isinstance(features, Mapping) else dict(enumerate(features))
-    for name, tap in taps.items():
-        check_shape(f"features[{name!r}]", tap, len(logits), ...)
+    taps = _as_taps(features, len(logits))
+    if where is not None:
+        logits, *taps = (_unpadded(rows, real) for rows in (logits, *taps))
 
-    def unpadded(rows: ArrayLike) -> Array:  # padding may hold anything, NaN included
-        rows = jnp.asarray(rows)
-        return (
-            rows if where is None else jnp.where(real.reshape(-1, *[1] * (rows.ndim - 1)), rows, 0)
-        )
-
-    target = prediction_graph(
-        unpadded(logits), labels, pseudo_mask=pseudo_mask, axis_name=axis_name
-    )
-    if stop_target_gradient:
-        target = jax.lax.stop_gradient(target)
+    target = prediction_graph(logits, labels, pseudo_mask=pseudo_mask, axis_name=axis_name)
     members = gather_constants(real & (labels >= 0) if pseudo_mask is None else real, axis_name)
-    pairs = jnp.triu(jnp.outer(members, members), k=1)
-
-    graphs = jnp.stack(
-        [
-            feature_graph(unpadded(tap), similarity=similarity, axis_name=axis_name)
-            for tap in taps.values()
-        ]
+    return alignment_loss(
+        taps,
+        jax.lax.stop_gradient(target) if stop_target_gradient else target,
+        pairs=jnp.outer(members, members),
+        weighting=weighting,
+        reduction=reduction,
+        similarity=similarity,
+        depths=depths,
+        stop_weight_gradient=stop_weight_gradient,
+        axis_name=axis_name,
     )
-    per_layer = jnp.square(graphs - target).sum((1, 2), where=pairs)
+
+
+def alignment_loss(
+    features: Taps,
+    target: Float[ArrayLike, "all all"] | Bool[ArrayLike, "all all"],
+    *,
+    pairs: Bool[ArrayLike, "all all"] | None = None,
+    weighting: str = "adaptive",
+    reduction: str = "mean",
+    similarity: str = "cosine",
+    depths: Sequence[float] | None = None,
+    stop_weight_gradient: bool = True,
+    axis_name: str | None = None,
+) -> GCRLoss:
+    """`gcr_loss` with any graph in place of the prediction graph, such as SemiAG's.
+
+    Only the strict upper triangle of `target` is read, and of that only where `pairs` is True.
+    Under `axis_name` both span the samples of all devices. The other arguments are those of
+    `gcr_loss`.
+
+    >>> float(alignment_loss([jnp.eye(2)], jnp.full((2, 2), 0.5)).loss)
+    0.25
+    """
+    if reduction not in ("mean", "sum"):
+        raise ValueError(f"`reduction` must be 'mean' or 'sum', not {reduction!r}.")
+    taps = _as_taps(features, None)
+    size = len(taps[0]) * device_count(axis_name)
+    check_shape("target", target := jnp.asarray(target, jnp.float32), size, size)
+    counted = jnp.triu(as_mask("pairs", pairs, size, size), k=1)
+
+    graphs = [feature_graph(tap, similarity=similarity, axis_name=axis_name) for tap in taps]
+    per_layer = jnp.square(jnp.stack(graphs) - target).sum((1, 2), where=counted)
     if reduction == "mean":
-        per_layer /= jnp.maximum(pairs.sum(), 1)
+        per_layer /= jnp.maximum(counted.sum(), 1)
 
     weights = layer_weights(per_layer, weighting, depths=depths)
     if stop_weight_gradient:
         weights = jax.lax.stop_gradient(weights)
     return GCRLoss((weights * per_layer).sum(), per_layer, weights)
+
+
+def _as_taps(features: Taps, count: int | None) -> list[Array]:
+    """Checks that every tap has `count` samples, or as many as the first."""
+    if not isinstance(features, Mapping | Sequence) or not features:
+        raise ValueError("`features` must be a non-empty sequence or mapping of arrays [n, ...].")
+    taps = []
+    for name, tap in features.items() if isinstance(features, Mapping) else enumerate(features):
+        check_shape(f"features[{name!r}]", tap, count, ...)
+        taps.append(jnp.asarray(tap))
+        count = len(taps[0])
+    return taps
+
+
+def _unpadded(rows: Array, real: Array) -> Array:
+    """Padding may hold anything, NaN included."""
+    return jnp.where(real.reshape(-1, *[1] * (rows.ndim - 1)), rows, 0)

@@ -110,6 +110,9 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     sweep.add_argument("config", metavar="CONFIG", help=_CONFIG)
     overrides(sweep, "the values of each key, such as gcr.weight=0,1 seed=0,1,2", "key=a,b")
     sweep.add_argument("--out", required=True, metavar="DIR")
+    sweep.add_argument(
+        "--figures", metavar="A,B", help="what to tabulate, such as accuracy,cohesion"
+    )
 
     prepare = command("prepare", "write a config's images as a TFDS ArrayRecord data set")
     prepare.add_argument("config", metavar="CONFIG", help=_CONFIG)

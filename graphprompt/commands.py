@@ -87,7 +87,8 @@ def sweep(arguments: Namespace) -> None:
     from graphprompt import sweep
     from graphprompt.devices import say
 
-    say(sweep.sweep(arguments.config, arguments.overrides, arguments.out))
+    figures = arguments.figures.split(",") if arguments.figures else []
+    say(sweep.sweep(arguments.config, arguments.overrides, arguments.out, figures))
 
 
 def prepare(arguments: Namespace) -> None:

@@ -1,40 +1,25 @@
-"""A grid of runs over config keys and seeds, and its table of means and deviations."""
+"""A grid of runs over config keys and seeds."""
 
 import hashlib
 import itertools
 import re
-import statistics
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
 
 import jax
 
-from graphprompt.config import Config, load_config, warn_of_idle_keys
-from graphprompt.devices import check_batch_size, is_primary, say
+from graphprompt.config import Config, flatten, load_config, warn_of_idle_keys
+from graphprompt.devices import check_batch_size, say
 from graphprompt.errors import Diverged, TrainingError, UserError
-from graphprompt.files import as_path, write_whole
-from graphprompt.tables import csv_bytes, markdown
+from graphprompt.files import as_path
+from graphprompt.sweep_table import Cell, choose_columns, write_tables
 from graphprompt.tasks import check_model
 from graphprompt.training.run_folder import RunFolder, names_a_run
 from graphprompt.training.runs import train
 
-# Each figure's key and heading. All are shown times 100.
-_FIGURES = {
-    "gcr": [("accuracy", "accuracy")],
-    "promptcal": [("all", "All"), ("known", "Known"), ("new", "New")],
-    "mae": [("reconstruction_loss", "reconstruction loss × 100")],
-}
+_EARLIER_RUNS = ("promptcal.stage1_from", "model.init_from")
 
 
-class Cell(NamedTuple):
-    """One run. `setting` holds its values of the swept keys other than the seed."""
-
-    setting: tuple[str, ...]
-    config: Config
-    run: RunFolder
-
-
-def sweep(source: str, assignments: Sequence[str], out: str) -> str:
+def sweep(source: str, assignments: Sequence[str], out: str, figures: Sequence[str] = ()) -> str:
     """Trains what is unfinished in the grid, and returns the table that it keeps in `out`.
 
     A run that diverges is left out of the table, and reported once the others have finished.
@@ -44,7 +29,8 @@ def sweep(source: str, assignments: Sequence[str], out: str) -> str:
     cells = []
     for values in itertools.product(*grid.values()):
         chosen = dict(zip(grid, values, strict=True))
-        config = load_config(source, [f"{key}={value}" for key, value in chosen.items()])
+        overrides = [f"{key}={value}" for key, value in chosen.items()]
+        config = load_config(source, [*overrides, *_runs_of_seed(load_config(source, overrides))])
         # Naming every given key lets a later sweep widen any of them and keep these runs.
         named = {key: x for key, x in chosen.items() if key in axes or names_a_run(key)}
         run = RunFolder(as_path(out) / _folder_name({**named, "seed": str(config.seed)}))
@@ -55,6 +41,7 @@ def sweep(source: str, assignments: Sequence[str], out: str) -> str:
     if len(methods := {cell.config.method for cell in cells}) > 1:
         raise UserError(f"One table cannot hold {' and '.join(methods)}. Sweep each on its own.")
 
+    columns = choose_columns(methods.pop(), figures)
     warn_of_idle_keys(cells[0].config, grid)
 
     failures = []
@@ -64,12 +51,28 @@ def sweep(source: str, assignments: Sequence[str], out: str) -> str:
             train(cell.config, cell.run.path)
         except Diverged as error:
             failures.append(f"{cell.run.path.name}: {error}")
-        table = _write_tables(axes, cells, out)
+        table = write_tables(axes, cells, columns, out)
         jax.clear_caches()  # or every run's programs would stay in memory
     if failures:
         say(table)
         raise TrainingError("\n".join([f"{len(failures)} of {len(cells)} runs failed.", *failures]))
     return table
+
+
+def _runs_of_seed(config: Config) -> Iterator[str]:
+    """Where a key names another sweep in place of a run, that sweep's run with the same seed."""
+    values = flatten(config.model_dump())
+    for key in _EARLIER_RUNS:
+        if not values[key] or not ((folder := as_path(values[key])) / "table.csv").exists():
+            continue
+        runs = [run for run in map(RunFolder, folder.iterdir()) if run.path.is_dir()]
+        runs = [run for run in runs if run.exists() and run.config().seed == config.seed]
+        if len(runs) != 1:
+            raise UserError(
+                f"{key}: the sweep {folder} has {len(runs)} runs with seed {config.seed}. "
+                "Give a sweep with one run for each seed, or one of its runs."
+            )
+        yield f"{key}={runs[0]}"
 
 
 def _parse_grid(assignments: Sequence[str]) -> dict[str, list[str]]:
@@ -90,54 +93,3 @@ def _folder_name(chosen: Mapping[str, str]) -> str:
     if safe == name and len(name) <= 200:
         return name
     return f"{safe[:190]}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:8]}"
-
-
-def _write_tables(axes: Mapping[str, list[str]], cells: Sequence[Cell], out: str) -> str:
-    """table.csv has a row for each setting. table.md lays the first of several keys across."""
-    figures = _FIGURES[cells[0].config.method]
-    finished: dict[tuple[str, ...], list[dict[str, Any]]] = {cell.setting: [] for cell in cells}
-    for cell in cells:
-        if results := cell.run.results():
-            finished[cell.setting].append(results)
-    seeds = len(cells) // len(finished)
-
-    def moments(setting: tuple[str, ...]) -> list[tuple[float | None, float | None]]:
-        columns = (
-            [100 * run[key] for run in finished[setting] if run[key] is not None]
-            for key, _ in figures
-        )
-        return [
-            (
-                round(statistics.mean(values), 2) if values else None,
-                round(statistics.stdev(values), 2) if len(values) > 1 else None,
-            )
-            for values in columns
-        ]
-
-    def entries(setting: tuple[str, ...]) -> list[str]:
-        count = len(finished[setting])
-        note = f" ({count} of {seeds} runs)" if 0 < count < seeds else ""
-        return [
-            "–" if mean is None else f"{mean:.2f}{'' if sd is None else f' ± {sd:.2f}'}{note}"
-            for mean, sd in moments(setting)
-        ]
-
-    keys, headings = list(axes), [heading for _, heading in figures]
-    if len(keys) > 1:
-        rows = itertools.product(*(axes[key] for key in keys[1:]))
-        body = [[*row, *(" / ".join(entries((x, *row))) for x in axes[keys[0]])] for row in rows]
-        table = markdown([*keys[1:], *(f"{keys[0]}={x}" for x in axes[keys[0]])], body)
-    else:
-        table = markdown([*keys, *headings], [[*row, *entries(row)] for row in finished])
-    table += f"\n{' / '.join(headings)}: mean ± sample deviation over {seeds} seed(s).\n"
-    for fact in ("split", "matching", "class_count", "checkpoint"):
-        values = {run[fact] for runs in finished.values() for run in runs if fact in run}
-        stated = sorted({value.partition(" (")[0] for value in values})
-        table += f"{fact.replace('_', ' ').capitalize()}: {'; '.join(stated)}.\n" * bool(stated)
-
-    if is_primary():
-        header = [*keys, "runs", *(f"{f[0]}_{m}" for f in figures for m in ("mean", "deviation"))]
-        lines = [[*s, len(runs), *itertools.chain(*moments(s))] for s, runs in finished.items()]
-        write_whole(as_path(out) / "table.csv", csv_bytes(header, lines))
-        write_whole(as_path(out) / "table.md", table)
-    return table

@@ -66,9 +66,13 @@ def diffusion_affinity(
     quantile: float,
     steps: int = 1,
     filled: Bool[ArrayLike, " M"] | None = None,
+    include_batch: bool = False,
     axis_name: str | None = None,
 ) -> Affinity:
-    """SemiAG without labels: the pairs whose diffused consensus passes the threshold."""
+    """SemiAG without labels: the pairs whose diffused consensus passes the threshold.
+
+    With `include_batch`, a column for each query of all devices comes before the memory's.
+    """
     queries, memory, filled = _checked(queries, memory, filled)
     batch = gather_rows(queries, axis_name)
     nodes = jnp.concatenate([batch, memory])
@@ -80,7 +84,8 @@ def diffusion_affinity(
     threshold = affinity_threshold(diffused, quantile=quantile, axis_name=axis_name)
 
     # The batch's rows come first, so they lie with the first devices.
-    passed = gather_rows(diffused[: len(batch), len(batch) : len(nodes)] > threshold, axis_name)
+    first = 0 if include_batch else len(batch)
+    passed = gather_rows(diffused[: len(batch), first : len(nodes)] > threshold, axis_name)
     return Affinity(passed[global_rows(len(queries), axis_name)], threshold)
 
 

@@ -3,20 +3,23 @@
 from graphprompt.config.loading import (
     dump_config,
     flatten,
+    is_idle,
     list_presets,
     load_config,
     parse_config,
     warn_of_idle_keys,
 )
-from graphprompt.config.schema import Config, DataConfig, OptimizerConfig, SplitConfig
+from graphprompt.config.schema import Config, DataConfig, GCRConfig, OptimizerConfig, SplitConfig
 
 __all__ = [
     "Config",
     "DataConfig",
+    "GCRConfig",
     "OptimizerConfig",
     "SplitConfig",
     "dump_config",
     "flatten",
+    "is_idle",
     "list_presets",
     "load_config",
     "parse_config",

@@ -20,9 +20,10 @@ _OPTIONS = "model.options"
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the presets inside the package; a checkout keeps them beside it.
 _PRESETS = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "configs"
+_DISCOVERING = ("promptcal.", "split.protocol", "split.setting", "split.known_fraction")
 _CLASSIFYING = ("gcr.", "train.label_smoothing", "train.mixup", "train.cutmix")
 _IDLE = {
-    "gcr": ("promptcal.", "split.", "mae."),
+    "gcr": (*_DISCOVERING, "mae."),
     "mae": ("promptcal.", "split.", *_CLASSIFYING),
     "promptcal": ("mae.", "train.epochs", "model.init_from", "data.sample", *_CLASSIFYING),
 }
@@ -71,9 +72,14 @@ def _override(values: dict[str, Any], overrides: Iterable[str]) -> Config:
     return _validate(values)
 
 
+def is_idle(method: str, key: str) -> bool:
+    """Whether this method ignores the key."""
+    return key.startswith(_IDLE[method])
+
+
 def warn_of_idle_keys(config: Config, keys: Iterable[str]) -> None:
     """Warns if the user has set keys that belong to another method."""
-    if idle := [key for key in keys if key.startswith(_IDLE[config.method])]:
+    if idle := [key for key in keys if is_idle(config.method, key)]:
         is_length = "train.epochs" in idle
         hint = " Use promptcal.stage1_epochs and promptcal.stage2_epochs." if is_length else ""
         warnings.warn(f"method={config.method} ignores {', '.join(idle)}.{hint}", stacklevel=2)
@@ -191,6 +197,6 @@ def _explain(error: pydantic.ValidationError, keys: Mapping[str, Any]) -> str:
         elif key in keys:
             message = f"{key}={value}: {problem['msg']}."
         else:
-            message = f"{key}: {problem['msg'].removeprefix('Value error, ')}."
+            message = f"{key}{': ' * bool(key)}{problem['msg'].removeprefix('Value error, ')}."
         problems.setdefault(key, message)
     return "\n".join(problems.values())

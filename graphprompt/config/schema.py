@@ -25,6 +25,7 @@ Location = Annotated[str, Field(min_length=1), AfterValidator(_absolute)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Placement = Literal["early", "mid", "late", "early+mid", "mid+late", "early+late", "full"]
+Taps = Placement | Annotated[tuple[str, ...], Field(min_length=1)]
 Weighting = Literal[
     "equal", "linear", "sqrt", "squared", "cosine", "arccos", "adaptive", "adaptive_hard"
 ]
@@ -95,12 +96,18 @@ class OptimizerConfig(Section):
 
 class GCRConfig(Section):
     weight: NonNegativeFloat = 1.0
-    placement: Placement | Annotated[tuple[str, ...], Field(min_length=1)] = "late"
+    placement: Taps = "late"
     weighting: Weighting = "adaptive"
     reduction: Literal["mean", "sum"] = "mean"
     similarity: Literal["cosine", "rbf"] = "cosine"
     stop_target_gradient: bool = True
     stop_weight_gradient: bool = True
+
+    unlabelled: Literal["drop", "unpaired", "confident", "semiag"] = "drop"
+    confidence: Fraction = 0.95
+    memory_size: PositiveInt = 512
+    neighbours: PositiveInt | None = None
+    quantile: Fraction = 0.5
 
 
 class PromptCALConfig(Section):
@@ -133,6 +140,9 @@ class PromptCALConfig(Section):
     diffusion_steps: NonNegativeInt = 1
     ranking_top: PositiveInt = 5
 
+    gcr_weight: NonNegativeFloat = 0.0
+    gcr_placement: Taps = "late"
+
     distill_source: str | None = None
     distill_path: Location | None = None
     distill_epochs: PositiveInt = 5
@@ -144,6 +154,15 @@ class PromptCALConfig(Section):
         if 0 < self.prompts < self.supervised_prompts:
             raise ValueError(
                 f"supervised_prompts ({self.supervised_prompts}) exceeds prompts ({self.prompts})"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _gcr_has_a_graph(self) -> Self:
+        if self.gcr_weight and (self.affinity != "semiag" or not self.stage2_epochs):
+            raise ValueError(
+                "gcr_weight aligns blocks with SemiAG's graph, so it needs affinity=semiag and "
+                "stage2_epochs above 0"
             )
         return self
 
@@ -163,3 +182,15 @@ class Config(Section):
     gcr: GCRConfig = GCRConfig()
     promptcal: PromptCALConfig = PromptCALConfig()
     mae: MAEConfig = MAEConfig()
+
+    @model_validator(mode="after")
+    def _unlabelled_images_fit(self) -> Self:
+        mode = self.gcr.unlabelled
+        if self.method != "gcr" or mode == "drop":
+            return self
+        if self.train.mixup or self.train.cutmix or self.data.sampler != "shuffle":
+            raise ValueError(
+                f"gcr.unlabelled={mode} draws half-labelled batches and cannot blend their "
+                "targets. Set train.mixup=0 train.cutmix=0 data.sampler=shuffle"
+            )
+        return self

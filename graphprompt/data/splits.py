@@ -13,20 +13,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphprompt.config.schema import DataConfig, SplitConfig
-from graphprompt.data.examples import Dataset, Examples
+from graphprompt.data.examples import Dataset, Examples, concatenate
 from graphprompt.errors import UserError
 
 # The protocol's own draw has seed 0.
-_SUBSET_SEED, _TEST_SEED, _VALIDATION_SEED = 1, 2, 3
+_SUBSET_SEED, _TEST_SEED, _VALIDATION_SEED, _HIDDEN_SEED = 1, 2, 3, 4
 
 
 class ClassificationSplit(NamedTuple):
-    """The parts of a supervised run; `test_name` says what `test` is."""
+    """The parts of a supervised run; `test_name` says what `test` is.
+
+    `truth` has the labels of `train` before any were hidden, for scoring only.
+    """
 
     train: Examples
     validation: Examples | None
     test: Examples
     test_name: str
+    truth: np.ndarray
 
 
 class DiscoverySplit(NamedTuple):
@@ -59,8 +63,17 @@ def published_classes() -> dict[str, Any]:
     return {name: lists for name, lists in json.loads(text).items() if name != "about"}
 
 
-def classification_split(dataset: Dataset, data: DataConfig) -> ClassificationSplit:
-    """Splits the labelled images. Without a test part, a stratified fifth is held out."""
+def classification_split(
+    dataset: Dataset,
+    data: DataConfig,
+    labelled_fraction: float | None = None,
+    keep_unlabelled: bool = False,
+) -> ClassificationSplit:
+    """Without a test part, a stratified fifth of the labelled images is held out.
+
+    Of each class's remaining training images, `labelled_fraction` keep their label, and at least
+    one. Unlabelled images are left out unless `keep_unlabelled`.
+    """
     train, test, test_name = _labelled(dataset.train), dataset.test, "test set"
     if not len(train):
         raise UserError(
@@ -74,11 +87,24 @@ def classification_split(dataset: Dataset, data: DataConfig) -> ClassificationSp
     test = _labelled(test)
     if data.test_limit and data.test_limit < len(test):
         test_name = f"subset of the {test_name}"
+    if keep_unlabelled and (loose := dataset.train.labels < 0).any():
+        train = concatenate(train, dataset.train.take(loose))
     train, validation = _subset(train, data.limit), None
+    if not (known := train.labels >= 0).any():
+        raise UserError(f"None of the {len(train)} images has a label. Raise data.limit.")
     if data.validation_fraction:
-        held = _validation_mask(train.labels, data.validation_fraction)
+        held = np.zeros(len(train), bool)
+        held[known] = _validation_mask(train.labels[known], data.validation_fraction)
         train, validation = train.take(~held), train.take(held)
-    return ClassificationSplit(train, validation, _subset(test, data.test_limit), test_name)
+    truth = train.labels
+    if labelled_fraction is not None:
+        hidden = truth < 0
+        hidden[~hidden] = _stratified_mask(truth[~hidden], 1 - labelled_fraction, _HIDDEN_SEED)
+        train = train.with_labels(np.where(hidden, -1, truth))
+        if not keep_unlabelled:
+            train, truth = train.take(~hidden), truth[~hidden]
+    test = _subset(test, data.test_limit)
+    return ClassificationSplit(train, validation, test, test_name, truth)
 
 
 def discovery_split(dataset: Dataset, data: DataConfig, split: SplitConfig) -> DiscoverySplit:

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import jax
 
-from graphprompt.config import Config, load_config
+from graphprompt.config import Config, is_idle, load_config
 from graphprompt.errors import UserError
 from graphprompt.tasks.promptcal_model import is_pretrained, vit_shape
 
 _PRESET = "promptcal/dinov2"
 _DEFAULTS = ("data.source=folder", "data.limit=20000", "data.validation_fraction=0.2")
-_UNUSED = ("method", "data.source", "data.path", "train.epochs", "split.", "gcr.", "mae.")
+_FIXED = ("method", "data.source", "data.path", "split.")
 _STAGE1_STEPS = 120  # what the preset takes on the 2,000 images on which it was tried
 
 
@@ -20,7 +20,7 @@ def discovery_config(overrides: Iterable[str], fitted: Iterable[str] = ()) -> Co
     overrides = list(overrides)
     config = load_config(_PRESET, [*_DEFAULTS, *fitted, *overrides, "train.report=false"])
     for key in (override.partition("=")[0].strip() for override in overrides):
-        if key.startswith(_UNUSED):
+        if key.startswith(_FIXED) or is_idle("promptcal", key):
             hint = " Set promptcal.stage1_epochs and stage2_epochs." * (key == "train.epochs")
             raise UserError(f"`discover` does not use {key}. Leave it out.{hint}")
     if not is_pretrained(config):

@@ -60,7 +60,7 @@ _CHARTS = (
     ),
     _Chart(
         "Layer losses",
-        "How far each tap's feature graph is from the prediction graph; lower is closer.",
+        "How far each tap's feature graph is from the target graph; lower is closer.",
         {"layer_loss/": ""},
     ),
     _Chart("Class token losses", "Its contrastive terms; lower is better.", _branch("class")),
@@ -68,7 +68,7 @@ _CHARTS = (
     _Chart(
         "Quality of guessed pairs",
         "Precision: guessed pairs that share a class. Recall: true pairs that were guessed.",
-        {"class/precision": "precision", "class/recall": "recall"},
+        {f"{of}/{kind}": kind for of in ("class", "pairs") for kind in ("precision", "recall")},
         percent=True,
     ),
     _Chart(

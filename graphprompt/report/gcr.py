@@ -20,7 +20,9 @@ from graphprompt.report.page import Figure, Section, counted, part
 from graphprompt.report.pictures import Tile, encoded, heat_sheet
 from graphprompt.report.sampling import LocalForward, describe, draw, in_turns
 from graphprompt.report.tsne import tsne
+from graphprompt.tasks.classifier import as_vectors
 from graphprompt.tasks.gcr_task import GCRTask
+from graphprompt.tasks.pair_scores import graph_cohesion
 from graphprompt.training.checkpoints import Checkpoint
 from graphprompt.training.task import Tree, variables_of
 
@@ -55,7 +57,7 @@ def gcr_sections(task: GCRTask, checkpoint: Checkpoint) -> list[Section]:
         energies = {name: _energy(x) for name, x in features.items()}
         return _Seen(
             logits.astype(jnp.float32),
-            last.reshape(_BATCH, -1, last.shape[-1] if last.ndim > 1 else 1).mean(1),
+            as_vectors(last),
             {name: feature_graph(x, similarity=similarity) for name, x in features.items()},
             {name: energy for name, energy in energies.items() if energy is not None},
         )
@@ -173,14 +175,10 @@ def _graphs(
 
 
 def _cohesion(graphs: dict[str, np.ndarray], labels: np.ndarray) -> list[Figure]:
-    same = labels[:, None] == labels
-    within, between = np.triu(same, 1), ~same
-    if not (within.any() and between.any()):
+    scores = [graph_cohesion(graph, labels) for graph in graphs.values()]
+    if None in scores[0].values():
         return []
-    measures = {
-        "cohesion": [graph[within].mean() for graph in graphs.values()],
-        "separation": [1 - graph[between].mean() for graph in graphs.values()],
-    }
+    measures = {name: [score[name] for score in scores] for name in scores[0]}
     lines = {name: [np.nan_to_num([*enumerate(values)])] for name, values in measures.items()}
     caption = (
         "In those graphs, cohesion is the mean similarity within a class, and separation is 1 "

@@ -4,14 +4,9 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from graphprompt.config import Config, dump_config, flatten
+from graphprompt.config import Config, dump_config, flatten, is_idle
 from graphprompt.report.page import Figure, Section, part, table
 
-_UNUSED = {
-    "gcr": ("promptcal.", "mae.", "split."),
-    "mae": ("promptcal.", "gcr.", "split."),
-    "promptcal": ("gcr.", "mae.", "train.epochs"),
-}
 _ALWAYS = ("method", "seed", "data.source", "model.name", "train.batch_size", "gcr.weight")
 
 
@@ -35,7 +30,7 @@ def compared_settings(configs: Mapping[str, Config]) -> Section:
 
     def differs(key: str) -> bool:
         used = zip(cells[key], methods, strict=True)
-        return len({cell for cell, method in used if not key.startswith(_UNUSED[method])}) > 1
+        return len({cell for cell, method in used if not is_idle(method, key)}) > 1
 
     rows = [(key, *row) for key, row in cells.items() if differs(key)]
     caption = "The keys on which the runs differ; a dash is a key that a run does not use."
@@ -48,7 +43,7 @@ def compared_settings(configs: Mapping[str, Config]) -> Section:
 
 def _values(config: Config) -> dict[str, Any]:
     values = flatten(config.model_dump(mode="json")).items()
-    return {key: value for key, value in values if not key.startswith(_UNUSED[config.method])}
+    return {key: value for key, value in values if not is_idle(config.method, key)}
 
 
 def _text(value: Any) -> str:

@@ -52,6 +52,12 @@ def build_classifier(config: Config, num_classes: int) -> nn.Module:
     return model
 
 
+def as_vectors(activations: Array) -> Array:
+    """The mean over positions, with channels taken to be last."""
+    channels = activations.shape[-1] if activations.ndim > 1 else 1
+    return activations.reshape(len(activations), -1, channels).mean(1, jnp.float32)
+
+
 def _import_factory(name: str) -> Callable[..., Any]:
     module_name, _, attribute = name.partition(":")
     if os.getcwd() not in sys.path:
@@ -88,6 +94,19 @@ class Classifier:
     def logits(self, variables: Tree, images: UInt8[Array, "n side side 3"]) -> Array:
         images = self.summary.preprocessing.normalise(images)
         return jnp.asarray(self.model.apply(variables, images, **self.mode(False)), jnp.float32)
+
+    def embed(
+        self, variables: Tree, images: UInt8[Array, "n side side 3"], tap: str
+    ) -> tuple[Array, Array]:
+        """The logits, and the tap as one vector an image."""
+        images = self.summary.preprocessing.normalise(images)
+        logits, features = with_taps(self.model, tap).apply(variables, images, **self.mode(False))
+        return logits, as_vectors(features[tap])
+
+    def deepest_tap(self, placement: str | tuple[str, ...]) -> str:
+        """The same for every named placement, so that their runs can be compared."""
+        depths = self.place("full" if isinstance(placement, str) else placement)
+        return max(depths, key=depths.__getitem__)
 
     def place(self, placement: str | tuple[str, ...]) -> dict[str, float]:
         """The active taps and their depths. Tracing them also checks the model against the data."""

@@ -1,16 +1,21 @@
 """The training step of a classifier with GCR."""
 
+import functools
+from collections.abc import Iterable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from gcr_jax import gcr_loss, global_batch, with_taps
+from gcr_jax import GCRLoss, gcr_loss, global_batch, with_taps
+from gcr_jax.collectives import gather_rows
 from graphprompt.config import Config
 from graphprompt.devices import AXIS
-from graphprompt.tasks.classifier import Classifier
+from graphprompt.tasks.classifier import Classifier, as_vectors
 from graphprompt.tasks.mixing import mix
+from graphprompt.tasks.pseudo_pairs import Pairs, guess_pairs
 from graphprompt.training.optimizer import Optimizer
 from graphprompt.training.task import (
     Batch,
@@ -21,19 +26,38 @@ from graphprompt.training.task import (
     overlay,
     variables_of,
 )
+from promptcal_jax import empty_memory
+
+_LOSS_OPTIONS = {
+    "weighting",
+    "reduction",
+    "similarity",
+    "stop_target_gradient",
+    "stop_weight_gradient",
+}
 
 
 class GCRStage(Stage):
+    """A step's details are the pairs that it took as one class, if it had to guess any."""
+
     def __init__(self, config: Config, summary: DataSummary) -> None:
         self.config, self.summary = config, summary
         self.classifier = Classifier(config, summary)
         self.depths = self.classifier.place(config.gcr.placement)
+        self.deepest = self.classifier.deepest_tap(config.gcr.placement)
+        self._has_memory = bool(config.gcr.weight) and config.gcr.unlabelled == "semiag"
         steps_per_epoch = summary.steps_per_epoch(config)
         self.optimizer = Optimizer(config.optimizer, config.train.epochs, steps_per_epoch)
 
     def init(self, key: PRNGKeyArray, given: Tree) -> Tree:
-        buffers = overlay(self.classifier.init(key), given)
-        return self.optimizer.init(buffers.pop("params")) | {"buffers": buffers}
+        buffers = overlay(variables := self.classifier.init(key), given)
+        state = self.optimizer.init(buffers.pop("params")) | {"buffers": buffers}
+        if self._has_memory:
+            image = jax.ShapeDtypeStruct(self.summary.image_shape(1), jnp.uint8)
+            embed = functools.partial(self.classifier.embed, tap=self.deepest)
+            width = jax.eval_shape(embed, variables, image)[1].shape[1]
+            state["memory"] = empty_memory(self.config.gcr.memory_size, width)
+        return state
 
     def step(self, state: Tree, batch: Batch, key: PRNGKeyArray) -> tuple[Tree, StepOutput]:
         train, gcr = self.config.train, self.config.gcr
@@ -42,36 +66,55 @@ class GCRStage(Stage):
         classes = len(self.summary.class_names)
         mixed = mix(mix_key, images, batch["labels"], classes, train.mixup, train.cutmix)
         targets = optax.smooth_labels(mixed.targets, train.label_smoothing)
+        model = with_taps(self.classifier.model, tuple({**self.depths, self.deepest: 1}))
 
         def objective(params: Tree) -> tuple[Array, Any]:
             with global_batch(AXIS):
-                (logits, features), buffers = with_taps(
-                    self.classifier.model, tuple(self.depths)
-                ).apply(
+                (logits, features), buffers = model.apply(
                     variables_of(state | {"params": params}),
                     mixed.images,
                     **self.classifier.mode(True),
                     mutable=list(state["buffers"]),
                     rngs={"params": model_key, "dropout": model_key},  # other streams use "params"
                 )
-            loss = optax.softmax_cross_entropy(logits.astype("float32"), targets).mean()
-            accuracy = (logits.argmax(1) == mixed.labels).mean()
-            terms = jax.lax.pmean({"cross_entropy": loss, "train_accuracy": accuracy}, AXIS)
+            errors = optax.softmax_cross_entropy(logits.astype("float32"), targets)
+            loss = _labelled_mean(errors, mixed.labels)
+            accuracy = _labelled_mean(logits.argmax(1) == mixed.labels, mixed.labels)
+            terms, pairs = {"cross_entropy": loss, "train_accuracy": accuracy}, Pairs(mixed.labels)
             if gcr.weight:
+                embeddings = as_vectors(features[self.deepest])
+                pairs = guess_pairs(gcr, logits, embeddings, mixed.labels, state.get("memory"))
                 graph = gcr_loss(
-                    features,
+                    [features[tap] for tap in self.depths],
                     logits,
-                    mixed.labels,
+                    pairs.labels,
+                    pseudo_mask=pairs.mask,
                     depths=tuple(self.depths.values()),
                     axis_name=AXIS,
-                    **gcr.model_dump(exclude={"weight", "placement"}),
+                    **gcr.model_dump(include=_LOSS_OPTIONS),
                 )
                 loss += gcr.weight * graph.loss
-                terms["gcr"] = graph.loss
-                for place, tap in enumerate(features):
-                    terms[f"layer_loss/{tap}"] = graph.per_layer[place]
-                    terms[f"layer_weight/{tap}"] = graph.weights[place]
-            return loss, (terms, buffers)
+                terms |= graph_terms(graph, self.depths)
+            return loss, (terms, buffers, pairs)
 
-        state, scalars, (terms, buffers) = self.optimizer.descend(state, objective)
-        return state | {"buffers": buffers}, StepOutput(scalars | terms)
+        state, scalars, (terms, buffers, pairs) = self.optimizer.descend(state, objective)
+        state |= {"buffers": buffers} | ({"memory": pairs.memory} if self._has_memory else {})
+        details = None
+        if gcr.weight and gcr.unlabelled in ("confident", "semiag"):
+            details = pairs.of_all_devices(), gather_rows(batch["indices"], AXIS)
+        return state, StepOutput(scalars | terms, details)
+
+
+def graph_terms(graph: GCRLoss, taps: Iterable[str]) -> dict[str, Array]:
+    """The loss and its parts, under the names that they are logged by."""
+    terms = {"gcr": graph.loss}
+    for place, tap in enumerate(taps):
+        terms[f"layer_loss/{tap}"] = graph.per_layer[place]
+        terms[f"layer_weight/{tap}"] = graph.weights[place]
+    return terms
+
+
+def _labelled_mean(values: Array, labels: Array) -> Array:
+    """Over the global batch, whose devices may hold unequal numbers of labelled rows."""
+    total, count = jax.lax.psum((values.sum(where=labels >= 0), (labels >= 0).sum()), AXIS)
+    return total / jnp.maximum(count, 1)

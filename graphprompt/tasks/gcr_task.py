@@ -1,14 +1,16 @@
 """Training a classifier with GCR."""
 
 import numpy as np
+from jaxtyping import Array
 
 from graphprompt.config import Config
 from graphprompt.data import Examples
 from graphprompt.devices import ShardedForward, warn
 from graphprompt.tasks.gcr_step import GCRStage
 from graphprompt.tasks.labelled_task import LabelledTask
+from graphprompt.tasks.pair_scores import cohesion, pair_quality
 from graphprompt.tasks.warm_start import variables_from_run
-from graphprompt.training.task import Evaluation, Tree, variables_of
+from graphprompt.training.task import Evaluation, Figures, Tree, variables_of
 
 # CIFAR-100 at the paper's batch of 128 pairs 72% of its images, and Tiny ImageNet 47%.
 _FEWEST_PAIRED = 1 / 3
@@ -20,26 +22,41 @@ class GCRTask(LabelledTask):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self.only_stage = GCRStage(config, self.summary)
-        logits = self.only_stage.classifier.logits
-        self._classes = ShardedForward(lambda variables, x: logits(variables, x).argmax(1))
+        self._embed = ShardedForward(self._classes_and_embeddings)
 
     def first_variables(self) -> Tree:
         self._warn_of_rare_pairs()
         return variables_from_run(self.config, self.summary, self.only_stage.classifier.init)
 
     def evaluate(self, stage: str, weights: Tree) -> Evaluation:
-        def accuracy(examples: Examples) -> float:
-            predicted = self.outputs(self._classes, variables_of(weights), examples)
-            return float((predicted == examples.labels).mean())
+        def measure(examples: Examples) -> Figures:
+            predicted, embeddings = self.outputs(self._embed, variables_of(weights), examples)
+            accuracy = float((predicted == examples.labels).mean())
+            return {"accuracy": accuracy, **cohesion(embeddings, examples.labels)}
 
-        figures = {"accuracy": accuracy(self.split.test)}
+        figures = measure(self.split.test)
         if self.split.validation:
-            figures["validation_accuracy"] = accuracy(self.split.validation)
+            figures["validation_accuracy"] = measure(self.split.validation)["accuracy"]
         return Evaluation(figures, figures.get("validation_accuracy"))
+
+    def inspect(self, details: tuple[np.ndarray, np.ndarray] | None) -> dict[str, float]:
+        """How good the guesses are. Labelled pairs and an image's repeats are not guesses."""
+        if details is None:
+            return {}
+        paired, rows = details
+        hidden, truth = self.split.train.labels[rows] < 0, self.split.truth[rows]
+        guessed = (hidden[:, None] | hidden) & (rows[:, None] != rows)
+        return pair_quality("pairs", paired, truth, truth, guessed)
+
+    def _classes_and_embeddings(self, variables: Tree, images: Array) -> tuple[Array, Array]:
+        stage = self.only_stage
+        logits, embeddings = stage.classifier.embed(variables, images, stage.deepest)
+        return logits.argmax(1), embeddings
 
     def _warn_of_rare_pairs(self) -> None:
         config = self.config
-        shares = np.bincount(self.split.train.labels) / len(self.split.train)
+        labels = self.split.train.labels[self.split.train.labels >= 0]
+        shares = np.bincount(labels) / len(labels)
         paired = (shares * (1 - (1 - shares) ** (config.train.batch_size - 1))).sum()
         is_rare = config.data.sampler == "shuffle" and paired < _FEWEST_PAIRED
         if config.gcr.weight and is_rare:

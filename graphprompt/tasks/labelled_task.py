@@ -1,4 +1,4 @@
-"""The data side that GCR and MAE share: one stage on a labelled training set."""
+"""The data side that GCR and MAE share: one stage on a training set with labels."""
 
 import hashlib
 from collections.abc import Generator, Mapping
@@ -8,6 +8,7 @@ import numpy as np
 from graphprompt import data
 from graphprompt.config import Config
 from graphprompt.devices import host_shard, warn_of_skipped
+from graphprompt.errors import UserError
 from graphprompt.training.task import Batch, DataSummary, Figures, Stage, Task, Tree
 
 
@@ -18,10 +19,19 @@ class LabelledTask(Task):
         self.config, self.epochs = config, {config.method: config.train.epochs}
         dataset = data.load_dataset(config.data)
         warn_of_skipped(dataset.skipped)
-        self.split = data.classification_split(dataset, config.data)
+        fraction = config.split.labelled_fraction if config.method == "gcr" else None
+        is_mixed = config.method == "gcr" and config.gcr.unlabelled != "drop"
+        self.split = data.classification_split(dataset, config.data, fraction, is_mixed)
         preprocessing, self.augment = data.pipeline(dataset, config.data, pretrained=False)
         labels, batch_size = self.split.train.labels, config.train.batch_size
-        if config.data.sampler == "class_balanced":
+        if is_mixed and np.all(labels >= 0):
+            raise UserError(
+                f"gcr.unlabelled={config.gcr.unlabelled}, but every training image has a label. "
+                "Add unlabelled images, or hide labels with split.labelled_fraction=0.1."
+            )
+        if is_mixed:
+            self.sampler = data.half_labelled_sampler(labels, batch_size, config.seed)
+        elif config.data.sampler == "class_balanced":
             per_class = config.data.samples_per_class
             self.sampler = data.class_balanced_sampler(labels, batch_size, config.seed, per_class)
         else:

@@ -9,11 +9,14 @@ import optax
 from jaxtyping import Array, PRNGKeyArray
 
 import promptcal_jax as kernels
+from gcr_jax import GCRLoss, alignment_loss
 from gcr_jax.collectives import gather_rows
 from graphprompt.config import Config
 from graphprompt.devices import AXIS
+from graphprompt.tasks.gcr_step import graph_terms
 from graphprompt.tasks.promptcal_model import Embedder
 from graphprompt.tasks.promptcal_warmup import ContrastiveStage
+from graphprompt.tasks.pseudo_pairs import calibrated_graph
 from graphprompt.training.task import Batch, StepOutput, Tree
 
 
@@ -62,13 +65,15 @@ class AffinityStage(ContrastiveStage):
     def step(self, state: Tree, batch: Batch, key: PRNGKeyArray) -> tuple[Tree, StepOutput]:
         settings, memories = self.settings, state["memory"]
         labels, images = jnp.repeat(batch["labels"], 2), jnp.repeat(batch["indices"], 2)
-        teacher = self.forward(state, state["teacher"], batch)
+        teacher, _ = self.forward(state, state["teacher"], batch)
         other_view = jnp.arange(len(labels)) ^ 1
 
-        guesses, sets, watched = {}, {}, {}
+        guesses, in_batch, sets, watched = {}, {}, {}, {}
         for index, name in enumerate(self.branch_weights):
             memory = memories[name]
-            guesses[name], threshold = self._guess(teacher[name].h[other_view], memory)
+            guessed, threshold = self._guess(teacher[name].h[other_view], memory)
+            size = self.sizes.memory_size
+            in_batch[name], guesses[name] = guessed[:, :-size], guessed[:, -size:]
             sets[name] = kernels.contrast_sets(
                 jax.random.fold_in(key, index),
                 guesses[name],
@@ -90,7 +95,7 @@ class AffinityStage(ContrastiveStage):
         shares["affinity"] = (1 - alpha) * beta
 
         def objective(params: Tree) -> tuple[Array, dict[str, Array]]:
-            student, losses = self.forward(state, params, batch), {}
+            (student, tokens), losses = self.forward(state, params, batch), {}
             for name in self.branch_weights:
                 losses[name] = self.head_losses(student[name].z, batch["labels"], teacher[name].z)
                 losses[name]["affinity"] = kernels.affinity_contrastive_loss(
@@ -101,7 +106,12 @@ class AffinityStage(ContrastiveStage):
                     temperature=settings.affinity_temperature,
                     axis_name=AXIS,
                 )
-            return self.combine(losses, shares)
+            loss, terms = self.combine(losses, shares)
+            if settings.gcr_weight:
+                graph = self._alignment(tokens, in_batch["class"], labels, images)
+                loss += settings.gcr_weight * graph.loss
+                terms |= graph_terms(graph, self.embedder.aligned_blocks)
+            return loss, terms
 
         new, scalars, terms = self.optimizer.descend(state, objective)
         follow = 1 - self.sizes.teacher_momentum
@@ -119,8 +129,16 @@ class AffinityStage(ContrastiveStage):
         )
         return new, StepOutput(scalars | terms | watched, details)
 
+    def _alignment(
+        self, tokens: dict[str, Array], guessed: Array, labels: Array, images: Array
+    ) -> GCRLoss:
+        """GCR towards the batch's calibrated graph, in which an image's views are also joined."""
+        blocks, images = self.embedder.aligned_blocks, gather_rows(images, AXIS)
+        target = calibrated_graph(guessed, labels) | (images[:, None] == images)
+        return alignment_loss([tokens[name] for name in blocks], target, axis_name=AXIS)
+
     def _guess(self, queries: Array, memory: kernels.Memory) -> tuple[Array, Array | None]:
-        """Pseudo-positives, and SemiAG's threshold if it made them."""
+        """Pseudo-positives, and SemiAG's threshold if it made them. Memory's columns come last."""
         settings, k = self.settings, self.sizes.neighbours
         stored, filled = memory.embeddings, memory.filled
         if settings.affinity == "neighbours":
@@ -135,5 +153,6 @@ class AffinityStage(ContrastiveStage):
             quantile=settings.quantile,
             steps=settings.diffusion_steps,
             filled=filled,
+            include_batch=bool(settings.gcr_weight),
             axis_name=AXIS,
         )

@@ -7,6 +7,7 @@ from pathlib import Path
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, UInt8
 
+from gcr_jax import place_taps
 from gcr_jax.arrays import unit_rows
 from graphprompt.config import Config
 from graphprompt.devices import compute_dtype
@@ -87,6 +88,10 @@ class Embedder:
             dtype,
             config.model.remat,
         )
+        self.aligned_blocks = {}
+        if settings.gcr_weight:
+            with as_user_error():
+                self.aligned_blocks = place_taps(self.backbone.all_taps, settings.gcr_placement)
         self.promptless = dataclasses.replace(self.backbone, num_prompts=0)
         heads = (settings.head_hidden, settings.head_bottleneck, settings.head_outputs)
         self.model = PromptCALModel(self.backbone, *heads, dtype)

@@ -60,11 +60,3 @@ def validation_figures(points: np.ndarray, labels: np.ndarray, clusters: np.ndar
     matched = cluster_accuracy(labels, clusters, labels >= 0).all if (labels >= 0).any() else None
     silhouette = silhouette_score(points[sample], clusters[sample]) if is_defined else 0.0
     return {"validation_accuracy": matched, "validation_silhouette": float(silhouette)}
-
-
-def pair_quality(positive: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> dict[str, float]:
-    """Precision and recall of guessed pairs, given the true classes of their rows and columns."""
-    judged = np.outer(rows >= 0, columns >= 0)
-    guessed, actual = positive & judged, (rows[:, None] == columns) & judged
-    hits, totals = (guessed & actual).sum(), {"precision": guessed.sum(), "recall": actual.sum()}
-    return {f"class/{name}": float(hits / total) for name, total in totals.items() if total}

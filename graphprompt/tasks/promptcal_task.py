@@ -14,6 +14,7 @@ from graphprompt.config import Config, DataConfig
 from graphprompt.devices import ShardedForward, host_shard, warn_of_skipped
 from graphprompt.errors import UserError, as_user_error
 from graphprompt.tasks import promptcal_scores as scores
+from graphprompt.tasks.pair_scores import pair_quality
 from graphprompt.tasks.promptcal_affinity import AffinityStage, Guesses
 from graphprompt.tasks.promptcal_model import Embedder, is_pretrained, stage_epochs, vit_shape
 from graphprompt.tasks.promptcal_warmup import WarmupStage
@@ -127,7 +128,7 @@ class PromptCALTask(Task):
             return {}
         truth = self.split.truth
         columns = np.where(details.columns >= 0, truth[details.columns], -1)
-        return scores.pair_quality(np.asarray(details.positive), truth[details.rows], columns)
+        return pair_quality("class", np.asarray(details.positive), truth[details.rows], columns)
 
     def review(self, figures: Figures, baseline: Figures | None) -> list[str]:
         remedy = "Lower optimizer.learning_rate, or set optimizer.clip_norm=1."

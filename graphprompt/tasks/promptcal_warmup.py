@@ -37,10 +37,15 @@ class ContrastiveStage(Stage):
         trainable, frozen = self.embedder.partition(params)
         return self.optimizer.init(trainable) | {"frozen": frozen}
 
-    def forward(self, state: Tree, params: Tree, batch: Batch) -> Mapping[str, Branch]:
+    def forward(
+        self, state: Tree, params: Tree, batch: Batch
+    ) -> tuple[Mapping[str, Branch], dict[str, Array]]:
+        """The branches, and each block's class token."""
         images = batch["images"].reshape(-1, *batch["images"].shape[2:])
         pixels = self.embedder.summary.preprocessing.normalise(images)
-        return self.embedder.model.apply({"params": overlay(state["frozen"], params)}, pixels)  # type: ignore[return-value]
+        variables = {"params": overlay(state["frozen"], params)}
+        branches, sown = self.embedder.model.apply(variables, pixels, mutable="taps")
+        return branches, {name: token for name, (token,) in sown["taps"]["backbone"].items()}
 
     def head_losses(self, z: Array, labels: Array, keys: Array | None = None) -> dict[str, Array]:
         def as_views(rows: Array) -> Array:
@@ -81,7 +86,7 @@ class WarmupStage(ContrastiveStage):
         alpha = self.settings.supervised_weight
 
         def objective(params: Tree) -> tuple[Array, dict[str, Array]]:
-            student = self.forward(state, params, batch)
+            student, _ = self.forward(state, params, batch)
             losses = {
                 name: self.head_losses(student[name].z, batch["labels"])
                 for name in self.branch_weights

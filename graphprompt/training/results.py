@@ -10,7 +10,7 @@ from graphprompt.training.checkpoints import Progress
 from graphprompt.training.run_folder import FORMAT_VERSION
 from graphprompt.training.task import Task
 
-_PERCENTAGES = {
+PERCENTAGES = {
     "accuracy": "accuracy",
     "all": "All",
     "known": "Known",
@@ -26,7 +26,7 @@ _PACKAGES = ("graphprompt-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpo
 def headline(figures: dict[str, Any]) -> str:
     """The main figures of an evaluation, on one line."""
     shown = {key: value for key, value in figures.items() if value is not None}
-    parts = [f"{name} {shown[key]:.1%}" for key, name in _PERCENTAGES.items() if key in shown]
+    parts = [f"{name} {shown[key]:.1%}" for key, name in PERCENTAGES.items() if key in shown]
     if "reconstruction_loss" in shown:
         parts.append(f"reconstruction loss {shown['reconstruction_loss']:.4f}")
     if "num_classes" in shown:

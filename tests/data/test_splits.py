@@ -166,3 +166,17 @@ def test_impossible_splits_are_explained(make_dataset):
         classification_split(make_dataset([0, 1]), DataConfig())
     with pytest.raises(UserError, match="holds out none"):
         classification_split(make_dataset([0, 1], test=[0]), DataConfig(validation_fraction=0.1))
+
+
+def test_hiding_labels_keeps_the_same_labelled_and_held_out_images_in_every_mode(make_dataset):
+    dataset = make_dataset(np.repeat([-1, 0, 1, 2], [30, 100, 50, 5]))
+    data = DataConfig(validation_fraction=0.25)
+    dropped, kept = (classification_split(dataset, data, 0.1, keep) for keep in (False, True))
+    assert np.bincount(dropped.train.labels).tolist() == [6, 3, 1]
+    assert kept.train.take(kept.train.labels >= 0).names == dropped.train.names
+    assert (kept.test.names, kept.validation.names) == (
+        dropped.test.names,
+        dropped.validation.names,
+    )
+    assert np.bincount(kept.truth + 1).tolist() == [30, 60, 30, 3]
+    np.testing.assert_array_equal(kept.truth, dataset.train.labels[positions(kept.train)])

@@ -135,3 +135,12 @@ def test_adaptive_hard_favours_the_misaligned_layer():
 def test_placements(placement, expected):
     depths = gcr.place_taps(list("abcdefg"), placement)
     assert list(depths.items()) == [(tap, ("abcdefg".index(tap) + 1) / 7) for tap in expected]
+
+
+def test_alignment_reads_only_the_chosen_pairs_of_any_target():
+    target, pairs = np.abs(normal(3, 8, 8)), normal(4, 8, 8) > 0
+    found = jax.jit(gcr.alignment_loss)(FEATURES, target, pairs=pairs)
+    errors = [np.square(np.asarray(gcr.feature_graph(x)) - target) for x in FEATURES]
+    assert_close(found.per_layer, np.stack(errors)[:, np.triu(pairs, 1)].mean(1))
+    with pytest.raises(ValueError, match=r"`target` must have shape \[8, 8\]"):
+        gcr.alignment_loss(FEATURES, target[:4])

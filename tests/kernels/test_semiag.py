@@ -135,3 +135,10 @@ def test_ablations_match_numpy(count):
 def ablations(filled):
     kernels = cal.neighbour_affinity, cal.ranking_affinity
     return [kernel(QUERIES, MEMORY, k=3, filled=filled) for kernel in kernels]
+
+
+def test_the_batchs_own_columns_can_come_before_the_memorys():
+    found = jax.jit(lambda *x: cal.diffusion_affinity(*x, k=4, quantile=0.5, include_batch=True))
+    q = plain.diffused(np.vstack([QUERIES, MEMORY]), 4)
+    expected = q[:8] > plain.threshold(q, 0.5)
+    np.testing.assert_array_equal(found(QUERIES, MEMORY).positive, expected)

@@ -48,6 +48,11 @@ def read_csv(file):
         ("train promptcal/digits promptcal.num_classes=3", "between 5 and"),
         ("evaluate .", "not a run folder"),
         ("sweep gcr/digits model.name=small_cnn,resnet19 --out grid", "resnet18"),
+        ("sweep gcr/digits --figures cohesian --out grid", "Did you mean cohesion"),
+        ("train gcr/digits gcr.unlabelled=semiag", "split.labelled_fraction"),
+        ("train gcr/digits gcr.unlabelled=confident train.mixup=1", "train.mixup=0"),
+        ("train promptcal/digits promptcal.gcr_weight=1 promptcal.affinity=ranking", "semiag"),
+        ("train promptcal/digits promptcal.gcr_weight=1 promptcal.gcr_placement=[a]", "block_1"),
     ],
 )
 def test_a_mistake_exits_with_2_and_writes_nothing(command, remedy, tmp_path, monkeypatch, capsys):
@@ -142,6 +147,24 @@ def test_a_sweep_tabulates_its_runs_and_skips_the_finished(tmp_path, capsys):
     assert float(row["accuracy_mean"]) == pytest.approx(np.mean(late), abs=0.01)
     cell = f"| late | {np.mean(late):.2f} ± {np.std(late, ddof=1):.2f} |"
     assert cell in (tmp_path / "table.md").read_text()
+
+    assert main([*command, str(tmp_path), "seed=0,1", "--figures", "last.cohesion"]) == 0
+    late = [run.results()["cohesion"] for run in runs if run.config().gcr.placement == "late"]
+    mean = read_csv(tmp_path / "table.csv")[1]["last.cohesion_mean"]
+    assert float(mean) == pytest.approx(100 * np.mean(late), abs=0.01)
+
+
+def test_a_sweep_continues_each_seed_from_another_sweeps_run(tmp_path, capsys):
+    first, second = tmp_path / "first", tmp_path / "second"
+    command = ["sweep", *tiny.ARGUMENTS["promptcal"][:1], "data.limit=84", "train.report=false"]
+    command += ["promptcal.stage1_epochs=0", "promptcal.stage2_epochs=0", "--out"]
+    assert main([*command, str(first), "seed=3,4"]) == 0
+    command += [str(second), f"promptcal.stage1_from={first}"]
+    assert main([*command, "seed=4,5"]) == 2
+    assert "has 0 runs with seed 5" in capsys.readouterr().err
+    assert main([*command, "seed=4"]) == 0
+    (run,) = (RunFolder(folder) for folder in second.iterdir() if folder.is_dir())
+    assert RunFolder(run.config().promptcal.stage1_from).config().seed == 4
 
 
 @given(st.text("='+-@ \t\ra1", max_size=5))

@@ -7,6 +7,7 @@ from graphprompt.config import load_config
 from graphprompt.devices import AXIS
 from graphprompt.errors import UserError
 from graphprompt.tasks import create_task, promptcal_scores, promptcal_task
+from graphprompt.tasks.pair_scores import pair_quality
 from graphprompt.tasks.promptcal_affinity import affinity_sizes
 from graphprompt.training.checkpoints import load_checkpoint
 from graphprompt.training.run_folder import RunFolder
@@ -189,7 +190,7 @@ def test_labelled_accuracy_leaves_each_point_out_of_its_own_mean():
 
 def test_pair_quality_judges_only_pairs_with_true_classes():
     guessed = np.array([[True, True, True, False, False]])
-    quality = promptcal_scores.pair_quality(guessed, np.array([1]), np.array([1, 2, -1, 1, 1]))
+    quality = pair_quality("class", guessed, np.array([1]), np.array([1, 2, -1, 1, 1]))
     assert quality == pytest.approx({"class/precision": 1 / 2, "class/recall": 1 / 3})
 
 

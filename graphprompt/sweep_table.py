@@ -1,0 +1,106 @@
+"""A sweep's tables of means and deviations over seeds."""
+
+import itertools
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from graphprompt.config import Config, flatten
+from graphprompt.devices import is_primary
+from graphprompt.errors import unknown
+from graphprompt.files import as_path, write_whole
+from graphprompt.tables import csv_bytes, markdown
+from graphprompt.training.results import PERCENTAGES
+from graphprompt.training.run_folder import RunFolder
+
+# Keys of results.json: those shown by default, then those on request. All are shown times 100.
+_FIGURES = {
+    "gcr": (["accuracy"], ["validation_accuracy", "cohesion", "separation"]),
+    "promptcal": (
+        ["all", "known", "new"],
+        [
+            "known_star",
+            "new_star",
+            "labelled_accuracy",
+            "validation_accuracy",
+            "validation_silhouette",
+        ],
+    ),
+    "mae": (["reconstruction_loss"], []),
+}
+
+
+class Cell(NamedTuple):
+    """One run. `setting` holds its values of the swept keys other than the seed."""
+
+    setting: tuple[str, ...]
+    config: Config
+    run: RunFolder
+
+
+def choose_columns(method: str, asked: Sequence[str]) -> dict[str, str]:
+    """Each figure's dotted key in results.json, and its heading."""
+    usual, others = _FIGURES[method]
+    evaluations = ["", "last.", *["frozen."] * (method == "promptcal")]
+    headings = {
+        f"{evaluation}{key}": evaluation.replace(".", " ")
+        + PERCENTAGES.get(key, f"{key.replace('_', ' ')} × 100")
+        for evaluation in evaluations
+        for key in usual + others
+    }
+    for key in asked:
+        if key not in headings:
+            raise unknown(f"figure of {method}", key, headings)
+    return {key: headings[key] for key in asked or usual}
+
+
+def write_tables(
+    axes: Mapping[str, list[str]], cells: Sequence[Cell], figures: Mapping[str, str], out: str
+) -> str:
+    """table.csv has a row for each setting. table.md lays the first of several keys across."""
+    finished: dict[tuple[str, ...], list[dict[str, Any]]] = {cell.setting: [] for cell in cells}
+    for cell in cells:
+        if results := cell.run.results():
+            finished[cell.setting].append(flatten(results))
+    seeds = len(cells) // len(finished)
+
+    def moments(setting: tuple[str, ...]) -> list[tuple[float | None, float | None]]:
+        columns = (
+            [100 * run[key] for run in finished[setting] if run.get(key) is not None]
+            for key in figures
+        )
+        return [
+            (
+                round(statistics.mean(values), 2) if values else None,
+                round(statistics.stdev(values), 2) if len(values) > 1 else None,
+            )
+            for values in columns
+        ]
+
+    def entries(setting: tuple[str, ...]) -> list[str]:
+        count = len(finished[setting])
+        note = f" ({count} of {seeds} runs)" if 0 < count < seeds else ""
+        return [
+            "–" if mean is None else f"{mean:.2f}{'' if sd is None else f' ± {sd:.2f}'}{note}"
+            for mean, sd in moments(setting)
+        ]
+
+    keys, headings = list(axes), list(figures.values())
+    if len(keys) > 1:
+        rows = itertools.product(*(axes[key] for key in keys[1:]))
+        body = [[*row, *(" / ".join(entries((x, *row))) for x in axes[keys[0]])] for row in rows]
+        table = markdown([*keys[1:], *(f"{keys[0]}={x}" for x in axes[keys[0]])], body)
+    else:
+        table = markdown([*keys, *headings], [[*row, *entries(row)] for row in finished])
+    table += f"\n{' / '.join(headings)}: mean ± sample deviation over {seeds} seed(s).\n"
+    for fact in ("split", "matching", "class_count", "checkpoint"):
+        values = {run[fact] for runs in finished.values() for run in runs if fact in run}
+        stated = sorted({value.partition(" (")[0] for value in values})
+        table += f"{fact.replace('_', ' ').capitalize()}: {'; '.join(stated)}.\n" * bool(stated)
+
+    if is_primary():
+        header = [*keys, "runs", *(f"{f}_{m}" for f in figures for m in ("mean", "deviation"))]
+        lines = [[*s, len(runs), *itertools.chain(*moments(s))] for s, runs in finished.items()]
+        write_whole(as_path(out) / "table.csv", csv_bytes(header, lines))
+        write_whole(as_path(out) / "table.md", table)
+    return table

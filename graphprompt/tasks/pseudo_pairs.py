@@ -1,0 +1,62 @@
+"""Which pairs of a partly labelled batch GCR takes as one class."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
+
+from gcr_jax import confident_labels
+from gcr_jax.arrays import same_label, unit_rows
+from gcr_jax.collectives import gather_rows, global_rows
+from graphprompt.config import GCRConfig
+from graphprompt.devices import AXIS
+from promptcal_jax import Memory, diffusion_affinity, semi_prior, update_memory
+
+
+class Pairs(NamedTuple):
+    """The `labels` and `pseudo_mask` for `gcr_loss`, and the memory for the next step."""
+
+    labels: Int[Array, " n"]
+    mask: Bool[Array, "n all"] | None = None
+    memory: Memory | None = None
+
+    def of_all_devices(self) -> Bool[Array, "all all"]:
+        if self.mask is not None:
+            return gather_rows(self.mask, AXIS)
+        labels = gather_rows(self.labels, AXIS)
+        return same_label(labels, labels)
+
+
+def guess_pairs(
+    settings: GCRConfig,
+    logits: Float[Array, "n classes"],
+    embeddings: Float[Array, "n d"],
+    labels: Int[Array, " n"],
+    memory: Memory | None,
+) -> Pairs:
+    if settings.unlabelled == "confident":
+        return Pairs(confident_labels(logits, labels, threshold=settings.confidence))
+    if memory is None:
+        return Pairs(labels)
+    nodes = unit_rows(jax.lax.stop_gradient(embeddings))
+    guessed = diffusion_affinity(
+        nodes,
+        memory.embeddings,
+        k=settings.neighbours or max(settings.memory_size // (4 * logits.shape[1]), 1),
+        quantile=settings.quantile,
+        filled=memory.filled,
+        include_batch=True,
+        axis_name=AXIS,
+    )
+    graph = calibrated_graph(guessed.positive[:, : -settings.memory_size], labels)
+    own_rows = graph[global_rows(len(labels), AXIS)]
+    return Pairs(labels, own_rows, update_memory(memory, nodes, labels, axis_name=AXIS))
+
+
+def calibrated_graph(
+    guessed: Bool[Array, "n all"], labels: Int[Array, " n"]
+) -> Bool[Array, "all all"]:
+    """SemiAG's pairs within the global batch. Diffusion is directed, so either way counts."""
+    guessed, labels = gather_rows(guessed, AXIS), gather_rows(labels, AXIS)
+    return semi_prior(jnp.logical_or(guessed, guessed.T), labels, labels)
