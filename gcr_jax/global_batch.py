@@ -11,6 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from gcr_jax.backbones.batch_norm import BatchNorm
+
 # Part of jit's cache key, so that `nn.jit` never reuses a trace made outside the context.
 _active_axis = jax.make_user_context()
 
@@ -55,7 +57,7 @@ def _batch_norm(
 ) -> Float[Array, "n ..."]:
     with _replaced(module, axis_name=axis_name, axis_index_groups=None):
         if mask is None:
-            return call(x, use_running_average)
+            return call(x) if use_running_average is None else call(x, use_running_average)
         # Flax averages the devices' means, which is wrong when their masks keep unequal counts.
         gather = functools.partial(jax.lax.all_gather, axis_name=axis_name, tiled=True)
         whole = call(gather(x), use_running_average, mask=gather(jnp.broadcast_to(mask, x.shape)))
@@ -99,5 +101,6 @@ def _replaced(module: nn.Module, **fields: Any) -> Iterator[None]:
 _DROPOUT = inspect.unwrap(nn.Dropout.__call__)
 _RULES: dict[Any, Callable[..., Array]] = {
     inspect.unwrap(nn.BatchNorm.__call__): _batch_norm,
+    inspect.unwrap(BatchNorm.__call__): _batch_norm,
     _DROPOUT: _dropout,
 }

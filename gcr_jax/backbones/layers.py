@@ -8,10 +8,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from gcr_jax.backbones.base import Images, Logits
+from gcr_jax.backbones.batch_norm import BatchNorm
 from gcr_jax.backbones.convolution import Conv
 from gcr_jax.backbones.initializers import Init, fan_in_uniform
 
@@ -34,7 +36,7 @@ def head(x: Float[Array, "n width"], num_classes: int, weights: Init = fan_in_un
 
 
 def batch_norm(x: Features, train: bool, name: str) -> Features:
-    return nn.BatchNorm(not train, momentum=0.9, epsilon=1e-5, dtype=x.dtype, name=name)(x)
+    return BatchNorm(not train, name=name)(x)
 
 
 def layer_norm(x: Features, name: str, epsilon: float = 1e-5) -> Features:
@@ -82,8 +84,30 @@ def largest(candidates: Iterable[Array]) -> Array:
 
 
 def max_pool_2x2(x: Images) -> Images:
-    cells = _cells(x)
-    return largest(cells[:, :, row, :, column] for row in (0, 1) for column in (0, 1))
+    return _largest_of_cells(_cells(x))
+
+
+@jax.custom_vjp
+def _largest_of_cells(cells: Array) -> Images:
+    """The gradient is written in one pass; autodiff would pad and add four."""
+    return _pool_and_places(cells)[0]
+
+
+def _pool_and_places(cells: Array) -> tuple[Images, Array]:
+    top, *others = (cells[:, :, row, :, column] for row in (0, 1) for column in (0, 1))
+    places = jnp.zeros_like(top, jnp.int8)
+    for place, other in enumerate(others, 1):
+        stays = (top >= other) | jnp.isnan(top)  # as in `largest`
+        top, places = jnp.where(stays, top, other), jnp.where(stays, places, place)
+    return top, places
+
+
+def _unpool(places: Array, dy: Images) -> tuple[Array]:
+    won = places[:, :, None, :, None] == jnp.arange(4, dtype=jnp.int8).reshape(2, 1, 2, 1)
+    return (jnp.where(won, dy[:, :, None, :, None], 0),)
+
+
+_largest_of_cells.defvjp(_pool_and_places, _unpool)
 
 
 def average_pool_2x2(x: Images) -> Images:

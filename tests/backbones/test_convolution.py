@@ -21,6 +21,9 @@ LAYERS = {
     "depthwise": Conv(6, 3, groups=6),
     "depthwise strided": Conv(6, 3, stride=2, groups=6),
     "grouped strided": Conv(9, 3, stride=2, groups=3),
+    "unpadded strided": Conv(4, 3, stride=2, padding=0),
+    "wide": Conv(30, 3),
+    "grouped": Conv(12, 3, groups=6),
     "grouped pointwise": Conv(4, 1, groups=2),
 }
 KINDS = ["dense", "depthwise strided", "grouped strided"]
@@ -67,6 +70,16 @@ def test_values_and_gradients_equal_the_plain_convolution(name):
     layer = LAYERS[name]
     inputs = operands(layer)
     assert_close(with_gradients(ours(layer))(*inputs), with_gradients(plain(layer))(*inputs))
+
+
+@pytest.mark.parametrize(("groups", "n"), [(1, 3), (8, 36)])
+def test_winograd_equals_the_plain_convolution(groups, n):
+    # Tiles overhang both sides of 17×14 px, and 36 images make two chunks.
+    layer, rng = Conv(40, 3, groups=groups), np.random.default_rng(0)
+    x = rng.normal(size=(n, 17, 14, 32)).astype("f")
+    kernel = rng.normal(size=(3, 3, 32 // groups, 40)).astype("f") / 16
+    assert "stablehlo.convolution" not in with_gradients(ours(layer)).lower(x, kernel).as_text()
+    assert_close(with_gradients(ours(layer))(x, kernel), with_gradients(plain(layer))(x, kernel))
 
 
 def test_bfloat16_gradients_accumulate_in_float32():

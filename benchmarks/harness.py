@@ -1,0 +1,88 @@
+"""Times several ways of doing one piece of work, in turns, each framework in its own process."""
+
+import contextlib
+import importlib
+import multiprocessing
+import os
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+# One repetition. It waits for its device, and returns what all sides of a case must agree on.
+Work = Callable[[], Any]
+
+_WARM_UP = 2
+_SETTLE = 0.05  # seconds for the other side's threads to stop spinning
+_built: dict[str, Work] = {}
+
+
+class Side(NamedTuple):
+    """`builder` is "module:function", called with a folder that the sides share and `options`.
+
+    Sides are built in order, so one can leave inputs in the folder for those after it.
+    """
+
+    builder: str
+    options: Mapping[str, Any] = {}
+
+
+class Timing(NamedTuple):
+    """`first` includes compiling. `peak` is in bytes, and only known for a process's first side."""
+
+    seconds: np.ndarray
+    first: float
+    peak: int | None
+    outputs: list[Any]
+
+
+def measure(sides: Mapping[str, Side], rounds: int) -> dict[str, Timing]:
+    """All of our sides share a process, since only one may hold a TPU."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs the GPU too
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        pools: dict[bool, ProcessPoolExecutor] = {}
+        homes, timings = {}, {}
+        for name, side in sides.items():
+            is_peer = side.builder.startswith("peers.")
+            if is_first := is_peer not in pools:
+                pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+                pools[is_peer] = stack.enter_context(pool)
+            homes[name] = pools[is_peer]
+            first, peak, outputs = homes[name].submit(_warm_up, name, side, folder).result()
+            timings[name] = Timing(np.zeros(rounds), first, peak if is_first else None, outputs)
+        for turn in range(rounds):
+            for name in list(sides)[:: -1 if turn % 2 else 1]:
+                time.sleep(_SETTLE)
+                timings[name].seconds[turn] = homes[name].submit(_time, name).result()[0]
+        return timings
+
+
+def peak_bytes() -> int:
+    """Of the accelerator if this process uses one, and otherwise of the whole process."""
+    if (jax := sys.modules.get("jax")) and (stats := jax.local_devices()[0].memory_stats()):
+        return stats["peak_bytes_in_use"]
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
+        return torch.cuda.max_memory_allocated()
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def _warm_up(name: str, side: Side, folder: Path) -> tuple[float, int, list[Any]]:
+    module, _, function = side.builder.partition(":")
+    builder = getattr(importlib.import_module(f"benchmarks.{module}"), function)
+    _built[name] = builder(folder, **side.options)
+    seconds, outputs = zip(*(_time(name) for _ in range(_WARM_UP)), strict=True)
+    return seconds[0], peak_bytes(), list(outputs)
+
+
+def _time(name: str) -> tuple[float, Any]:
+    began = time.perf_counter()
+    output = _built[name]()
+    return time.perf_counter() - began, output

@@ -1,0 +1,47 @@
+"""Prints where our side of a case spends its time on a CPU, by kind of operation."""
+
+import argparse
+import collections
+import importlib
+import re
+import tempfile
+import time
+from pathlib import Path
+
+import jax
+
+from benchmarks.cases import CASES
+
+_CONTAINERS = ("while", "conditional", "call", "cond")  # their time is that of their contents
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("case", choices=CASES)
+    parser.add_argument("--each", action="store_true", help="list single operations")
+    arguments = parser.parse_args()
+    side = next(iter(CASES[arguments.case].sides.values()))
+    module, _, function = side.builder.partition(":")
+    with tempfile.TemporaryDirectory() as folder:
+        builder = getattr(importlib.import_module(f"benchmarks.{module}"), function)
+        work = builder(Path(folder), **side.options)
+        work()
+        with jax.profiler.trace(folder):
+            began = time.perf_counter()
+            work()
+            print(f"{time.perf_counter() - began:.3f} s with the profiler on")
+        (file,) = Path(folder).rglob("*.xplane.pb")
+        profile = jax.profiler.ProfileData.from_file(str(file))
+
+    seconds: dict[str, float] = collections.defaultdict(float)
+    for line in (line for plane in profile.planes for line in plane.lines):
+        for event in line.events:
+            kind = re.sub(r"\.\d+|\.clone", "", event.name)
+            if "hlo_op" in dict(event.stats) and kind not in _CONTAINERS:
+                seconds[event.name if arguments.each else kind] += event.duration_ns / 1e9
+    for name in sorted(seconds, key=seconds.__getitem__, reverse=True)[:25]:
+        print(f"{seconds[name]:8.3f} s  {seconds[name] / sum(seconds.values()):4.0%}  {name}")
+
+
+if __name__ == "__main__":
+    main()

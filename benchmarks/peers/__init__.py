@@ -1,0 +1,1 @@
+"""What we are measured against. No code here imports JAX or our packages."""

@@ -1,0 +1,37 @@
+"""Work that another library already does. Each is imported only by the case that needs it."""
+
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import inputs
+from benchmarks.harness import Work
+
+
+def transformers_embed(folder: Path, model: str, batch: int, side: int) -> Work:
+    import torch
+    from transformers import AutoModel
+
+    from benchmarks.peers.layers import DEVICE, normalise
+
+    vit = AutoModel.from_pretrained(model, use_kernels=False).to(DEVICE)  # it would fetch code
+    images = inputs.images(batch, side)[:, 0]
+
+    @torch.inference_mode()
+    def work() -> np.ndarray:
+        return vit(normalise(images)).pooler_output.cpu().numpy()
+
+    return work
+
+
+def numpy_products(folder: Path, size: int) -> Work:
+    """P P Pᵀ, the part of SemiAG that a dense version cannot avoid."""
+    graph = np.random.default_rng(0).random((size, size), np.float32)
+    return lambda: (graph @ graph @ graph.T).shape
+
+
+def sklearn_kmeans(folder: Path, count: int, width: int) -> Work:
+    from sklearn.cluster import KMeans
+
+    points = inputs.embeddings(count, width)
+    return lambda: KMeans(inputs.CLASSES, n_init=10, random_state=0).fit(points).inertia_

@@ -1,0 +1,213 @@
+"""A convolution and its two gradients, in the forms that XLA runs fastest on a CPU.
+
+Its own grouped convolutions and kernel gradients are up to 40 times slower, and its gradient of a
+strided input multiplies mostly zeros.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jaxtyping import Array, Float
+
+from gcr_jax.backbones import winograd
+from gcr_jax.backbones.base import Images
+from gcr_jax.backbones.grouped_products import Kernel, chunks, mix_channels, sum_outer_products
+
+_PIXELS_PER_CHUNK = 1024
+_NARROWEST_GROUP = 32  # channels; fewer leave the vector registers idle
+# With fewer channels or pixels than these, Winograd's transforms cost more than they save.
+_WINOGRAD_CHANNELS, _WINOGRAD_PIXELS = 32, 512
+
+
+class Geometry(NamedTuple):
+    stride: int
+    padding: tuple[tuple[int, int], ...]  # before and after the rows, then the columns
+    groups: int
+
+
+def plain(geometry: Geometry, x: Images, kernel: Kernel) -> Images:
+    return lax.conv_general_dilated(
+        x,
+        kernel,
+        (geometry.stride,) * 2,
+        geometry.padding,
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=geometry.groups,
+    )
+
+
+def convolve(geometry: Geometry, x: Images, kernel: Kernel) -> Images:
+    if _is_depthwise(geometry, kernel):
+        weights = kernel.reshape(-1, geometry.groups).astype(_wide(kernel))  # sums in float32
+        shifts = _shifts(geometry, x, kernel)
+        return _sum(a * b for a, b in zip(shifts, weights, strict=True)).astype(x.dtype)
+    kernel, geometry = _join_groups(geometry, kernel)
+    if _suits_winograd(geometry, x, kernel):
+        return winograd.convolve(x, kernel, geometry.groups)
+    if geometry.groups == 1 and kernel.shape[:2] != (1, 1):
+        return plain(geometry, x, kernel)
+
+    def product(x: Images) -> Images:
+        patches, grid = _patches(geometry, x, kernel)
+        y = mix_channels(patches, kernel.reshape(-1, kernel.shape[3]), geometry.groups)
+        return y.reshape(*grid, kernel.shape[3])
+
+    if geometry.groups == 1 or not _has_fixed_shape(x):
+        return product(x)
+    # Groups need transposed copies, which are quick only in the cache and fused with nothing.
+    y = lax.map(product, chunks(_PIXELS_PER_CHUNK, x)[0])
+    return y.reshape(len(x), *y.shape[2:])
+
+
+def input_gradient(geometry: Geometry, x: Images, kernel: Kernel, dy: Images) -> Images:
+    """Pixels at one place in their stride × stride cell meet only a part of the kernel."""
+    stride, padding, groups = geometry
+    height, width, per_group, _ = kernel.shape
+    kernel = kernel.reshape(height, width, per_group, groups, -1).transpose(0, 1, 4, 3, 2)
+    kernel = kernel.reshape(height, width, -1, groups * per_group)
+    cells = [-(-side // stride) for side in x.shape[1:3]]
+
+    def at(place: tuple[int, ...]) -> Images:
+        reach = [divmod(i + pad[0], stride) for i, pad in zip(place, padding, strict=True)]
+        part = kernel[reach[0][1] :: stride, reach[1][1] :: stride][::-1, ::-1]
+        if not part.size:
+            return jnp.zeros_like(dy, shape=(len(x), *cells, x.shape[3]))
+        pads = tuple(
+            (part.shape[axis] - 1 - ahead, cells[axis] + ahead - dy.shape[axis + 1])
+            for axis, (ahead, _) in enumerate(reach)
+        )
+        return convolve(Geometry(1, pads, groups), dy, part)
+
+    rows = [jnp.stack([at((i, j)) for j in range(stride)], 3) for i in range(stride)]
+    dx = jnp.stack(rows, 2).reshape(len(x), cells[0] * stride, cells[1] * stride, -1)
+    return dx[:, : x.shape[1], : x.shape[2]]
+
+
+def kernel_gradient(geometry: Geometry, x: Images, kernel: Kernel, dy: Images) -> Kernel:
+    if _is_depthwise(geometry, kernel):
+        return _depthwise_gradient(geometry, x, kernel, dy).astype(kernel.dtype)
+    joined, separate, geometry = jax.vjp(
+        functools.partial(_join_groups, geometry), kernel, has_aux=True
+    )
+    return separate(_joined_gradient(geometry, x, joined, dy))[0]
+
+
+def _joined_gradient(geometry: Geometry, x: Images, kernel: Kernel, dy: Images) -> Kernel:
+    if _suits_winograd(geometry, x, kernel):
+        return winograd.kernel_gradient(x, dy, geometry.groups)
+    features, wide = dy.shape[3], _wide(kernel)
+
+    def product(x: Images, dy: Images) -> Kernel:
+        patches, _ = _patches(geometry, x.astype(wide), kernel)
+        errors = dy.reshape(-1, features).astype(wide)
+        if geometry.groups == 1 and patches.size > 2 * errors.size:
+            # The barrier keeps XLA from transposing the patches, the larger operand, instead.
+            return (lax.optimization_barrier(errors.T) @ patches).T.reshape(kernel.shape)
+        return sum_outer_products(patches, errors, geometry.groups).reshape(kernel.shape)
+
+    patch = math.prod(kernel.shape[:3])
+    if geometry.groups == 1 and patch <= max(x.shape[3], 2 * features):
+        return product(x, dy).astype(kernel.dtype)
+    total, _ = lax.scan(
+        lambda total, chunk: (total + product(*chunk), None),
+        jnp.zeros_like(kernel, wide),
+        chunks(_PIXELS_PER_CHUNK, x, dy),
+    )
+    return total.astype(kernel.dtype)
+
+
+def _depthwise_gradient(geometry: Geometry, x: Images, kernel: Kernel, dy: Images) -> Kernel:
+    """Adds up a map for each kernel position, since XLA would store a reduction's every term."""
+    x, stride, images = _pad(geometry, x), geometry.stride, math.gcd(len(x), 4)
+    span = [1 + stride * (side - 1) for side in dy.shape[1:3]]
+    places = list(itertools.product(*map(range, kernel.shape[:2])))
+
+    def term(image: Array, i: int, j: int) -> Array:
+        shift = lax.dynamic_slice(x, (image, i, j, 0), (1, *span, x.shape[3]))
+        shift = lax.slice(shift, (0,) * 4, shift.shape, (1, stride, stride, 1))
+        return shift.astype(_wide(kernel)) * lax.dynamic_slice_in_dim(dy, image, 1)
+
+    def add_images(maps: list[Array], first: Array) -> tuple[list[Array], None]:
+        sums = (_sum(term(first + i, *place) for i in range(images)) for place in places)
+        return list(map(jnp.add, maps, sums)), None
+
+    zeros = [jnp.zeros_like(dy[:1], _wide(kernel))] * len(places)
+    maps, _ = lax.scan(add_images, zeros, jnp.arange(0, len(x), images))
+    return jnp.stack(maps).sum((1, 2, 3)).reshape(kernel.shape)
+
+
+def _join_groups(geometry: Geometry, kernel: Kernel) -> tuple[Kernel, Geometry]:
+    """The same convolution with fewer, wider groups, which have zeros between their parts."""
+    groups, (*size, per_group, features) = geometry.groups, kernel.shape
+    factors = (i for i in range(1, groups) if groups % i == 0)
+    joined = next((i for i in factors if i * per_group >= _NARROWEST_GROUP), groups)
+    place = jnp.arange(features) // (features // groups) % joined
+    blocks = jnp.where((place == jnp.arange(joined)[:, None])[:, None], kernel[:, :, None], 0)
+    return blocks.reshape(*size, -1, features), geometry._replace(groups=groups // joined)
+
+
+def _patches(
+    geometry: Geometry, x: Images, kernel: Kernel
+) -> tuple[Float[Array, "pixels values"], tuple[int, ...]]:
+    """What each output pixel multiplies, group by group, and the grid of those pixels."""
+    shifts = _shifts(geometry, x, kernel)
+    grid, per_group = shifts[0].shape[:3], kernel.shape[2]
+    patches = jnp.concatenate([s.reshape(*grid, geometry.groups, per_group) for s in shifts], -1)
+    return patches.reshape(-1, len(shifts) * x.shape[3]), grid
+
+
+def _shifts(geometry: Geometry, x: Images, kernel: Kernel) -> list[Images]:
+    """For each kernel position, the pixels that it multiplies."""
+    x, stride, (rows, columns) = _pad(geometry, x), geometry.stride, kernel.shape[:2]
+    n, height, width, channels = x.shape
+    return [
+        lax.slice(
+            x,
+            (0, i, j, 0),
+            (n, height - rows + i + 1, width - columns + j + 1, channels),
+            (1, stride, stride, 1),
+        )
+        for i in range(rows)
+        for j in range(columns)
+    ]
+
+
+def _pad(geometry: Geometry, x: Images) -> Images:
+    """A negative padding crops."""
+    edges = [(*pad, 0) for pad in ((0, 0), *geometry.padding, (0, 0))]
+    return lax.pad(x, jnp.zeros((), x.dtype), edges)
+
+
+def _suits_winograd(geometry: Geometry, x: Images, kernel: Kernel) -> bool:
+    n, height, width, channels = x.shape
+    return (
+        (geometry.stride, geometry.padding, kernel.shape[:2]) == (1, ((1, 1), (1, 1)), (3, 3))
+        and x.dtype == jnp.float32
+        and _has_fixed_shape(x)
+        and min(height, width) > 2
+        and min(channels, kernel.shape[3]) >= _WINOGRAD_CHANNELS
+        and n * height * width >= _WINOGRAD_PIXELS
+    )
+
+
+def _has_fixed_shape(x: Images) -> bool:
+    """An export's batch has no size yet, and cannot be cut into chunks."""
+    return not any(map(jax.export.is_symbolic_dim, x.shape))
+
+
+def _is_depthwise(geometry: Geometry, kernel: Kernel) -> bool:
+    return kernel.shape[2:] == (1, geometry.groups)
+
+
+def _sum(terms: Iterable[Array]) -> Array:
+    return functools.reduce(jnp.add, terms)
+
+
+def _wide(x: Array) -> jnp.dtype:
+    return jnp.promote_types(x.dtype, jnp.float32)
