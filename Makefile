@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-slow
+.PHONY: run test test-slow bench
 
 run: $(VENV)/installed ## Train both offline presets
 	$(BIN)/python train.py gcr/digits
@@ -17,6 +17,11 @@ test: $(VENV)/installed ## Lint, type-check and run the quick tests
 
 test-slow: $(VENV)/installed ## The tests that take minutes
 	$(BIN)/pytest -m slow
+
+bench: $(VENV)/installed ## Time against PyTorch; takes about half an hour on two cores
+	$(BIN)/python -m pip install --quiet torch==2.13.0 transformers
+	$(BIN)/python -m benchmarks $(CASES)
+	$(BIN)/python -m benchmarks.loading
 
 # uv installs the same pinned packages as pip, in seconds rather than minutes.
 $(VENV)/installed: pyproject.toml constraints.txt

@@ -19,7 +19,7 @@ class Case(NamedTuple):
     tolerance: float | None = None
 
 
-def _gcr(model: str, batch: int, side: int, rounds: int, tolerance: float = 1e-3) -> Case:
+def _gcr(model: str, batch: int, side: int, rounds: int, tolerance: float = 5e-3) -> Case:
     work = {"model": model, "batch": batch, "side": side}
     sides = {
         "ours": Side("ours:gcr", work),

@@ -15,11 +15,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphprompt.allocator import keep_freed_memory
+
 # One repetition. It waits for its device, and returns what all sides of a case must agree on.
 Work = Callable[[], Any]
 
 _WARM_UP = 2
 _SETTLE = 0.05  # seconds for the other side's threads to stop spinning
+# Threads that have slept start slowly, so work of fewer seconds runs once more before its timing.
+_LEAD_IN = 2.0
 _built: dict[str, Work] = {}
 
 
@@ -43,7 +47,10 @@ class Timing(NamedTuple):
 
 
 def measure(sides: Mapping[str, Side], rounds: int) -> dict[str, Timing]:
-    """All of our sides share a process, since only one may hold a TPU."""
+    """All of our sides share a process, since only one may hold a TPU.
+
+    The peers get the allocator settings of `graphprompt train` too.
+    """
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs the GPU too
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -52,14 +59,19 @@ def measure(sides: Mapping[str, Side], rounds: int) -> dict[str, Timing]:
         for name, side in sides.items():
             is_peer = side.builder.startswith("peers.")
             if is_first := is_peer not in pools:
-                pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+                pool = ProcessPoolExecutor(
+                    1, multiprocessing.get_context("spawn"), keep_freed_memory
+                )
                 pools[is_peer] = stack.enter_context(pool)
             homes[name] = pools[is_peer]
-            first, peak, outputs = homes[name].submit(_warm_up, name, side, folder).result()
-            timings[name] = Timing(np.zeros(rounds), first, peak if is_first else None, outputs)
+            times, peak, outputs = homes[name].submit(_warm_up, name, side, folder).result()
+            seconds = np.full(rounds, times[-1])
+            timings[name] = Timing(seconds, times[0], peak if is_first else None, outputs)
         for turn in range(rounds):
             for name in list(sides)[:: -1 if turn % 2 else 1]:
                 time.sleep(_SETTLE)
+                if timings[name].seconds[max(turn - 1, 0)] < _LEAD_IN:
+                    homes[name].submit(_time, name).result()
                 timings[name].seconds[turn] = homes[name].submit(_time, name).result()[0]
         return timings
 
@@ -74,12 +86,12 @@ def peak_bytes() -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
-def _warm_up(name: str, side: Side, folder: Path) -> tuple[float, int, list[Any]]:
+def _warm_up(name: str, side: Side, folder: Path) -> tuple[list[float], int, list[Any]]:
     module, _, function = side.builder.partition(":")
     builder = getattr(importlib.import_module(f"benchmarks.{module}"), function)
     _built[name] = builder(folder, **side.options)
     seconds, outputs = zip(*(_time(name) for _ in range(_WARM_UP)), strict=True)
-    return seconds[0], peak_bytes(), list(outputs)
+    return list(seconds), peak_bytes(), list(outputs)
 
 
 def _time(name: str) -> tuple[float, Any]:

@@ -1,18 +1,12 @@
 """Prints the peak host memory of k-means beyond its data, by default at ImageNet-100's size."""
 
 import argparse
-import resource
-import sys
 
 import jax
 import numpy as np
 
+from benchmarks.harness import peak_bytes
 from promptcal_jax import semi_supervised_kmeans
-
-
-def peak_bytes() -> int:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
 def main() -> None:

@@ -40,7 +40,7 @@ def gcr(folder: Path, model: str, batch: int, side: int, taps: str | None = "ful
 
 
 def promptcal(
-    folder: Path, batch: int, side: int, vit: Sequence[int], sizes: dict[str, int]
+    folder: Path, batch: int, side: int, vit: Sequence[Any], sizes: dict[str, int]
 ) -> Work:
     settings = [f"promptcal.{key}={value}" for key, value in sizes.items()]
     settings.append("promptcal.affinity_ramp_epochs=0")
@@ -51,8 +51,10 @@ def promptcal(
     np.savez(folder / "weights.npz", **flatten(variables_of(state)["params"]))
     size = sizes["memory_size"]
     for name, memory in state["memory"].items():
-        stored = inputs.embeddings(size, shape.width), inputs.labels(size, 0.5)
-        state["memory"][name] = promptcal_jax.Memory(*stored, ~memory.filled, memory.cursor)
+        stored: Any = inputs.embeddings(size, shape.width), inputs.labels(size, 0.5)
+        state["memory"][name] = promptcal_jax.Memory(
+            stored[0], stored[1], ~memory.filled, memory.cursor
+        )
     return _training(stage, state, inputs.images(batch, side, 2), inputs.labels(batch, 0.5))
 
 
@@ -60,7 +62,7 @@ def embed(folder: Path, model: str, batch: int, side: int) -> Work:
     shape, params = promptcal_jax.load_pretrained(model)
     vit, params = promptcal_jax.PromptedViT(shape, num_prompts=0), jax.device_put(params)
     normalise, images = _summary(side).preprocessing.normalise, inputs.images(batch, side)[:, 0]
-    forward = jax.jit(lambda params, x: vit.apply({"params": params}, normalise(x)).cls)
+    forward = jax.jit(lambda params, x: vit.apply({"params": params}, normalise(x))[0])
     return lambda: np.asarray(forward(params, images))
 
 

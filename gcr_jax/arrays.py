@@ -1,5 +1,6 @@
 """Shape checks and guarded arithmetic for the kernels of both method packages."""
 
+import math
 from types import EllipsisType
 
 import chex
@@ -62,3 +63,21 @@ def dot_rows(left: Float[Array, "a d"], right: Float[Array, "b d"]) -> Float[Arr
     return jnp.einsum(
         "ad,bd->ab", left, right, precision="highest", preferred_element_type=jnp.float32
     )
+
+
+@jax.custom_jvp
+def gelu(x: Array) -> Array:
+    """The exact form, through `erf`, which costs less than the `erfc` of `jax.nn.gelu`."""
+    return (x * _normal_cdf(x)).astype(x.dtype)
+
+
+@gelu.defjvp
+def _gelu_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """The backward pass keeps one array, the slope; autodiff would keep three."""
+    x = primals[0].astype(jnp.promote_types(primals[0].dtype, jnp.float32))
+    slope = _normal_cdf(x) + x * jnp.exp(-x * x / 2) / math.sqrt(2 * math.pi)
+    return gelu(primals[0]), tangents[0] * slope.astype(tangents[0].dtype)
+
+
+def _normal_cdf(x: Array) -> Array:
+    return (1 + jax.lax.erf(x.astype(jnp.promote_types(x.dtype, jnp.float32)) * 0.5**0.5)) / 2

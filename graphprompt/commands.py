@@ -9,6 +9,7 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
+from graphprompt.allocator import keep_freed_memory
 from graphprompt.config import list_presets, load_config, warn_of_idle_keys
 
 
@@ -20,6 +21,7 @@ def train(arguments: Namespace) -> None:
     config = load_config(source, overrides)
     warn_of_idle_keys(config, [text.partition("=")[0] for text in overrides])
     out = arguments.out or _default_run(source, overrides)
+    keep_freed_memory()
     _start_jax(arguments)
     from graphprompt.devices import say
     from graphprompt.training import results, runs
@@ -83,6 +85,7 @@ def plan(arguments: Namespace) -> None:
 
 
 def sweep(arguments: Namespace) -> None:
+    keep_freed_memory()
     _start_jax(arguments)
     from graphprompt import sweep
     from graphprompt.devices import say

@@ -12,8 +12,10 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from gcr_jax.arrays import as_mask, check_shape, dot_rows
 from gcr_jax.collectives import device_count, gather_rows, global_rows, global_sum
+from gcr_jax.platforms import by_platform, in_chunks
 
 _BLOCK = 64  # columns that the CPU path moves at a time, few enough to stay in its cache
+_ROWS = 16  # likewise, the rows that it counts at a time
 _SPARSE = 32  # nodes for each neighbour, from which lists beat dense products on a CPU
 
 
@@ -79,9 +81,7 @@ def diffused_consensus(
 
     if steps != 1 or not 2 <= k <= len(lists) // _SPARSE:
         return by_products()
-    return jax.lax.platform_dependent(
-        cpu=lambda: _diffuse_by_lists(lists, real, axis_name), default=by_products
-    )
+    return by_platform(cpu=lambda: _diffuse_by_lists(lists, real, axis_name), plain=by_products)
 
 
 def affinity_threshold(
@@ -185,15 +185,17 @@ def _identity_rows(count: int, axis_name: str | None) -> Array:
 def _upper_quantile(values: Array, quantile: float, axis_name: str | None) -> Array:
     """Step 4 on non-negative values, by counting: a sort is slow and does not shard."""
 
-    def over_all(reduce: Callable[..., Array], term: Callable[[Array], Array]) -> Array:
-        # A CPU stores the terms before it reduces them; those of one row stay in its cache.
-        return jax.lax.platform_dependent(
-            cpu=lambda: reduce(jax.lax.map(lambda row: reduce(term(row)), values)),
-            default=lambda: reduce(term(values)),
+    def over_all(reduce: Callable[[Array], Array], of_rows: Callable[[Array], Array]) -> Array:
+        # A CPU stores the terms before it reduces them; those of a few rows stay in its cache.
+        return by_platform(
+            cpu=lambda: reduce(jax.lax.map(of_rows, in_chunks(_ROWS, values)[0])),
+            plain=lambda: reduce(of_rows(values)),
         )
 
     def count(test: Callable[[Array], Array]) -> Array:
-        return global_sum(over_all(jnp.sum, lambda x: test(x).astype(jnp.uint32)), axis_name)
+        # A row's count is exact in float32, which a CPU sums far faster than integers.
+        total = over_all(jnp.sum, lambda x: test(x).sum(1, jnp.float32).astype(jnp.uint32))
+        return global_sum(total, axis_name)
 
     mean = global_sum(values.sum(), axis_name) / jnp.maximum(count(lambda x: x > 0), 1)
     above = count(lambda x: x > mean)
@@ -207,7 +209,7 @@ def _upper_quantile(values: Array, quantile: float, axis_name: str | None) -> Ar
         return jnp.where(count(lambda x: x.view(jnp.int32) >= trial) > rank, trial, bits)
 
     lower = jax.lax.fori_loop(0, 31, next_bit, jnp.int32(0)).view(jnp.float32)
-    upper = over_all(jnp.min, lambda x: jnp.where(x > lower, x, jnp.inf))
+    upper = over_all(jnp.min, lambda x: jnp.where(x > lower, x, jnp.inf).min(1))
     if axis_name is not None:
         upper = jax.lax.pmin(upper, axis_name)
     upper = jnp.where((count(lambda x: x > lower) == rank) & (rank > 0), upper, lower)

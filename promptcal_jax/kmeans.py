@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from gcr_jax.arrays import as_labels, check_shape, dot_rows
+from gcr_jax.platforms import by_platform
 
 
 class KMeans(NamedTuple):
@@ -36,10 +37,10 @@ class _Problem(NamedTuple):
         """Each cluster's mean, or its `fallback` if it is empty, and whether it has members."""
         count = len(fallback)
         sizes = jax.ops.segment_sum(jnp.ones_like(assignments), assignments, count)[:, None]
-        sums = jax.lax.platform_dependent(
+        sums = by_platform(
             cpu=lambda: jax.ops.segment_sum(self.points, assignments, count),
             # A product, unlike a scatter, sums in a fixed order on a GPU.
-            default=lambda: jnp.matmul(
+            plain=lambda: jnp.matmul(
                 jax.nn.one_hot(assignments, count, axis=0), self.points, precision="highest"
             ),
         )

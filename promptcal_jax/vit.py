@@ -10,6 +10,9 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
+from gcr_jax.arrays import gelu
+from gcr_jax.attention import attend, attention_weights
+
 
 @dataclasses.dataclass(frozen=True)
 class ViTShape:
@@ -184,16 +187,13 @@ class _Block(nn.Module):
             return x * self.param(name, nn.initializers.ones, (shape.width,))
 
         x = _norm(shape, "attention_norm")(jnp.concatenate([tokens, context], 1))
-        query = heads("query", x[:, : tokens.shape[1]])
-        scores = jnp.einsum(
-            "nqhd,nkhd->nhqk", query, heads("key", x), preferred_element_type=jnp.float32
-        )
-        weights = nn.softmax(scores * head_width**-0.5)
-        x = jnp.einsum("nhqk,nkhd->nqhd", weights.astype(self.dtype), heads("value", x))
+        query, key = heads("query", x[:, : tokens.shape[1]]), heads("key", x)
+        weights = attention_weights(query, key, head_width**-0.5)  # computed only if they are read
+        x = attend(query, key, heads("value", x), head_width**-0.5)
         tokens += scaled("attention_scale", dense(shape.width, name="out")(x.reshape(tokens.shape)))
 
         x = dense(shape.mlp_width, name="mlp_in")(_norm(shape, "mlp_norm")(tokens))
-        x = dense(shape.width, name="mlp_out")(nn.gelu(x, approximate=False))
+        x = dense(shape.width, name="mlp_out")(gelu(x))
         return tokens + scaled("mlp_scale", x), weights
 
 

@@ -4,9 +4,10 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from gcr_jax.arrays import gelu
 from gcr_jax.backbones.base import Backbone, Images, Logits, Tokens, rematerialised
 from gcr_jax.backbones.convolution import Conv
-from gcr_jax.backbones.layers import conv_bn, gelu, head, layer_norm, max_pool_2x2
+from gcr_jax.backbones.layers import conv_bn, head, layer_norm, max_pool_2x2
 from gcr_jax.backbones.transformer import (
     add_positions,
     as_tokens,

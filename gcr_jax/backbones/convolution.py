@@ -1,4 +1,4 @@
-"""The convolution that all backbones use. This is the one place that chooses by platform."""
+"""The convolution that all backbones use."""
 
 import functools
 import math
@@ -13,6 +13,7 @@ from gcr_jax.backbones.base import Images
 from gcr_jax.backbones.cpu_convolution import Geometry, plain
 from gcr_jax.backbones.grouped_products import Kernel
 from gcr_jax.backbones.initializers import Init, fan_in_uniform
+from gcr_jax.platforms import by_platform
 
 # The CPU path writes out one term for each kernel position, which only pays for small kernels.
 _LARGEST_CPU_KERNEL = 3
@@ -52,12 +53,12 @@ def _convolve(geometry: Geometry, x: Images, kernel: Kernel) -> Images:
     # Under `shard_map`, a custom rule needs operands that vary over the same devices. Adding a
     # zero of the other's type says so, and JAX then sums the devices' gradients by itself.
     x, kernel = x + lax.full_like(kernel, 0, shape=()), kernel + lax.full_like(x, 0, shape=())
-    return _by_platform(geometry, x, kernel)
+    return _with_own_gradients(geometry, x, kernel)
 
 
 def _forward(geometry: Geometry, x: Images, kernel: Kernel) -> Images:
     native, on_cpu = (functools.partial(way, geometry) for way in (plain, cpu.convolve))
-    return lax.platform_dependent(x, kernel, cpu=on_cpu, default=native)
+    return by_platform(x, kernel, cpu=on_cpu, plain=native)
 
 
 @functools.partial(jax.jit, static_argnums=0, inline=True)
@@ -71,10 +72,10 @@ def _backward(
         arguments = geometry, x, kernel, dy
         return cpu.input_gradient(*arguments), cpu.kernel_gradient(*arguments)
 
-    return lax.platform_dependent(*operands, dy, cpu=on_cpu, default=native)
+    return by_platform(*operands, dy, cpu=on_cpu, plain=native)
 
 
-_by_platform = jax.custom_vjp(_forward, nondiff_argnums=(0,))
-_by_platform.defvjp(
+_with_own_gradients = jax.custom_vjp(_forward, nondiff_argnums=(0,))
+_with_own_gradients.defvjp(
     lambda geometry, x, kernel: (_forward(geometry, x, kernel), (x, kernel)), _backward
 )

@@ -18,6 +18,7 @@ from jaxtyping import Array, Float
 from gcr_jax.backbones import winograd
 from gcr_jax.backbones.base import Images
 from gcr_jax.backbones.grouped_products import Kernel, chunks, mix_channels, sum_outer_products
+from gcr_jax.platforms import has_fixed_shape
 
 _PIXELS_PER_CHUNK = 1024
 _NARROWEST_GROUP = 32  # channels; fewer leave the vector registers idle
@@ -58,7 +59,7 @@ def convolve(geometry: Geometry, x: Images, kernel: Kernel) -> Images:
         y = mix_channels(patches, kernel.reshape(-1, kernel.shape[3]), geometry.groups)
         return y.reshape(*grid, kernel.shape[3])
 
-    if geometry.groups == 1 or not _has_fixed_shape(x):
+    if geometry.groups == 1 or not has_fixed_shape(x):
         return product(x)
     # Groups need transposed copies, which are quick only in the cache and fused with nothing.
     y = lax.map(product, chunks(_PIXELS_PER_CHUNK, x)[0])
@@ -189,16 +190,11 @@ def _suits_winograd(geometry: Geometry, x: Images, kernel: Kernel) -> bool:
     return (
         (geometry.stride, geometry.padding, kernel.shape[:2]) == (1, ((1, 1), (1, 1)), (3, 3))
         and x.dtype == jnp.float32
-        and _has_fixed_shape(x)
+        and has_fixed_shape(x)
         and min(height, width) > 2
         and min(channels, kernel.shape[3]) >= _WINOGRAD_CHANNELS
         and n * height * width >= _WINOGRAD_PIXELS
     )
-
-
-def _has_fixed_shape(x: Images) -> bool:
-    """An export's batch has no size yet, and cannot be cut into chunks."""
-    return not any(map(jax.export.is_symbolic_dim, x.shape))
 
 
 def _is_depthwise(geometry: Geometry, kernel: Kernel) -> bool:

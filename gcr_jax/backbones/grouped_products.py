@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from gcr_jax.backbones.base import Images
+from gcr_jax.platforms import in_chunks
 
 Kernel = Float[Array, "height width channels_per_group features"]
 Rows = Float[Array, "*batch rows channels"]
@@ -26,11 +27,9 @@ def sum_outer_products(rows: Rows, errors: Rows, groups: int) -> Weights:
 
 
 def chunks(pixels: int, *batches: Images) -> list[Float[Array, "chunks n height width channels"]]:
-    """Equal chunks of images, with at most `pixels` in the last batch's, to stay in the cache."""
-    n, height, width, _ = batches[-1].shape
-    most = min(pixels // (height * width), n)
-    images = max((i for i in range(1, most + 1) if n % i == 0), default=1)
-    return [batch.reshape(n // images, images, *batch.shape[1:]) for batch in batches]
+    """Chunks of whole images, of which the last batch's hold at most `pixels`."""
+    _, height, width, _ = batches[-1].shape
+    return in_chunks(pixels // (height * width), *batches)
 
 
 def _grouped(x: Array, groups: int) -> Array:

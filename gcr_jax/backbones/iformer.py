@@ -5,6 +5,7 @@ import functools
 import flax.linen as nn
 import jax.numpy as jnp
 
+from gcr_jax.arrays import gelu
 from gcr_jax.backbones.base import DropPathBackbone, Images, Logits, rematerialised
 from gcr_jax.backbones.convolution import Conv
 from gcr_jax.backbones.initializers import small_normal
@@ -12,14 +13,13 @@ from gcr_jax.backbones.layers import (
     average_pool_2x2,
     conv_bn,
     drop_path,
-    gelu,
     global_average,
     head,
     layer_norm,
     linear,
     max_pool_3x3,
 )
-from gcr_jax.backbones.transformer import add_positions, as_tokens, attend, mlp
+from gcr_jax.backbones.transformer import add_positions, as_tokens, mlp, self_attend
 
 _HEAD_WIDTH = 32
 _EPSILON = 1e-6
@@ -41,7 +41,7 @@ class Mixer(nn.Module):
 
         low = average_pool_2x2(low) if self.pooled else low
         qkv = linear(as_tokens(low), 3 * low.shape[-1], "qkv", weights=small_normal)
-        low = attend(qkv, self.heads).reshape(low.shape)
+        low = self_attend(qkv, self.heads).reshape(low.shape)
         low = low.repeat(2, axis=1).repeat(2, axis=2) if self.pooled else low
 
         y = jnp.concatenate([local, peaks, low], axis=-1)

@@ -43,10 +43,6 @@ def layer_norm(x: Features, name: str, epsilon: float = 1e-5) -> Features:
     return nn.LayerNorm(epsilon, dtype=x.dtype, name=name)(x)
 
 
-def gelu(x: Features) -> Features:
-    return nn.gelu(x, approximate=False)
-
-
 def conv_bn(
     x: Images,
     features: int,

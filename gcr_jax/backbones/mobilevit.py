@@ -7,7 +7,7 @@ from jaxtyping import Array, Float
 from gcr_jax.backbones.base import Backbone, Images, Logits, rematerialised
 from gcr_jax.backbones.convolution import Conv
 from gcr_jax.backbones.layers import conv_bn, global_average, head, layer_norm, linear
-from gcr_jax.backbones.transformer import Sequences, attend, mlp
+from gcr_jax.backbones.transformer import Sequences, mlp, self_attend
 
 _HEAD_WIDTH = 32
 _TRANSFORMERS = ((2, 2), (4, 4), (3, 4))  # layers and MLP ratio of stages 2 to 4
@@ -46,7 +46,7 @@ class Layer(nn.Module):
         width = x.shape[-1]
         dropout = nn.Dropout(0.1, deterministic=not self.train)
         qkv = linear(layer_norm(x, "norm1"), 3 * _HEAD_WIDTH, "qkv", bias=False)
-        x += linear(attend(qkv, 1, scale=width**-0.5), width, "projection", bias=False)
+        x += linear(self_attend(qkv, 1, scale=width**-0.5), width, "projection", bias=False)
         y = mlp(layer_norm(x, "norm2"), self.ratio, activation=lambda h: dropout(nn.silu(h)))
         return x + dropout(y)
 

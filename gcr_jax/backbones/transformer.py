@@ -4,14 +4,16 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from gcr_jax.arrays import gelu
+from gcr_jax.attention import attend
 from gcr_jax.backbones.base import Images, Tokens
 from gcr_jax.backbones.initializers import Init, Initializer, fan_in_uniform
-from gcr_jax.backbones.layers import Activation, Features, gelu, layer_norm, linear
+from gcr_jax.backbones.layers import Activation, Features, layer_norm, linear
 
 Sequences = Float[Array, "n ... tokens width"]
 
 
-def attend(
+def self_attend(
     qkv: Float[Array, "n ... tokens 3*width"],
     heads: int,
     *,
@@ -22,10 +24,8 @@ def attend(
     *axes, fused = qkv.shape
     head_width = fused // (3 * heads)
     q, k, v = jnp.unstack(qkv.reshape(*axes, 3, heads, head_width), axis=-3)
-    scores = jnp.einsum("...qhd,...khd->...hqk", q, k, preferred_element_type=jnp.float32)
-    scores *= head_width**-0.5 if scale is None else scale
-    weights = nn.softmax(scores if offsets is None else scores + offsets).astype(v.dtype)
-    return jnp.einsum("...hqk,...khd->...qhd", weights, v).reshape(*axes, fused // 3)
+    scale = head_width**-0.5 if scale is None else scale
+    return attend(q, k, v, scale, offsets).reshape(*axes, fused // 3)
 
 
 def attention(
@@ -38,7 +38,7 @@ def attention(
 ) -> Sequences:
     width = x.shape[-1]
     qkv = linear(x, 3 * width, "qkv", bias=qkv_bias, weights=weights)
-    return linear(attend(qkv, heads, offsets=offsets), width, "projection", weights=weights)
+    return linear(self_attend(qkv, heads, offsets=offsets), width, "projection", weights=weights)
 
 
 def mlp(

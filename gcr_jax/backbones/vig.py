@@ -6,9 +6,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from gcr_jax.arrays import gelu
 from gcr_jax.backbones.base import DropPathBackbone, Images, Logits, Tokens, rematerialised
 from gcr_jax.backbones.initializers import he_normal
-from gcr_jax.backbones.layers import conv_bn, drop_path, gelu, global_average, head, largest
+from gcr_jax.backbones.layers import conv_bn, drop_path, global_average, head, largest
 from gcr_jax.backbones.transformer import add_positions, as_tokens
 
 _conv = functools.partial(conv_bn, activation=None, bias=True, weights=he_normal)

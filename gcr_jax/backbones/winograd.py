@@ -37,7 +37,7 @@ def convolve(x: Images, kernel: Kernel, groups: int) -> Images:
     def one_chunk(x: Images) -> Images:
         n, height, width, _ = x.shape
         rows, columns = -(-height // _TILE), -(-width // _TILE)
-        y = _OUTPUT_2D.T @ (_to_points(x, groups) @ weights).reshape(36, -1)
+        y = jnp.dot(_OUTPUT_2D.T, (_to_points(x, groups) @ weights).reshape(36, -1))
         y = y.reshape(_TILE, _TILE, groups, n, rows, columns, -1).transpose(3, 4, 0, 5, 1, 2, 6)
         return y.reshape(n, _TILE * rows, _TILE * columns, -1)[:, :height, :width]
 
@@ -56,7 +56,7 @@ def kernel_gradient(x: Images, dy: Images, groups: int) -> Kernel:
 
     zero = jnp.zeros_like(dy, shape=(36, groups, dy.shape[3] // groups, x.shape[3] // groups))
     total, _ = lax.scan(add_chunk, zero, chunks(_PIXELS_PER_CHUNK, x, dy))
-    gradient = (_KERNEL_2D.T @ total.reshape(36, -1)).reshape(3, 3, dy.shape[3], -1)
+    gradient = jnp.dot(_KERNEL_2D.T, total.reshape(36, -1)).reshape(3, 3, dy.shape[3], -1)
     return gradient.mT
 
 

@@ -83,7 +83,7 @@ class _Loop:
             stack.callback(self.checkpoints.close)
         self.pending: collections.deque[tuple[StepOutput, Array]] = collections.deque()
         self.requests = np.zeros(2, np.uint32)
-        self.saved_at = time.monotonic()
+        self.saved_at, self.waited = time.monotonic(), 0.0
 
     def run_stage(self, name: str, steps: range, first_variables: Tree) -> None:
         stage = self.task.stage(name, self.selected)
@@ -100,7 +100,10 @@ class _Loop:
         batches = self.task.batches(remaining.start, remaining.stop)
         self._restart_clock()
         with self.bar, contextlib.closing(batches):
-            for index, batch in zip(remaining, batches, strict=True):
+            for index in remaining:
+                asked = time.perf_counter()
+                batch = next(batches)
+                self.waited += time.perf_counter() - asked
                 self.state, *outputs = step(self.state, per_device(batch), self._control(index))
                 self.pending.append(tuple(outputs))
                 self._after_step(index + 1)
@@ -174,7 +177,8 @@ class _Loop:
         if progress.step % self.settings.log_every == 0 or progress.step == self.steps.stop:
             row = {name: total / count for name, (total, count) in progress.window.items()}
             images = (progress.step - self.clock_step) * self.settings.batch_size
-            row["images_per_second"] = images / (time.perf_counter() - self.clock)
+            elapsed = time.perf_counter() - self.clock
+            row |= {"images_per_second": images / elapsed, "data_wait": self.waited / elapsed}
             self._log("train", row | self.task.inspect(jax.device_get(details)))
             progress.window = {}
             self._restart_clock()
@@ -230,4 +234,4 @@ class _Loop:
             self.metrics.write(kind, self.progress.stage, step, epoch, values)
 
     def _restart_clock(self) -> None:
-        self.clock, self.clock_step = time.perf_counter(), self.progress.step
+        self.clock, self.clock_step, self.waited = time.perf_counter(), self.progress.step, 0.0

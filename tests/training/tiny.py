@@ -69,9 +69,9 @@ def finish(process, status=0):
 
 
 def rows(folder):
-    """The metrics, less the one that depends on the clock."""
+    """The metrics, less those that depend on the clock."""
     return [
-        {key: value for key, value in row.items() if key != "images_per_second"}
+        {key: value for key, value in row.items() if key not in ("images_per_second", "data_wait")}
         for row in read_metrics(RunFolder(folder))
     ]
 

@@ -1,0 +1,49 @@
+"""Dot-product attention, for the transformers of both packages."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+from gcr_jax.platforms import by_platform, has_fixed_shape, in_chunks
+
+Heads = Float[Array, "n ... tokens heads width"]
+Scores = Float[Array, "... heads queries keys"]
+
+_SCORES_PER_CHUNK = 1 << 18
+
+
+def attention_weights(q: Heads, k: Heads, scale: float, offsets: Scores | None = None) -> Scores:
+    """In float32. `offsets` are added to the scaled scores."""
+    scores = scale * jnp.einsum("...qhd,...khd->...hqk", q, k, preferred_element_type=jnp.float32)
+    return jax.nn.softmax(scores if offsets is None else scores + offsets)
+
+
+def attend(q: Heads, k: Heads, v: Heads, scale: float, offsets: Scores | None = None) -> Heads:
+    """`offsets` are the same for every image."""
+
+    def plain(q: Heads, k: Heads, v: Heads) -> Heads:
+        weights = attention_weights(q, k, scale, offsets).astype(v.dtype)
+        return jnp.einsum("...hqk,...khd->...qhd", weights, v)
+
+    if not has_fixed_shape(q):
+        return plain(q, k, v)
+    images = _SCORES_PER_CHUNK // (math.prod(q.shape[1:-1]) * k.shape[-3])
+    if len(q) <= images:
+        return plain(q, k, v)
+
+    @jax.checkpoint
+    def one_chunk(chunk: list[Heads]) -> Heads:
+        """Scores that stay in the cache are quicker to compute again than to store."""
+        q, k, v = (x.swapaxes(-2, -3) for x in chunk)
+        scores = jnp.matmul(q * scale, k.mT, preferred_element_type=jnp.float32)
+        scores = scores if offsets is None else scores + offsets
+        shares = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+        mixed = shares.astype(v.dtype) @ v / shares.sum(-1, keepdims=True)
+        return mixed.astype(v.dtype).swapaxes(-2, -3)
+
+    def by_chunks(*qkv: Heads) -> Heads:
+        return jax.lax.map(one_chunk, in_chunks(images, *qkv)).reshape(q.shape)
+
+    return by_platform(q, k, v, cpu=by_chunks, plain=plain)
