@@ -11,6 +11,7 @@ from jaxtyping import Array, Float
 
 Images = Float[Array, "n height width channels"]
 Tokens = Float[Array, "n tokens width"]
+Kernel = Float[Array, "height width channels_per_group features"]
 Logits = Float[Array, "n classes"]
 Block = TypeVar("Block", bound=type[nn.Module])
 

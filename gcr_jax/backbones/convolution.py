@@ -9,9 +9,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from gcr_jax.backbones import cpu_convolution as cpu
-from gcr_jax.backbones.base import Images
+from gcr_jax.backbones.base import Images, Kernel
 from gcr_jax.backbones.cpu_convolution import Geometry, plain
-from gcr_jax.backbones.grouped_products import Kernel
 from gcr_jax.backbones.initializers import Init, fan_in_uniform
 from gcr_jax.platforms import by_platform
 

@@ -13,15 +13,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jaxtyping import Array, Float
+from jaxtyping import Array
 
 from gcr_jax.backbones import winograd
-from gcr_jax.backbones.base import Images
-from gcr_jax.backbones.grouped_products import Kernel, chunks, mix_channels, sum_outer_products
-from gcr_jax.platforms import has_fixed_shape
+from gcr_jax.backbones.base import Images, Kernel
+from gcr_jax.platforms import has_fixed_shape, in_chunks
 
 _PIXELS_PER_CHUNK = 1024
-_NARROWEST_GROUP = 32  # channels; fewer leave the vector registers idle
+_MOST_GROUPS = 4  # each is written out, and adds to the time to compile
 # With fewer channels or pixels than these, Winograd's transforms cost more than they save.
 _WINOGRAD_CHANNELS, _WINOGRAD_PIXELS = 32, 512
 
@@ -48,22 +47,12 @@ def convolve(geometry: Geometry, x: Images, kernel: Kernel) -> Images:
         weights = kernel.reshape(-1, geometry.groups).astype(_wide(kernel))  # sums in float32
         shifts = _shifts(geometry, x, kernel)
         return _sum(a * b for a, b in zip(shifts, weights, strict=True)).astype(x.dtype)
-    kernel, geometry = _join_groups(geometry, kernel)
-    if _suits_winograd(geometry, x, kernel):
-        return winograd.convolve(x, kernel, geometry.groups)
-    if geometry.groups == 1 and kernel.shape[:2] != (1, 1):
-        return plain(geometry, x, kernel)
-
-    def product(x: Images) -> Images:
-        patches, grid = _patches(geometry, x, kernel)
-        y = mix_channels(patches, kernel.reshape(-1, kernel.shape[3]), geometry.groups)
-        return y.reshape(*grid, kernel.shape[3])
-
-    if geometry.groups == 1 or not has_fixed_shape(x):
-        return product(x)
-    # Groups need transposed copies, which are quick only in the cache and fused with nothing.
-    y = lax.map(product, chunks(_PIXELS_PER_CHUNK, x)[0])
-    return y.reshape(len(x), *y.shape[2:])
+    is_winograd = _suits_winograd(geometry, x, kernel)
+    kernel, groups = _join_groups(kernel, geometry.groups, is_winograd)
+    if is_winograd:
+        return winograd.convolve(x, kernel, groups)
+    parts = zip(jnp.split(x, groups, -1), jnp.split(kernel, groups, -1), strict=True)
+    return jnp.concatenate([_dense(geometry._replace(groups=1), *part) for part in parts], -1)
 
 
 def input_gradient(geometry: Geometry, x: Images, kernel: Kernel, dy: Images) -> Images:
@@ -93,34 +82,41 @@ def input_gradient(geometry: Geometry, x: Images, kernel: Kernel, dy: Images) ->
 def kernel_gradient(geometry: Geometry, x: Images, kernel: Kernel, dy: Images) -> Kernel:
     if _is_depthwise(geometry, kernel):
         return _depthwise_gradient(geometry, x, kernel, dy).astype(kernel.dtype)
-    joined, separate, geometry = jax.vjp(
-        functools.partial(_join_groups, geometry), kernel, has_aux=True
+    is_winograd = _suits_winograd(geometry, x, kernel)
+    joined, separate, groups = jax.vjp(
+        lambda kernel: _join_groups(kernel, geometry.groups, is_winograd), kernel, has_aux=True
     )
-    return separate(_joined_gradient(geometry, x, joined, dy))[0]
+    if is_winograd:
+        return separate(winograd.kernel_gradient(x, dy, groups))[0]
+    parts = zip(*(jnp.split(whole, groups, -1) for whole in (x, joined, dy)), strict=True)
+    gradients = [_dense_gradient(geometry, *part) for part in parts]
+    return separate(jnp.concatenate(gradients, -1).astype(kernel.dtype))[0]
 
 
-def _joined_gradient(geometry: Geometry, x: Images, kernel: Kernel, dy: Images) -> Kernel:
-    if _suits_winograd(geometry, x, kernel):
-        return winograd.kernel_gradient(x, dy, geometry.groups)
-    features, wide = dy.shape[3], _wide(kernel)
+def _dense(geometry: Geometry, x: Images, kernel: Kernel) -> Images:
+    if kernel.shape[:2] != (1, 1):
+        return plain(geometry, x, kernel)
+    (x,) = _shifts(geometry, x, kernel)
+    return (x.reshape(-1, x.shape[3]) @ kernel[0, 0]).reshape(*x.shape[:3], kernel.shape[3])
+
+
+def _dense_gradient(geometry: Geometry, x: Images, kernel: Kernel, dy: Images) -> Kernel:
+    *_, height, width, features = dy.shape
+    wide, patch = _wide(kernel), math.prod(kernel.shape[:3])
 
     def product(x: Images, dy: Images) -> Kernel:
-        patches, _ = _patches(geometry, x.astype(wide), kernel)
+        patches = jnp.concatenate(_shifts(geometry, x.astype(wide), kernel), -1).reshape(-1, patch)
         errors = dy.reshape(-1, features).astype(wide)
-        if geometry.groups == 1 and patches.size > 2 * errors.size:
-            # The barrier keeps XLA from transposing the patches, the larger operand, instead.
-            return (lax.optimization_barrier(errors.T) @ patches).T.reshape(kernel.shape)
-        return sum_outer_products(patches, errors, geometry.groups).reshape(kernel.shape)
+        if patch <= 2 * features:
+            return (patches.T @ errors).reshape(kernel.shape)
+        # The barrier keeps XLA from transposing the patches, the larger operand, instead.
+        return (lax.optimization_barrier(errors.T) @ patches).T.reshape(kernel.shape)
 
-    patch = math.prod(kernel.shape[:3])
-    if geometry.groups == 1 and patch <= max(x.shape[3], 2 * features):
-        return product(x, dy).astype(kernel.dtype)
-    total, _ = lax.scan(
-        lambda total, chunk: (total + product(*chunk), None),
-        jnp.zeros_like(kernel, wide),
-        chunks(_PIXELS_PER_CHUNK, x, dy),
-    )
-    return total.astype(kernel.dtype)
+    if patch <= max(x.shape[3], 2 * features):  # the patches take little room
+        return product(x, dy)
+    chunks = in_chunks(_PIXELS_PER_CHUNK // (height * width), x, dy)
+    zero = jnp.zeros_like(kernel, wide)
+    return lax.scan(lambda total, chunk: (total + product(*chunk), None), zero, chunks)[0]
 
 
 def _depthwise_gradient(geometry: Geometry, x: Images, kernel: Kernel, dy: Images) -> Kernel:
@@ -143,24 +139,16 @@ def _depthwise_gradient(geometry: Geometry, x: Images, kernel: Kernel, dy: Image
     return jnp.stack(maps).sum((1, 2, 3)).reshape(kernel.shape)
 
 
-def _join_groups(geometry: Geometry, kernel: Kernel) -> tuple[Kernel, Geometry]:
+def _join_groups(kernel: Kernel, groups: int, is_winograd: bool) -> tuple[Kernel, int]:
     """The same convolution with fewer, wider groups, which have zeros between their parts."""
-    groups, (*size, per_group, features) = geometry.groups, kernel.shape
-    factors = (i for i in range(1, groups) if groups % i == 0)
-    joined = next((i for i in factors if i * per_group >= _NARROWEST_GROUP), groups)
+    *size, per_group, features = kernel.shape
+    least = _WINOGRAD_CHANNELS / per_group if is_winograd else groups / _MOST_GROUPS
+    joined = next((i for i in range(1, groups) if groups % i == 0 and i >= least), groups)
+    if joined == 1:
+        return kernel, groups
     place = jnp.arange(features) // (features // groups) % joined
     blocks = jnp.where((place == jnp.arange(joined)[:, None])[:, None], kernel[:, :, None], 0)
-    return blocks.reshape(*size, -1, features), geometry._replace(groups=groups // joined)
-
-
-def _patches(
-    geometry: Geometry, x: Images, kernel: Kernel
-) -> tuple[Float[Array, "pixels values"], tuple[int, ...]]:
-    """What each output pixel multiplies, group by group, and the grid of those pixels."""
-    shifts = _shifts(geometry, x, kernel)
-    grid, per_group = shifts[0].shape[:3], kernel.shape[2]
-    patches = jnp.concatenate([s.reshape(*grid, geometry.groups, per_group) for s in shifts], -1)
-    return patches.reshape(-1, len(shifts) * x.shape[3]), grid
+    return blocks.reshape(*size, -1, features), groups // joined
 
 
 def _shifts(geometry: Geometry, x: Images, kernel: Kernel) -> list[Images]:

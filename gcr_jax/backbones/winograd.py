@@ -12,8 +12,8 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
-from gcr_jax.backbones.base import Images
-from gcr_jax.backbones.grouped_products import Kernel, chunks
+from gcr_jax.backbones.base import Images, Kernel
+from gcr_jax.platforms import in_chunks
 
 _TILE = 4
 _PIXELS_PER_CHUNK = 8192
@@ -41,7 +41,7 @@ def convolve(x: Images, kernel: Kernel, groups: int) -> Images:
         y = y.reshape(_TILE, _TILE, groups, n, rows, columns, -1).transpose(3, 4, 0, 5, 1, 2, 6)
         return y.reshape(n, _TILE * rows, _TILE * columns, -1)[:, :height, :width]
 
-    return lax.map(one_chunk, chunks(_PIXELS_PER_CHUNK, x)[0]).reshape(*x.shape[:3], -1)
+    return lax.map(one_chunk, _chunks(x)[0]).reshape(*x.shape[:3], -1)
 
 
 def kernel_gradient(x: Images, dy: Images, groups: int) -> Kernel:
@@ -55,7 +55,7 @@ def kernel_gradient(x: Images, dy: Images, groups: int) -> Kernel:
         return total + errors.mT @ _to_points(chunk[0], groups), None
 
     zero = jnp.zeros_like(dy, shape=(36, groups, dy.shape[3] // groups, x.shape[3] // groups))
-    total, _ = lax.scan(add_chunk, zero, chunks(_PIXELS_PER_CHUNK, x, dy))
+    total, _ = lax.scan(add_chunk, zero, _chunks(x, dy))
     gradient = jnp.dot(_KERNEL_2D.T, total.reshape(36, -1)).reshape(3, 3, dy.shape[3], -1)
     return gradient.mT
 
@@ -71,6 +71,10 @@ def _to_points(x: Images, groups: int) -> Float[Array, "36 groups tiles channels
         terms = (part[:, None] * factor for part, factor in zip(parts, factors, strict=True))
         x = functools.reduce(jnp.add, terms).reshape(-1, *parts[0].shape[1:])
     return x.reshape(36, groups, -1, x.shape[-1])
+
+
+def _chunks(*batches: Images) -> list[Array]:
+    return in_chunks(_PIXELS_PER_CHUNK // (batches[0].shape[1] * batches[0].shape[2]), *batches)
 
 
 def _whole_tiles(x: Images, margin: int) -> Images:
