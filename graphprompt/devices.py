@@ -1,10 +1,8 @@
 """The devices and hosts of a run, and how arrays get onto them."""
 
-import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -15,6 +13,7 @@ from jax.typing import DTypeLike
 from tqdm import tqdm
 
 from graphprompt.errors import UserError
+from graphprompt.files import cache_folder
 
 AXIS = "batch"
 
@@ -22,8 +21,7 @@ AXIS = "batch"
 def enable_compilation_cache() -> None:
     """Keeps compiled programs between commands, unless the user has chosen a place already."""
     if jax.config.values["jax_compilation_cache_dir"] is None:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        jax.config.update("jax_compilation_cache_dir", str(cache / "graphprompt" / "compiled"))
+        jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
 
 
 def is_primary() -> bool:

@@ -1,6 +1,7 @@
 """Paths that may be in a bucket, and writes that leave a whole file or none."""
 
 import os
+from pathlib import Path
 
 from etils import epath
 
@@ -12,6 +13,12 @@ def is_local(path: str | os.PathLike[str]) -> bool:
 def as_path(path: str | os.PathLike[str]) -> epath.Path:
     """An absolute path, which Orbax needs."""
     return epath.Path(os.path.abspath(os.path.expanduser(path)) if is_local(path) else path)
+
+
+def cache_folder() -> Path:
+    """`$GRAPHPROMPT_CACHE`, else `graphprompt` in the user's cache folder."""
+    default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "graphprompt")
+    return Path(os.environ.get("GRAPHPROMPT_CACHE") or default).expanduser()
 
 
 def write_whole(path: epath.Path, content: str | bytes) -> None:

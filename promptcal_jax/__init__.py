@@ -16,11 +16,11 @@ from promptcal_jax.contrastive import (
     supervised_contrastive_loss,
 )
 from promptcal_jax.diffusion import affinity_threshold, consensus_graph, diffuse
-from promptcal_jax.heads import ProjectionHead, PromptCALModel
+from promptcal_jax.heads import PromptCALModel
 from promptcal_jax.kmeans import KMeans, semi_supervised_kmeans
 from promptcal_jax.memory import Memory, empty_memory, update_memory
 from promptcal_jax.negatives import ContrastSets, contrast_sets, sample_negatives
-from promptcal_jax.pretrained import load_pretrained, pretrained_shape
+from promptcal_jax.pretrained import load_pretrained
 from promptcal_jax.vit import PromptedViT, ViTShape
 
 __all__ = [
@@ -29,7 +29,6 @@ __all__ = [
     "ContrastSets",
     "KMeans",
     "Memory",
-    "ProjectionHead",
     "PromptCALModel",
     "PromptedViT",
     "ViTShape",
@@ -45,7 +44,6 @@ __all__ = [
     "estimate_num_classes",
     "load_pretrained",
     "neighbour_affinity",
-    "pretrained_shape",
     "ranking_affinity",
     "sample_negatives",
     "self_contrastive_loss",

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from gcr_jax.arrays import inverse_length, unit_rows
+from gcr_jax.arrays import gelu, inverse_length, unit_rows
 from promptcal_jax.vit import PromptedViT
 
 
@@ -37,8 +37,8 @@ class ProjectionHead(nn.Module):
         def uniform(key: PRNGKeyArray, shape: tuple[int, int]) -> Array:
             return jax.random.uniform(key, shape, minval=-1) * self.bottleneck**-0.5
 
-        x = nn.gelu(dense(self.hidden, "hidden_0")(embeddings), approximate=False)
-        x = nn.gelu(dense(self.hidden, "hidden_1")(x), approximate=False)
+        x = gelu(dense(self.hidden, "hidden_0")(embeddings))
+        x = gelu(dense(self.hidden, "hidden_1")(x))
         x = unit_rows(dense(self.bottleneck, "bottleneck")(x))
         directions = self.param("directions", uniform, (self.bottleneck, self.outputs))
         # Scaling the product spares a normalised copy of the model's largest matrix.

@@ -20,6 +20,7 @@ from graphprompt.data.splits import (
     DiscoverySplit,
     classification_split,
     discovery_split,
+    labelled_share,
 )
 
 __all__ = [
@@ -37,6 +38,7 @@ __all__ = [
     "eval_batches",
     "half_labelled_sampler",
     "image_files",
+    "labelled_share",
     "list_sources",
     "load_dataset",
     "pipeline",

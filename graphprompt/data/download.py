@@ -12,12 +12,7 @@ from typing import BinaryIO
 from tqdm import tqdm
 
 from graphprompt.errors import UserError
-
-
-def cache_folder() -> Path:
-    """`$GRAPHPROMPT_CACHE`, else `graphprompt` in the user's cache folder."""
-    default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "graphprompt")
-    return Path(os.environ.get("GRAPHPROMPT_CACHE") or default).expanduser()
+from graphprompt.files import cache_folder
 
 
 def download(url: str, sha256: str) -> Path:

@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from graphprompt.errors import UserError
+from graphprompt.files import is_local
 
 _LITTER = (
     "thumbs.db",
@@ -21,7 +22,7 @@ _MAX_SUBFOLDERS = 50  # a folder with more holds classes, not a nested copy of t
 
 def existing_path(path: str | os.PathLike[str]) -> Path:
     """`path`, or an error that names the closest paths that do exist."""
-    if "://" in os.fspath(path):
+    if not is_local(path):
         raise UserError(
             f"{path} is not a local path. Only prepared data is read from a bucket: run "
             "`graphprompt prepare` on a local copy, then use data.source=tfds:NAME."

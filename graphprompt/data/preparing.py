@@ -21,6 +21,7 @@ from graphprompt.data.images import UnreadableImage
 from graphprompt.data.sources import load_dataset
 from graphprompt.data.sources import tfds as prepared
 from graphprompt.errors import UserError
+from graphprompt.files import is_local
 
 _VERSION = "1.0.0"
 _EXAMPLES_PER_SHARD = 5000
@@ -88,7 +89,7 @@ def _whole_or_nothing(target: epath.Path) -> Iterator[epath.Path]:
             "another folder."
         )
     # A bucket cannot rename a folder; there the metadata, written last, marks it as whole.
-    remote = "://" in os.fspath(target)
+    remote = not is_local(target)
     folder = target if remote else target.parent / f".incomplete-{uuid.uuid4().hex}"
     folder.mkdir(parents=True)
     try:

@@ -98,8 +98,7 @@ def classification_split(
         train, validation = train.take(~held), train.take(held)
     truth = train.labels
     if labelled_fraction is not None:
-        hidden = truth < 0
-        hidden[~hidden] = _stratified_mask(truth[~hidden], 1 - labelled_fraction, _HIDDEN_SEED)
+        hidden = labelled_share(truth, 1 - labelled_fraction, _HIDDEN_SEED)
         train = train.with_labels(np.where(hidden, -1, truth))
         if not keep_unlabelled:
             train, truth = train.take(~hidden), truth[~hidden]
@@ -191,6 +190,13 @@ def _classes_and_fraction(
     if split.labelled_fraction is not None:
         fraction = split.labelled_fraction
     return order, num_known, fraction
+
+
+def labelled_share(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:
+    """Marks that share of each class, but never all of it. Unlabelled images change nothing."""
+    chosen, known = np.zeros(len(labels), bool), labels >= 0
+    chosen[known] = _stratified_mask(labels[known], fraction, seed)
+    return chosen
 
 
 def _floor(value: float) -> int:

@@ -137,13 +137,7 @@ class Training:
 
 
 def _hold_out(ids: np.ndarray, config: Config) -> np.ndarray:
-    """A share of each class, but never all of it."""
-    random, held = np.random.default_rng(config.seed), np.zeros(len(ids), bool)
-    for label in np.unique(ids[ids >= 0]):
-        members = random.permutation(np.flatnonzero(ids == label))
-        count = round(config.data.validation_fraction * len(members))
-        held[members[: min(count, len(members) - 1)]] = True
-    return held
+    return data.labelled_share(ids, config.data.validation_fraction, config.seed)
 
 
 def _subset(visible: np.ndarray, config: Config) -> np.ndarray:

@@ -13,7 +13,8 @@ from graphprompt.config import Config
 from graphprompt.devices import compute_dtype
 from graphprompt.errors import UserError, as_user_error, unknown
 from graphprompt.training.task import DataSummary, Tree
-from promptcal_jax import PromptCALModel, PromptedViT, ViTShape, pretrained_shape
+from promptcal_jax import PromptCALModel, PromptedViT, ViTShape
+from promptcal_jax.pretrained import pretrained_shape
 
 SCRATCH = "tiny_vit"
 _SCRATCH_OPTIONS = {"width": 48, "depth": 2, "heads": 3, "patch_size": 4}

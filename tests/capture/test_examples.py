@@ -2,25 +2,22 @@
 
 import re
 import runpy
-from pathlib import Path
 
 import jax
 import pytest
 from flax import nnx
 
-ROOT = Path(__file__).parents[2]
+from tests import manual
 
 
 @pytest.mark.parametrize("name", ["linen_loop", "nnx_loop"])
 def test_an_example_learns_the_digits(name, capsys):
-    runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+    runpy.run_path(str(manual.ROOT / "examples" / f"{name}.py"), run_name="__main__")
     assert float(re.fullmatch(r"test accuracy: (.*)%\n", capsys.readouterr().out)[1]) > 93
 
 
 def test_the_manual(capsys):
-    text = (ROOT / "docs" / "own-model.md").read_text(encoding="utf-8")
-    code, page = "\n".join(re.findall(r"```python\n(.*?)```", text, re.S)), {"__name__": __name__}
-    exec(code, page)
+    code, page = manual.code("docs/own-model.md"), manual.run("docs/own-model.md")
     assert capsys.readouterr().out.splitlines() == re.findall(r"^# (.*)", code, re.M)
 
     def losses(images, labels):

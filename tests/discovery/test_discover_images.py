@@ -10,11 +10,12 @@ import pytest
 from PIL import Image
 
 from graphprompt import cli, data
-from graphprompt.discovery import clustering, discover, embedding, load_predictor
+from graphprompt.discovery import clustering, discover, embedding, load_predictor, settings
 from graphprompt.discovery.settings import discovery_config, fitted_overrides
 from graphprompt.discovery.training import _subset
 from graphprompt.errors import Interrupted, UserError
 from graphprompt.tasks.promptcal_task import PromptCALTask
+from tests import manual
 
 SHORT = [
     f"promptcal.{setting}"
@@ -156,3 +157,14 @@ def test_a_training_subset_keeps_scarce_labels():
     visible = np.where(np.arange(1000) % 100 == 0, 0, -1)
     rows = _subset(visible, discovery_config(["data.limit=50"]))
     assert (len(set(rows)), (visible[rows] == 0).sum()) == (50, 10)
+
+
+def test_the_manual(photos, tiny, monkeypatch, no_report):
+    defaults = "graphprompt.discovery.settings._DEFAULTS"
+    monkeypatch.setattr(defaults, (*settings._DEFAULTS, *tiny))
+    monkeypatch.chdir(photos.parent)
+    Path("labels.csv").write_text("path,label\nred/red7.png,red\ngreen/green7.png,green\n")
+    embeddings = np.array([[1.0, 0, 0], [1, 0.1, 0], [0, 1, 0], [0, 0, 1]])
+    found = manual.run("docs/own-images.md", embeddings=embeddings)["found"]
+    assert list(found.labels) == ["cat", "cat", "dog", "novel_01"]
+    assert Path("result/assignments.csv").exists()

@@ -16,6 +16,7 @@ from PIL import Image
 from graphprompt import data
 from graphprompt.errors import UserError
 from graphprompt.exporting import is_export, load_export
+from tests import manual
 
 KEPT = Path(__file__).parent / "version_1"
 
@@ -129,3 +130,13 @@ def test_a_manifest_that_cannot_be_served_is_refused(copy, change, message):
     file.write_text(json.dumps(json.loads(file.read_text()) | change))
     with pytest.raises(UserError, match=message):
         load_export(copy)
+
+
+def test_the_manual(exports, digits, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(exports["gcr"], "model")
+    (tmp_path / "photos").mkdir()
+    Image.fromarray(digits[0]).save("photos/0.png")
+    page = manual.run("docs/export.md", images=digits[:1])
+    assert page["found"].confidence[0] == pytest.approx(float(page["probabilities"].max()), 1e-4)
+    assert page["variables"].keys() == {"params", "batch_stats"}

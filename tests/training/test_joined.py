@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from graphprompt.config import GCRConfig
-from graphprompt.devices import AXIS
+from graphprompt.devices import AXIS, per_device, replicate
 from graphprompt.tasks import create_task
 from graphprompt.tasks.pair_scores import cohesion
 from graphprompt.tasks.promptcal_affinity import AffinityStage
@@ -112,6 +112,14 @@ def test_promptcal_adds_the_weighted_alignment_of_its_blocks():
         s["optimizer"]["momentum"].trace["backbone"]["prompts"] for s in (state, plain_state)
     ]
     assert not np.allclose(*moments, 1e-2, 0)
+
+
+def test_a_step_takes_over_its_states_memory():
+    task = create_task(tiny.config("smooth_gcr", *FEW_LABELS, "gcr.unlabelled=semiag"))
+    state = replicate(jax.device_get(jax.jit(task.only_stage.init)(jax.random.key(0), {})))
+    batch = per_device(next(task.batches(0, 1)))
+    mapped_step(task.only_stage)(state, batch, np.zeros((4, 4), np.uint32))
+    assert all(leaf.is_deleted() for leaf in jax.tree.leaves(state))
 
 
 def test_cohesion_and_separation_are_means_of_the_feature_graph():

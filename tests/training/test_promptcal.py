@@ -35,6 +35,13 @@ def pretrained(monkeypatch):
     return ["model.name=some/model", "model.options=null", "data.image_size=8"]
 
 
+def test_each_stages_step_compiles_once(tmp_path, caplog):
+    with jax.log_compiles():
+        train(tiny.config("promptcal"), tmp_path)
+    # Only the steps take images of the shape [devices, rows, views, side, side, 3].
+    assert sum("Compiling" in x and "uint8[4,4,2,8,8,3]" in x for x in caplog.messages) == 2
+
+
 def test_hidden_labels_reach_neither_training_nor_selection(finished, tmp_path):
     task = create_task(tiny.config("promptcal"))
     truth, hidden = task.split.truth.copy(), task.split.train.labels < 0

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy.special import erf
 
-from promptcal_jax import ProjectionHead, PromptCALModel, PromptedViT, ViTShape
+from promptcal_jax import PromptCALModel, PromptedViT, ViTShape
+from promptcal_jax.heads import ProjectionHead
 
 KEY = jax.random.key(0)
 SHAPE = ViTShape(width=8, depth=1, heads=2, mlp_width=8, patch_size=2, position_grid=2)

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from promptcal_jax import PromptedViT, load_pretrained, pretrained_shape
+from promptcal_jax import PromptedViT, load_pretrained
+from promptcal_jax.pretrained import pretrained_shape
 
 
 @pytest.fixture(autouse=True)

@@ -5,7 +5,8 @@ import jax
 import numpy as np
 import pytest
 
-from promptcal_jax import PromptedViT, load_pretrained, pretrained_shape
+from promptcal_jax import PromptedViT, load_pretrained
+from promptcal_jax.pretrained import pretrained_shape
 
 pytestmark = pytest.mark.parity
 

@@ -15,6 +15,7 @@ from graphprompt.data.examples import Dataset, Examples
 from graphprompt.data.locations import existing_path
 from graphprompt.data.sources.records import RecordImages, Records
 from graphprompt.errors import UserError, unknown
+from graphprompt.files import is_local
 
 PREFIX = "tfds:"
 INDEX_FILE = "graphprompt_index.json"
@@ -121,7 +122,7 @@ def read_index(builder: Any) -> Index:
 
 
 def _unprepared(name: str, root: epath.Path, must_exist: bool) -> UserError:
-    if must_exist and "://" not in os.fspath(root):
+    if must_exist and is_local(root):
         existing_path(root)
     present = [path.name for path in root.iterdir() if path.is_dir()] if root.is_dir() else []
     base, builtin = base_name(name), builtin_names()

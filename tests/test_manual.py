@@ -1,0 +1,80 @@
+"""The manual's code runs, its commands are valid, and its links lead somewhere."""
+
+import re
+import shlex
+
+import jax
+import numpy as np
+import pytest
+
+import gcr_jax
+import graphprompt
+import promptcal_jax
+from gcr_jax.backbones import base, layers
+from graphprompt.cli import _parsers
+from graphprompt.config import Config, flatten, load_config
+from graphprompt.sweep import _parse_grid
+from tests import manual
+from tests.kernels.plain import normal, unit
+
+
+def test_the_readmes_example():
+    gradients = manual.run("README.md")["gradients"]
+    assert all(np.isfinite(x).all() and x.any() for x in jax.tree.leaves(gradients))
+
+
+def test_the_functional_api():
+    page = manual.run("docs/api.md")
+    np.testing.assert_allclose(page["by_pmap"]["hidden"], page["by_shard_map"]["hidden"], 0, 1e-6)
+    assert page["partly_labelled"].loss > 0
+    step = jax.jit(jax.vmap(page["affinity_step"], (None, None, 0, 0, 0), axis_name="batch"))
+    views, labels = unit(0, 8, 4).reshape(2, 2, 2, 4), np.array([[0, -1], [1, -1]])
+    _, memory = step(jax.random.key(0), promptcal_jax.empty_memory(12, 4), views, views, labels)
+    assert memory.labels[0, :8].tolist() == [0, 0, -1, -1, 1, 1, -1, -1]
+
+
+def test_the_backbones_page():
+    page = manual.run("docs/backbones.md", **vars(layers) | vars(base))
+    assert list(page["features"]) == list(page["backbone"].default_taps)
+    own = page["TwoLayers"](7)
+    assert set(own.default_taps) <= set(gcr_jax.list_taps(own, page["images"]))
+
+
+def test_the_class_count_page():
+    truth = np.arange(60) % 3
+    features = 20 * np.eye(3, dtype="f4")[truth] + normal(0, 60, 3)
+    labels = np.where((truth < 2) & (np.arange(60) < 30), truth, -1)
+    given = {"key": jax.random.key(0), "features": features, "labels": labels}
+    assert manual.run("docs/class-count.md", **given)["count"] == 3
+
+
+def test_no_page_has_code_that_no_test_runs():
+    tests = "".join(file.read_text("utf-8") for file in manual.ROOT.glob("tests/**/*.py"))
+    for page in manual.PAGES:
+        assert not manual.code(page) or re.search(rf'manual\.\w+\("{page}"', tests), page
+
+
+@pytest.mark.parametrize("page", manual.PAGES)
+def test_links_and_commands(page):
+    text = manual.read(page)
+    for target, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", text):
+        file = (manual.ROOT / page).parent / target if target else manual.ROOT / page
+        assert file.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", file.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in titles]
+
+    lines = text.replace("\\\n", " ")
+    for line in re.findall(r"^graphprompt ((?:train|sweep|prepare) [a-z]+/.*)", lines, re.M):
+        command, *words = (word for word in shlex.split(line, True) if "$" not in word)
+        arguments = _parsers()[1][command].parse_intermixed_args(words)
+        for key, values in _parse_grid(arguments.overrides).items():
+            for value in values:
+                load_config(arguments.config, [f"{key}={value}"])
+
+
+def test_every_public_name_and_config_key_is_in_the_manual():
+    text = "".join(map(manual.read, manual.PAGES))
+    names = [*gcr_jax.__all__, *promptcal_jax.__all__, *graphprompt.__all__]
+    names += [key.split(".")[-1] for key in flatten(Config().model_dump())]
+    assert [name for name in names if not re.search(rf"`[\w.]*\b{name}\b", text)] == []
