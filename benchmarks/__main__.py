@@ -27,7 +27,8 @@ def main() -> None:
         parser.error("--rounds must be at least 1.")
 
     print(f"Python {platform.python_version()}, JAX {metadata.version('jax')}, ", end="")
-    print(f"{os.cpu_count()} {platform.machine()} cores\n\n{_HEADER}")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    print(f"{cores} {platform.machine()} cores\n\n{_HEADER}")
     for case in (CASES[name] for name in arguments.cases or CASES):
         for row in rows(case, measure(case.sides, arguments.rounds or case.rounds)):
             print("| " + " | ".join(row) + " |", flush=True)

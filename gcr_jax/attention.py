@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from gcr_jax.platforms import by_platform, has_fixed_shape, in_chunks
+from gcr_jax.platforms import by_platform, can_be_chunked, in_chunks
 
 Heads = Float[Array, "n ... tokens heads width"]
 Scores = Float[Array, "... heads queries keys"]
@@ -27,7 +27,7 @@ def attend(q: Heads, k: Heads, v: Heads, scale: float, offsets: Scores | None = 
         weights = attention_weights(q, k, scale, offsets).astype(v.dtype)
         return jnp.einsum("...hqk,...khd->...qhd", weights, v)
 
-    if not has_fixed_shape(q):
+    if not can_be_chunked(q):
         return plain(q, k, v)
     images = _SCORES_PER_CHUNK // (math.prod(q.shape[1:-1]) * k.shape[-3])
     if len(q) <= images:

@@ -1,5 +1,7 @@
 """Collectives over the batch axis. With no axis name, the local batch is the whole batch."""
 
+from collections.abc import Hashable
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
@@ -31,7 +33,7 @@ def global_sum(value: Array, axis_name: str | None) -> Array:
     return value if axis_name is None else jax.lax.psum(value, axis_name)
 
 
-def global_rows(count: int, axis_name: str | None) -> Array:
+def global_rows(count: int, axis_name: Hashable | None) -> Array:
     """Where this device's `count` rows stand in the global batch."""
     first = 0 if axis_name is None else jax.lax.axis_index(axis_name) * count
     return first + jnp.arange(count)

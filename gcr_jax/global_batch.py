@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from gcr_jax.backbones.batch_norm import BatchNorm
+from gcr_jax.collectives import global_rows
 
 # Part of jit's cache key, so that `nn.jit` never reuses a trace made outside the context.
 _active_axis = jax.make_user_context()
@@ -81,8 +82,7 @@ def _dropout(
     def drop(row: Array, index: Array) -> Array:
         return _DROPOUT(module, row[None], deterministic, jax.random.fold_in(key, index))[0]
 
-    first = jax.lax.axis_index(axis_name) * len(inputs)
-    dropped = jax.vmap(drop)(inputs, first + jnp.arange(len(inputs)))
+    dropped = jax.vmap(drop)(inputs, global_rows(len(inputs), axis_name))
     # Later interceptors, such as a tap's, see the whole result pass through a dropout that is off.
     with _replaced(module, deterministic=None):
         return call(dropped, True)

@@ -14,9 +14,10 @@ def by_platform(*operands: Any, cpu: Callable[..., Result], plain: Callable[...,
     return jax.lax.platform_dependent(*operands, cpu=cpu, default=plain)
 
 
-def has_fixed_shape(x: Array) -> bool:
-    """An export's batch has no size yet, and cannot be cut into chunks."""
-    return not any(map(jax.export.is_symbolic_dim, x.shape))
+def can_be_chunked(x: Array) -> bool:
+    """Not with a symbolic size, nor with an axis that its type shards explicitly over a mesh."""
+    is_sharded = any(axis is not None for axis in jax.typeof(x).sharding.spec)
+    return not is_sharded and not any(map(jax.export.is_symbolic_dim, x.shape))
 
 
 def in_chunks(most: int, *batches: Array) -> list[Array]:

@@ -1,4 +1,4 @@
-"""What each command does. A config is validated before JAX is imported, so mistakes show fast."""
+"""What each command does. JAX is imported as late as possible, so that mistakes show fast."""
 
 import hashlib
 import json

@@ -11,7 +11,7 @@ from graphprompt.config import Config, flatten, load_config, warn_of_idle_keys
 from graphprompt.devices import check_batch_size, say
 from graphprompt.errors import Diverged, TrainingError, UserError
 from graphprompt.files import as_path
-from graphprompt.sweep_table import Cell, choose_columns, write_tables
+from graphprompt.sweep_table import Cell, check_measures, choose_columns, write_tables
 from graphprompt.tasks import check_model
 from graphprompt.training.run_folder import RunFolder, names_a_run
 from graphprompt.training.runs import train
@@ -42,6 +42,8 @@ def sweep(source: str, assignments: Sequence[str], out: str, figures: Sequence[s
         raise UserError(f"One table cannot hold {' and '.join(methods)}. Sweep each on its own.")
 
     columns = choose_columns(methods.pop(), figures)
+    for cell in cells:
+        check_measures(cell.config, columns)
     warn_of_idle_keys(cells[0].config, grid)
 
     failures = []

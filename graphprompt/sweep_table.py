@@ -2,15 +2,16 @@
 
 import itertools
 import statistics
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from graphprompt.config import Config, flatten
 from graphprompt.devices import is_primary
-from graphprompt.errors import unknown
+from graphprompt.errors import UserError, unknown
 from graphprompt.files import as_path, write_whole
 from graphprompt.tables import csv_bytes, markdown
-from graphprompt.training.results import PERCENTAGES
+from graphprompt.tasks.promptcal_model import is_pretrained
+from graphprompt.training.results import PERCENTAGES, SOURCES
 from graphprompt.training.run_folder import RunFolder
 
 # Keys of results.json: those shown by default, then those on request. All are shown times 100.
@@ -54,6 +55,19 @@ def choose_columns(method: str, asked: Sequence[str]) -> dict[str, str]:
     return {key: headings[key] for key in asked or usual}
 
 
+def check_measures(config: Config, columns: Iterable[str]) -> None:
+    """Refuses a column that the run would leave empty."""
+    inductive = config.method == "promptcal" and config.split.protocol == "inductive"
+    needs = {
+        "validation_": (inductive or config.data.validation_fraction, "data.validation_fraction"),
+        "_star": (inductive, "split.protocol=inductive"),
+        "frozen.": (is_pretrained(config), "a pretrained model"),
+    }
+    for column, (mark, (is_met, need)) in itertools.product(columns, needs.items()):
+        if mark in column and not is_met:
+            raise UserError(f"The figure {column} needs {need}. Set that, or leave the figure out.")
+
+
 def write_tables(
     axes: Mapping[str, list[str]], cells: Sequence[Cell], figures: Mapping[str, str], out: str
 ) -> str:
@@ -93,7 +107,7 @@ def write_tables(
     else:
         table = markdown([*keys, *headings], [[*row, *entries(row)] for row in finished])
     table += f"\n{' / '.join(headings)}: mean ± sample deviation over {seeds} seed(s).\n"
-    for fact in ("split", "matching", "class_count", "checkpoint"):
+    for fact in SOURCES:
         values = {run[fact] for runs in finished.values() for run in runs if fact in run}
         stated = sorted({value.partition(" (")[0] for value in values})
         table += f"{fact.replace('_', ' ').capitalize()}: {'; '.join(stated)}.\n" * bool(stated)

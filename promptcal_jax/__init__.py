@@ -9,7 +9,7 @@ from promptcal_jax.affinity import (
     semi_prior,
     semiag,
 )
-from promptcal_jax.class_count import class_count_curve, estimate_num_classes
+from promptcal_jax.class_count import ClassCountCurve, class_count_curve, estimate_num_classes
 from promptcal_jax.contrastive import (
     affinity_contrastive_loss,
     self_contrastive_loss,
@@ -25,6 +25,7 @@ from promptcal_jax.vit import PromptedViT, ViTShape
 
 __all__ = [
     "Affinity",
+    "ClassCountCurve",
     "ClusterAccuracy",
     "ContrastSets",
     "KMeans",

@@ -83,10 +83,6 @@ class PromptedViT(nn.Module):
     def all_taps(self) -> tuple[str, ...]:
         return tuple(f"block_{index}" for index in range(self.shape.depth))
 
-    @property
-    def default_taps(self) -> tuple[str, ...]:
-        return self.all_taps
-
     @nn.compact
     def __call__(self, images: Float[Array, "n height width channels"]) -> Embeddings:
         shape = self.shape

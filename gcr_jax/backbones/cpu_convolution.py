@@ -17,7 +17,7 @@ from jaxtyping import Array
 
 from gcr_jax.backbones import winograd
 from gcr_jax.backbones.base import Images, Kernel
-from gcr_jax.platforms import has_fixed_shape, in_chunks
+from gcr_jax.platforms import can_be_chunked, in_chunks
 
 _PIXELS_PER_CHUNK = 1024
 _MOST_GROUPS = 4  # each is written out, and adds to the time to compile
@@ -178,7 +178,7 @@ def _suits_winograd(geometry: Geometry, x: Images, kernel: Kernel) -> bool:
     return (
         (geometry.stride, geometry.padding, kernel.shape[:2]) == (1, ((1, 1), (1, 1)), (3, 3))
         and x.dtype == jnp.float32
-        and has_fixed_shape(x)
+        and can_be_chunked(x)
         and min(height, width) > 2
         and min(channels, kernel.shape[3]) >= _WINOGRAD_CHANNELS
         and n * height * width >= _WINOGRAD_PIXELS

@@ -8,6 +8,7 @@ from graphprompt.config.loading import (
     load_config,
     parse_config,
     warn_of_idle_keys,
+    with_values,
 )
 from graphprompt.config.schema import Config, DataConfig, GCRConfig, OptimizerConfig, SplitConfig
 
@@ -24,4 +25,5 @@ __all__ = [
     "load_config",
     "parse_config",
     "warn_of_idle_keys",
+    "with_values",
 ]

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import typing
 import warnings
@@ -70,6 +71,11 @@ def _override(values: dict[str, Any], overrides: Iterable[str]) -> Config:
         is_yaml = text.strip() in ("null", "") or text.lstrip().startswith(("[", "{"))
         values = _merge(values, flatten({key.strip(): _parse(text, key) if is_yaml else text}))
     return _validate(values)
+
+
+def with_values(config: Config, section: str, **values: Any) -> Config:
+    """A copy with other values in one section. They are not validated."""
+    return config.model_copy(update={section: getattr(config, section).model_copy(update=values)})
 
 
 def is_idle(method: str, key: str) -> bool:
@@ -181,9 +187,13 @@ def _validate(values: dict[str, Any]) -> Config:
             branch = branch.setdefault(parent, {})
         branch[leaf] = value
     try:
-        return Config.model_validate(tree)
+        config = Config.model_validate(tree)
     except pydantic.ValidationError as error:
         raise UserError(_explain(error, keys)) from None
+    weights = os.path.expanduser(config.model.name)
+    if config.method == "promptcal" and weights != "tiny_vit" and os.path.isdir(weights):
+        return with_values(config, "model", name=os.path.realpath(weights))  # as other paths are
+    return config
 
 
 def _explain(error: pydantic.ValidationError, keys: Mapping[str, Any]) -> str:

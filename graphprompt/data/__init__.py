@@ -4,7 +4,6 @@ from graphprompt.data.augment import Augment
 from graphprompt.data.batches import eval_batches, train_batches
 from graphprompt.data.examples import Dataset, Examples, concatenate
 from graphprompt.data.files import image_files
-from graphprompt.data.images import read_image
 from graphprompt.data.preparing import prepare
 from graphprompt.data.preprocessing import Preprocessing
 from graphprompt.data.recipes import pipeline
@@ -43,7 +42,6 @@ __all__ = [
     "load_dataset",
     "pipeline",
     "prepare",
-    "read_image",
     "shuffle_sampler",
     "train_batches",
 ]

@@ -59,24 +59,18 @@ class FileImages:
             return _decode(_identify(file), side)
 
 
-def read_image(path: str | os.PathLike[str]) -> np.ndarray:
+def decode_image(encoded: bytes, name: str, side: int | None = None) -> np.ndarray:
     """A file's first frame as upright uint8 [H, W, 3], with transparency laid over white.
 
     The format is read from the content, not the name. Raises a `UserError` that gives the reason
     if the file is damaged, no image, or beyond the limits of 80 million pixels and 256 MiB.
     """
-    with _opened(os.fspath(path)) as file:
-        return _decode(_identify(file), None)
-
-
-def decode_image(encoded: bytes, name: str, side: int | None = None) -> np.ndarray:
-    """`read_image` for a file's content."""
     with _explained(name):
         return _decode(_identify(io.BytesIO(encoded)), side)
 
 
 def check_image(path: str, thorough: bool = False) -> None:
-    """Raises what `read_image` would. Unless `thorough`, trusts a JPEG's or PNG's end marker."""
+    """Raises what loading would. Unless `thorough`, trusts a JPEG's or PNG's end marker."""
     with _opened(path) as file:
         picture = _identify(file)
         if not thorough and (ending := _ENDINGS.get(picture.format or "")):

@@ -72,7 +72,8 @@ def classification_split(
     """Without a test part, a stratified fifth of the labelled images is held out.
 
     Of each class's remaining training images, `labelled_fraction` keep their label, and at least
-    one. Unlabelled images are left out unless `keep_unlabelled`.
+    one. Unlabelled images are left out unless `keep_unlabelled`; they then have a `data.limit` of
+    their own, so that they displace no labels.
     """
     train, test, test_name = _labelled(dataset.train), dataset.test, "test set"
     if not len(train):
@@ -87,15 +88,12 @@ def classification_split(
     test = _labelled(test)
     if data.test_limit and data.test_limit < len(test):
         test_name = f"subset of the {test_name}"
-    if keep_unlabelled and (loose := dataset.train.labels < 0).any():
-        train = concatenate(train, dataset.train.take(loose))
     train, validation = _subset(train, data.limit), None
-    if not (known := train.labels >= 0).any():
-        raise UserError(f"None of the {len(train)} images has a label. Raise data.limit.")
     if data.validation_fraction:
-        held = np.zeros(len(train), bool)
-        held[known] = _validation_mask(train.labels[known], data.validation_fraction)
+        held = _validation_mask(train.labels, data.validation_fraction)
         train, validation = train.take(~held), train.take(held)
+    if keep_unlabelled and (loose := dataset.train.labels < 0).any():
+        train = concatenate(train, _subset(dataset.train.take(loose), data.limit))
     truth = train.labels
     if labelled_fraction is not None:
         hidden = labelled_share(truth, 1 - labelled_fraction, _HIDDEN_SEED)

@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 from graphprompt import data
-from graphprompt.config import Config
+from graphprompt.config import Config, with_values
 from graphprompt.data.examples import load
 from graphprompt.data.images import UnreadableImage
 from graphprompt.devices import per_device, progress_bar, replicate, say
@@ -70,9 +70,8 @@ class Backbone:
             with as_user_error():
                 return load_pretrained(config.model.name)[1]
 
-        untrained = {"stage1_epochs": 0, "stage2_epochs": 0, "stage1_from": None}
-        config = config.model_copy(
-            update={"promptcal": config.promptcal.model_copy(update=untrained)}
+        config = with_values(
+            config, "promptcal", stage1_epochs=0, stage2_epochs=0, stage1_from=None
         )
         shape = vit_shape(config, preprocessing.image_size)
         identity = [config.model.name, config.train.precision, preprocessing.to_dict()]

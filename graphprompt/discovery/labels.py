@@ -6,16 +6,13 @@ import numbers
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from graphprompt.data.sources.folder import TEST, TRAIN, UNLABELLED
 from graphprompt.discovery.assignments import Entry, interpret
 from graphprompt.discovery.label_table import read_rows
 from graphprompt.discovery.names import ImageIndex, clean_label, warn_about
 from graphprompt.errors import UserError
 
 Labels = list[str | None]
-
-_UNLABELLED = {"unlabelled", "unlabeled"}
-_GROUPS = {"train", "labelled", "labeled"}
-_OTHER_GROUPS = {"test", "val", "valid", "validation"}
 
 
 def folder_labels(names: Sequence[str]) -> Labels:
@@ -24,12 +21,12 @@ def folder_labels(names: Sequence[str]) -> Labels:
     Folders that hold everything are none, nor are train/, test/ and labelled/ above the classes.
     """
     folders = [name.split("/")[:-1] for name in names]
-    hidden = [bool(_UNLABELLED & {part.strip().lower() for part in parts}) for parts in folders]
+    hidden = [bool({*UNLABELLED} & {part.strip().lower() for part in parts}) for parts in folders]
     levels = zip(*folders, strict=False)
     shared = len(list(itertools.takewhile(lambda level: len({*level}) == 1, levels)))
     folders = [[] if no else parts[shared:] for parts, no in zip(folders, hidden, strict=True)]
     tops = {parts[0].lower() for parts in folders if parts}
-    if tops & _GROUPS and tops <= _GROUPS | _OTHER_GROUPS:
+    if tops & {*TRAIN} and tops <= {*TRAIN, *TEST}:
         folders = [parts[1:] for parts in folders]
     return [clean_label(parts[0]) if parts else None for parts in folders]
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from pathlib import Path
 
 import jax
 
@@ -13,7 +12,7 @@ from graphprompt.tasks.promptcal_model import is_pretrained, vit_shape
 _PRESET = "promptcal/dinov2"
 _DEFAULTS = ("data.source=folder", "data.limit=20000", "data.validation_fraction=0.2")
 _FIXED = ("method", "data.source", "data.path", "split.")
-_STAGE1_STEPS = 120  # what the preset takes on the 2,000 images on which it was tried
+_STAGE1_STEPS = 120  # what the preset takes on 2,000 images
 
 
 def discovery_config(overrides: Iterable[str], fitted: Iterable[str] = ()) -> Config:
@@ -25,9 +24,6 @@ def discovery_config(overrides: Iterable[str], fitted: Iterable[str] = ()) -> Co
             raise UserError(f"`discover` does not use {key}. Leave it out.{hint}")
     if not is_pretrained(config):
         raise UserError("`discover` starts from a pretrained model. Choose one for model.name.")
-    if (local := Path(config.model.name).expanduser()).is_dir():  # `predict` may run elsewhere
-        model = config.model.model_copy(update={"name": str(local.resolve())})
-        config = config.model_copy(update={"model": model})
     vit_shape(config, 1)  # refuses a misspelt model before any image is read
     return config
 

@@ -9,7 +9,7 @@ import orbax.checkpoint as ocp
 import safetensors.numpy
 from etils import epath
 
-from graphprompt.config import dump_config
+from graphprompt.config import dump_config, with_values
 from graphprompt.errors import UserError
 from graphprompt.exporting import folder
 from graphprompt.exporting.program import flat_weights, trace_program
@@ -64,8 +64,7 @@ def _portable(predictor: Predictor) -> Predictor:
     config = predictor.config
     if config.train.precision != "auto":
         return predictor
-    train = config.train.model_copy(update={"precision": "float32"})
-    config = config.model_copy(update={"train": train})
+    config = with_values(config, "train", precision="float32")
     return Predictor(config, predictor.summary, predictor.variables)
 
 

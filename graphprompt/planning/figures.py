@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from graphprompt.config import Config
+from graphprompt.config import Config, with_values
 from graphprompt.errors import UserError
 from graphprompt.planning.collectives import count_collectives
 from graphprompt.planning.shapes import imagined_data
@@ -88,10 +88,9 @@ def find_remedies(
     """Sets of overrides that each `fits`, for a step that needs `excess` times the memory."""
 
     def fits_with(batch_size: int, remat: bool) -> bool:
-        train = config.train.model_copy(update={"batch_size": batch_size})
-        model = config.model.model_copy(update={"remat": remat})
+        smaller = with_values(config, "train", batch_size=batch_size)
         try:
-            return fits(config.model_copy(update={"train": train, "model": model}))
+            return fits(with_values(smaller, "model", remat=remat))
         except UserError:  # a user's factory need not take `remat`
             return False
 

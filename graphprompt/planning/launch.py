@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from graphprompt.config import Config
+from graphprompt.config import Config, with_values
 from graphprompt.errors import TrainingError, UserError
 
 # Without these libtpu asks the cloud's metadata server what it runs on. The topology to compile
@@ -36,8 +36,7 @@ def plan(config: Config, topology: str) -> dict[str, Any]:
             "pip install 'graphprompt-jax[tpu]'"
         )
     if config.train.precision == "auto":
-        train = config.train.model_copy(update={"precision": "bfloat16"})
-        config = config.model_copy(update={"train": train})
+        config = with_values(config, "train", precision="bfloat16")
 
     environment = os.environ | _OFFLINE | {"PYTHONPATH": os.pathsep.join(sys.path)}
     with tempfile.TemporaryDirectory() as folder:

@@ -34,7 +34,7 @@ def imagined_data(config: Config) -> tuple[DataSummary, list[str]]:
     """A summary of the config's data, and a sentence on whatever had to be assumed."""
     source = name = config.data.source
     if source.startswith("tfds:"):
-        name = re.split("[:/]", source)[1]
+        name = re.split("[:/]", source)[1].removeprefix("graphprompt_")  # as `prepare` names it
         name = _TFDS_NAMES.get(name, name)
     elif source not in data.list_sources():
         raise unknown("data source", source, data.list_sources())

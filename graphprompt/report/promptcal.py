@@ -26,7 +26,7 @@ _MAP_SIZE, _TOKEN_MAP_SIZE = 500, 300
 _PICTURES = 12
 _TOKENS = ("class token", "supervised prompts", "other prompts")
 _MOST_PROMPTS = 10
-_FEWEST_PER_CLASS = 8  # `class_count_curve` tries no count that leaves fewer
+_FEWEST_PER_CLASS = 8  # `class_count_curve` usually tries no count that leaves fewer
 
 
 class _Seen(NamedTuple):

@@ -47,8 +47,7 @@ def write_report(
         out: A new file or an earlier report. By default report.html, in the run's folder if there
             is one run and else in the working folder.
     """
-    paths = [runs] if isinstance(runs, str | os.PathLike) else runs
-    folders = list({str(run): run for run in map(RunFolder, paths)}.values())
+    folders = list({str(run): run for run in map(RunFolder, runs)}.values())
     if not folders:
         raise UserError("There is nothing to report on. Give at least one run folder.")
     for run in folders:

@@ -19,6 +19,7 @@ from graphprompt.errors import UserError, as_user_error, unknown
 from graphprompt.training.task import DataSummary, Tree
 
 _SOWN = ("taps", "intermediates")
+_UNUSUAL_BATCH = 13  # a size that no other axis is likely to have
 
 
 def build_classifier(config: Config, num_classes: int) -> nn.Module:
@@ -104,13 +105,23 @@ class Classifier:
         return logits, as_vectors(features[tap])
 
     def deepest_tap(self, placement: str | tuple[str, ...]) -> str:
-        """The same for every named placement, so that their runs can be compared."""
+        """The same for every named placement, so that their runs can be compared.
+
+        A submodule may give something other than a row for each image, such as class prototypes.
+        """
         depths = self.place("full" if isinstance(placement, str) else placement)
-        return max(depths, key=depths.__getitem__)
+        shapes = self._capture(tuple(depths), self._example(_UNUSUAL_BATCH))
+        per_image = [tap for tap in depths if shapes[tap].shape[:1] == (_UNUSUAL_BATCH,)]
+        if not per_image:
+            raise UserError(
+                f"None of the taps {', '.join(depths)} has a row for each image. "
+                "List others in gcr.placement."
+            )
+        return max(per_image, key=depths.__getitem__)
 
     def place(self, placement: str | tuple[str, ...]) -> dict[str, float]:
         """The active taps and their depths. Tracing them also checks the model against the data."""
-        example = jax.ShapeDtypeStruct(self.summary.image_shape(2), jnp.float32)
+        example = self._example(2)
         declared = [getattr(self.model, kind, ()) for kind in ("default_taps", "all_taps")]
         with as_user_error():
             if isinstance(placement, str):
@@ -118,22 +129,27 @@ class Classifier:
                 depths = place_taps(levels, placement)
                 self._capture(tuple(depths), example)
                 return depths
-            names = self._capture(placement, example)
+            names = list(self._capture(placement, example))
             for levels in declared:
                 if set(names) <= set(levels):
                     return place_taps(levels, names)
             listed = list(list_taps(self.model, example, **self.mode(False)))
             return place_taps(listed if set(names) <= set(listed) else names, names)
 
-    def _capture(self, taps: tuple[str, ...], example: jax.ShapeDtypeStruct) -> list[str]:
+    def _example(self, count: int) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(self.summary.image_shape(count), jnp.float32)
+
+    def _capture(self, taps: tuple[str, ...], example: jax.ShapeDtypeStruct) -> Tree:
         def trace(key: PRNGKeyArray, images: Array) -> Any:
             return with_taps(self.model, taps).apply(self.init(key), images, **self.mode(False))
 
         logits, features = jax.eval_shape(trace, jax.random.key(0), example)
-        expected = (2, len(self.summary.class_names))
+        expected = (example.shape[0], len(self.summary.class_names))
         if (shape := getattr(logits, "shape", type(logits).__name__)) != expected:
-            raise ValueError(f"The model must return logits {expected} for 2 images, not {shape}.")
-        return list(features)
+            raise ValueError(
+                f"The model must return logits {expected} for {expected[0]} images, not {shape}."
+            )
+        return features
 
     def _top_level(self, example: jax.ShapeDtypeStruct) -> list[str]:
         """An undeclared model's direct submodules, less a last one that gives the logits."""

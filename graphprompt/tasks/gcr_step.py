@@ -83,7 +83,9 @@ class GCRStage(Stage):
             terms, pairs = {"cross_entropy": loss, "train_accuracy": accuracy}, Pairs(mixed.labels)
             if gcr.weight:
                 embeddings = as_vectors(features[self.deepest])
-                pairs = guess_pairs(gcr, logits, embeddings, mixed.labels, state.get("memory"))
+                pairs = guess_pairs(
+                    gcr, logits, embeddings, mixed.labels, batch["indices"], state.get("memory")
+                )
                 graph = gcr_loss(
                     [features[tap] for tap in self.depths],
                     logits,

@@ -21,7 +21,8 @@ class LabelledTask(Task):
         warn_of_skipped(dataset.skipped)
         fraction = config.split.labelled_fraction if config.method == "gcr" else None
         is_mixed = config.method == "gcr" and config.gcr.unlabelled != "drop"
-        self.split = data.classification_split(dataset, config.data, fraction, is_mixed)
+        keep_unlabelled = is_mixed or config.method == "mae"
+        self.split = data.classification_split(dataset, config.data, fraction, keep_unlabelled)
         preprocessing, self.augment = data.pipeline(dataset, config.data, pretrained=False)
         labels, batch_size = self.split.train.labels, config.train.batch_size
         if is_mixed and np.all(labels >= 0):

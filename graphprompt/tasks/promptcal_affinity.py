@@ -9,14 +9,14 @@ import optax
 from jaxtyping import Array, PRNGKeyArray
 
 import promptcal_jax as kernels
-from gcr_jax import GCRLoss, alignment_loss
+from gcr_jax import alignment_loss
 from gcr_jax.collectives import gather_rows
 from graphprompt.config import Config
 from graphprompt.devices import AXIS
 from graphprompt.tasks.gcr_step import graph_terms
 from graphprompt.tasks.promptcal_model import Embedder
 from graphprompt.tasks.promptcal_warmup import ContrastiveStage
-from graphprompt.tasks.pseudo_pairs import calibrated_graph
+from graphprompt.tasks.pseudo_pairs import calibrated_graph, usual_neighbours
 from graphprompt.training.task import Batch, StepOutput, Tree
 
 
@@ -36,7 +36,7 @@ def affinity_sizes(config: Config, train_size: int, num_classes: int) -> Affinit
     if momentum is None:  # the teacher must be able to follow within a short stage
         steps = settings.stage2_epochs * (train_size // batch_size)
         momentum = 1 - 1 / min(max(steps / 4, 100), 1000)
-    neighbours = settings.neighbours or max(memory // (4 * num_classes), 1)
+    neighbours = settings.neighbours or usual_neighbours(memory, num_classes)
     return AffinitySizes(memory, neighbours, settings.negatives or max(memory // 4, 1), momentum)
 
 
@@ -108,9 +108,11 @@ class AffinityStage(ContrastiveStage):
                 )
             loss, terms = self.combine(losses, shares)
             if settings.gcr_weight:
-                graph = self._alignment(tokens, in_batch["class"], labels, images)
+                blocks = self.embedder.aligned_blocks
+                target = calibrated_graph(in_batch["class"], labels, images)
+                graph = alignment_loss([tokens[name] for name in blocks], target, axis_name=AXIS)
                 loss += settings.gcr_weight * graph.loss
-                terms |= graph_terms(graph, self.embedder.aligned_blocks)
+                terms |= graph_terms(graph, blocks)
             return loss, terms
 
         new, scalars, terms = self.optimizer.descend(state, objective)
@@ -128,14 +130,6 @@ class AffinityStage(ContrastiveStage):
             gather_rows(guesses["class"], AXIS), gather_rows(images, AXIS), state["memory_images"]
         )
         return new, StepOutput(scalars | terms | watched, details)
-
-    def _alignment(
-        self, tokens: dict[str, Array], guessed: Array, labels: Array, images: Array
-    ) -> GCRLoss:
-        """GCR towards the batch's calibrated graph, in which an image's views are also joined."""
-        blocks, images = self.embedder.aligned_blocks, gather_rows(images, AXIS)
-        target = calibrated_graph(guessed, labels) | (images[:, None] == images)
-        return alignment_loss([tokens[name] for name in blocks], target, axis_name=AXIS)
 
     def _guess(self, queries: Array, memory: kernels.Memory) -> tuple[Array, Array | None]:
         """Pseudo-positives, and SemiAG's threshold if it made them. Memory's columns come last."""

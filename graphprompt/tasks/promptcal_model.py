@@ -93,6 +93,12 @@ class Embedder:
         if settings.gcr_weight:
             with as_user_error():
                 self.aligned_blocks = place_taps(self.backbone.all_taps, settings.gcr_placement)
+            frozen = 0 if blocks == "all" or settings.prompts else shape.depth - blocks
+            if self.aligned_blocks.keys() <= set(self.backbone.all_taps[:frozen]):
+                raise UserError(
+                    "Without prompts, nothing that trains reaches the blocks of "
+                    "promptcal.gcr_placement. Choose later ones, or train more blocks."
+                )
         self.promptless = dataclasses.replace(self.backbone, num_prompts=0)
         heads = (settings.head_hidden, settings.head_bottleneck, settings.head_outputs)
         self.model = PromptCALModel(self.backbone, *heads, dtype)

@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 from gcr_jax import confident_labels
@@ -33,6 +32,7 @@ def guess_pairs(
     logits: Float[Array, "n classes"],
     embeddings: Float[Array, "n d"],
     labels: Int[Array, " n"],
+    images: Int[Array, " n"],
     memory: Memory | None,
 ) -> Pairs:
     if settings.unlabelled == "confident":
@@ -43,20 +43,28 @@ def guess_pairs(
     guessed = diffusion_affinity(
         nodes,
         memory.embeddings,
-        k=settings.neighbours or max(settings.memory_size // (4 * logits.shape[1]), 1),
+        k=settings.neighbours or usual_neighbours(settings.memory_size, logits.shape[1]),
         quantile=settings.quantile,
         filled=memory.filled,
         include_batch=True,
         axis_name=AXIS,
     )
-    graph = calibrated_graph(guessed.positive[:, : -settings.memory_size], labels)
+    graph = calibrated_graph(guessed.positive[:, : -settings.memory_size], labels, images)
     own_rows = graph[global_rows(len(labels), AXIS)]
     return Pairs(labels, own_rows, update_memory(memory, nodes, labels, axis_name=AXIS))
 
 
+def usual_neighbours(memory_size: int, classes: int) -> int:
+    """PromptCAL's rule for SemiAG's K."""
+    return max(memory_size // (4 * classes), 1)
+
+
 def calibrated_graph(
-    guessed: Bool[Array, "n all"], labels: Int[Array, " n"]
+    guessed: Bool[Array, "n all"], labels: Int[Array, " n"], images: Int[Array, " n"]
 ) -> Bool[Array, "all all"]:
-    """SemiAG's pairs within the global batch. Diffusion is directed, so either way counts."""
-    guessed, labels = gather_rows(guessed, AXIS), gather_rows(labels, AXIS)
-    return semi_prior(jnp.logical_or(guessed, guessed.T), labels, labels)
+    """SemiAG's pairs within the global batch, and rows that show the same one of the `images`.
+
+    Diffusion is directed, so either direction counts.
+    """
+    guessed, labels, images = (gather_rows(x, AXIS) for x in (guessed, labels, images))
+    return semi_prior(guessed | guessed.T | same_label(images, images), labels, labels)

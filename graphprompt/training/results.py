@@ -20,6 +20,7 @@ PERCENTAGES = {
     "labelled_accuracy": "labelled accuracy",
     "validation_accuracy": "validation accuracy",
 }
+SOURCES = ("split", "matching", "class_count", "checkpoint")
 _PACKAGES = ("graphprompt-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
@@ -36,8 +37,7 @@ def headline(figures: dict[str, Any]) -> str:
 
 def summarise(results: dict[str, Any]) -> str:
     """The headline of a run, and where it comes from."""
-    sources = ("split", "matching", "class_count", "checkpoint")
-    lines = [f"  {key.replace('_', ' ')}: {results[key]}" for key in sources if key in results]
+    lines = [f"  {key.replace('_', ' ')}: {results[key]}" for key in SOURCES if key in results]
     return "\n".join([headline(results), *lines])
 
 

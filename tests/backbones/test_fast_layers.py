@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from gcr_jax import create_model
 from gcr_jax.arrays import gelu
 from gcr_jax.attention import attend
 from gcr_jax.backbones.batch_norm import BatchNorm
@@ -52,3 +53,14 @@ def test_attention_in_chunks_and_only_on_a_cpu():
     for platform, loops in {"cpu": 2, "cuda": 0, "tpu": 0}.items():
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         assert text.count("stablehlo.while") == loops
+
+
+@pytest.mark.parametrize("name", ["resnet18", "shufflenet", "mobilenet"])
+def test_inference_traces_with_a_sharded_or_symbolic_batch(name):
+    model, shaped = create_model(name, 10), jax.ShapeDtypeStruct
+    variables = jax.eval_shape(model.init, jax.random.key(0), np.zeros((1, 32, 32, 3), "f"))
+    symbolic = shaped(jax.export.symbolic_shape("n, 32, 32, 3"), "float32")
+    assert jax.eval_shape(model.apply, variables, symbolic).shape == (symbolic.shape[0], 10)
+    with jax.set_mesh(mesh := jax.make_mesh((4,), ("rows",))):
+        sharded = shaped((8, 32, 32, 3), "float32", sharding=jax.NamedSharding(mesh, jax.P("rows")))
+        assert jax.eval_shape(model.apply, variables, sharded).sharding.spec[0] == "rows"

@@ -6,12 +6,16 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from graphprompt.data import Preprocessing, eval_batches, image_files, images, read_image
+from graphprompt.data import Preprocessing, eval_batches, image_files, images
 from graphprompt.errors import UserError
 
 # Four flat quadrants: they survive lossy formats, and show any turn or mirror.
 COLOURS = np.array([[[200, 30, 30], [30, 200, 30]], [[30, 30, 200], [220, 220, 40]]], np.uint8)
 PHOTO = COLOURS.repeat(16, 0).repeat(32, 1)
+
+
+def read_image(path):
+    return images.FileImages(path.parent, [path.name])[0]
 
 
 def assert_is_photo(path):

@@ -166,6 +166,7 @@ def test_cats_vs_dogs_skips_its_broken_files(tmp_path, write_images):
         ({"zip/set/cat/a": "cat", "zip/set/dog/b": "dog"}, {}, []),
         ({"bus/a": "bus", "train/b": "train"}, {}, []),
         ({"train/cat/a": "cat", "unlabelled/b": None}, {}, []),
+        ({"labelled/cat/a": "cat", "labelled/dog/b": "dog", "unlabelled/c": None}, {}, []),
         ({"x/Train/cat/a": "cat"}, {"x/Test/ant/b": "ant", "x/Test/cat/c": "cat"}, ["x/val/cat/d"]),
         ({"train/cat/a": "cat"}, {"val/cat/b": "cat"}, ["test/images/c"]),
     ],

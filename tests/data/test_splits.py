@@ -180,3 +180,5 @@ def test_hiding_labels_keeps_the_same_labelled_and_held_out_images_in_every_mode
     )
     assert np.bincount(kept.truth + 1).tolist() == [30, 60, 30, 3]
     np.testing.assert_array_equal(kept.truth, dataset.train.labels[positions(kept.train)])
+    limited = classification_split(dataset, DataConfig(limit=20), None, True).train
+    assert ((limited.labels >= 0).sum(), len(limited)) == (20, 40)

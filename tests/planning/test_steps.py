@@ -71,7 +71,8 @@ def test_sizes_follow_the_config_and_guesses_are_stated():
 
     assert imagined("promptcal/cifar100") == ((100, 50_000, 224), "")
     assert imagined("gcr/cifar100", "data.limit=999999") == ((100, 50_000, 32), "")
-    assert imagined("gcr/cifar10", "data.source=tfds:imagenet2012:5.1.0")[0][::2] == (1000, 224)
+    for name in ("imagenet2012:5.1.0", "graphprompt_imagenet"):
+        assert imagined("gcr/cifar10", f"data.source=tfds:{name}")[0][::2] == (1000, 224)
     sizes, note = imagined(
         "promptcal/dinov2", "data.source=folder", "data.limit=70000", "promptcal.num_classes=7"
     )

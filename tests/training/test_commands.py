@@ -49,6 +49,12 @@ def read_csv(file):
         ("evaluate .", "not a run folder"),
         ("sweep gcr/digits model.name=small_cnn,resnet19 --out grid", "resnet18"),
         ("sweep gcr/digits --figures cohesian --out grid", "Did you mean cohesion"),
+        ("sweep gcr/digits --figures validation_accuracy --out grid", "validation_fraction"),
+        (
+            "train promptcal/digits promptcal.gcr_weight=1 promptcal.gcr_placement=[block_0] "
+            "promptcal.prompts=0 promptcal.trainable_blocks=1",
+            "Choose later ones",
+        ),
         ("train gcr/digits gcr.unlabelled=semiag", "split.labelled_fraction"),
         ("train gcr/digits gcr.unlabelled=confident train.mixup=1", "train.mixup=0"),
         ("train promptcal/digits promptcal.gcr_weight=1 promptcal.affinity=ranking", "semiag"),
@@ -123,6 +129,13 @@ def test_predict_gives_new_files_the_runs_own_answers(method, finished, tmp_path
     (tmp_path / "labels.csv").write_text("file,label\n")
     assert main([*command, str(tmp_path / "labels.csv")]) == 2
     assert (tmp_path / "labels.csv").read_text() == "file,label\n"
+
+
+def test_a_folder_of_weights_is_stored_by_its_whole_path(tmp_path, monkeypatch):
+    (tmp_path / "weights").mkdir()
+    monkeypatch.chdir(tmp_path)
+    config = load_config("promptcal/dinov2", ["model.name=weights"])
+    assert config.model.name == str(tmp_path.resolve() / "weights")
 
 
 def test_novel_names_pass_over_the_users():

@@ -35,6 +35,32 @@ def own_model(num_classes, width):
     return OwnModel(num_classes, width)
 
 
+class Prototypes(nn.Module):
+    classes: int
+
+    @nn.compact
+    def __call__(self, width):
+        return self.param("table", nn.initializers.normal(), (width, self.classes))
+
+
+class PrototypeModel(nn.Module):
+    classes: int
+    width: int
+
+    @nn.compact
+    def __call__(self, x):
+        for name in ("first", "second"):
+            x = nn.Dense(self.width, name=name)(x.reshape(len(x), -1))
+        return x @ Prototypes(self.classes)(self.width)
+
+
+def test_cohesion_is_taken_at_the_deepest_tap_with_a_row_for_each_image():
+    own = "model.name=tests.training.test_gcr:PrototypeModel"
+    assert (
+        create_task(tiny.config("gcr", own, "gcr.placement=early")).only_stage.deepest == "second"
+    )
+
+
 def test_the_run_folder_describes_the_run(finished):
     folder = finished("gcr")
     assert load_config(folder / "config.yaml") == tiny.config("gcr")

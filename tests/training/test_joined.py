@@ -3,8 +3,9 @@
 import jax
 import numpy as np
 import pytest
+from PIL import Image
 
-from graphprompt.config import GCRConfig
+from graphprompt.config import GCRConfig, load_config
 from graphprompt.devices import AXIS, per_device, replicate
 from graphprompt.tasks import create_task
 from graphprompt.tasks.pair_scores import cohesion
@@ -62,11 +63,15 @@ def test_semiag_pairs_the_members_of_clear_clusters():
     memory = update_memory(empty_memory(60, 8), points[16:], np.full(60, -1))
     settings = GCRConfig(unlabelled="semiag", memory_size=60, neighbours=8)
 
-    def guess(x):
-        return guess_pairs(settings, np.zeros((8, 4)), x, np.full(8, -1), memory).mask
+    def guess(x, images):
+        return guess_pairs(settings, np.zeros((8, 4)), x, np.full(8, -1), images, memory).mask
 
-    mask = jax.jit(jax.vmap(guess, axis_name=AXIS))(points[:16].reshape(2, 8, 8))
-    rows, columns = np.nonzero(np.triu(mask.reshape(16, 16), 1))
+    images = np.arange(16).reshape(2, 8) % 15  # the first and the last row show one image
+    mask = jax.jit(jax.vmap(guess, axis_name=AXIS))(points[:16].reshape(2, 8, 8), images)
+    mask = np.triu(mask.reshape(16, 16), 1)
+    assert mask[0, 15]
+    mask[0, 15] = False
+    rows, columns = np.nonzero(mask)
     assert len(rows) > 4
     np.testing.assert_array_equal(truth[rows], truth[columns])
 
@@ -112,6 +117,19 @@ def test_promptcal_adds_the_weighted_alignment_of_its_blocks():
         s["optimizer"]["momentum"].trace["backbone"]["prompts"] for s in (state, plain_state)
     ]
     assert not np.allclose(*moments, 1e-2, 0)
+
+
+@pytest.mark.parametrize(
+    ("settings", "unlabelled"),
+    [([], 0), (["gcr.unlabelled=confident"], 6), (["method=mae", "model.name=mae_tiny"], 6)],
+)
+def test_who_trains_on_a_folders_unlabelled_images(settings, unlabelled, tmp_path):
+    for number, name in enumerate(["cat"] * 5 + ["dog"] * 5 + ["unlabelled"] * 6):
+        (tmp_path / name).mkdir(exist_ok=True)
+        Image.new("RGB", (8, 8)).save(tmp_path / name / f"{number}.png")
+    folder = ["data.source=folder", f"data.path={tmp_path}", "train.batch_size=4"]
+    labels = create_task(load_config(None, [*folder, *settings])).split.train.labels
+    assert ((labels >= 0).sum(), (labels < 0).sum()) == (8, unlabelled)
 
 
 def test_a_step_takes_over_its_states_memory():

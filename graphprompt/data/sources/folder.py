@@ -10,8 +10,10 @@ from graphprompt.data.files import image_files
 from graphprompt.data.images import FileImages
 from graphprompt.errors import UserError
 
-_UNLABELLED = ("unlabelled", "unlabeled")
-_TEST = ("test", "val", "valid", "validation")
+# Folders that are no classes, for `discover` too.
+UNLABELLED = ("unlabelled", "unlabeled")
+TRAIN = ("train", "labelled", "labeled")
+TEST = ("test", "val", "valid", "validation")
 
 
 def folder(root: Path) -> Dataset:
@@ -25,17 +27,17 @@ def folder(root: Path) -> Dataset:
     train: dict[str, str | None] = {}
     test: dict[str, str | None] = {}
     # A class can be called "train", too: then it stands among other classes.
-    alone = tops <= {"train", *_UNLABELLED} and any(top == "train" for top, _ in nested)
-    if alone or ("train" in tops and tops & {*_TEST}):
+    alone = tops <= {*TRAIN, *UNLABELLED} and any(top in TRAIN for top, _ in nested)
+    if alone or (tops & {*TRAIN} and tops & {*TEST}):
         # A test folder is labelled if it shares a class with train/; many are not.
-        known = {name for top, name in nested if top == "train"}
-        test_top = next((top for top in _TEST if any((top, n) in nested for n in known)), None)
+        known = {name for top, name in nested if top in TRAIN}
+        test_top = next((top for top in TEST if any((top, n) in nested for n in known)), None)
         for name, parts in paths.items():
             top = parts[0].lower()
-            if len(parts) == 1 or top in _UNLABELLED:
+            if len(parts) == 1 or top in UNLABELLED:
                 train[name] = None
-            elif top in ("train", test_top):
-                (train if top == "train" else test)[name] = _class_name(parts[1:])
+            elif top in (*TRAIN, test_top):
+                (train if top in TRAIN else test)[name] = _class_name(parts[1:])
             else:
                 skipped.append((name, "it is in neither train/ nor a labelled test folder"))
     else:
@@ -52,14 +54,14 @@ def _unwrapped(paths: dict[str, list[str]]) -> dict[str, list[str]]:
     while len(tops := {parts[0].lower() for parts in paths.values()}) == 1:
         inner = {parts[1] for parts in paths.values() if len(parts) > 2}
         loose = any(len(parts) == 2 for parts in paths.values())
-        if len(inner) < (2 if loose else 1) or tops & {*_UNLABELLED}:  # a single class, then
+        if len(inner) < (2 if loose else 1) or tops & {*UNLABELLED}:  # a single class, then
             break
         paths = {name: parts[1:] for name, parts in paths.items()}
     return paths
 
 
 def _class_name(parts: list[str]) -> str | None:
-    return parts[0] if len(parts) > 1 and parts[0].lower() not in _UNLABELLED else None
+    return parts[0] if len(parts) > 1 and parts[0].lower() not in UNLABELLED else None
 
 
 def _examples(root: Path, files: dict[str, str | None], classes: Sequence[str]) -> Examples:
