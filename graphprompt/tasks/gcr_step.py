@@ -78,8 +78,8 @@ class GCRStage(Stage):
                     rngs={"params": model_key, "dropout": model_key},  # other streams use "params"
                 )
             errors = optax.softmax_cross_entropy(logits.astype("float32"), targets)
-            loss = _labelled_mean(errors, mixed.labels)
-            accuracy = _labelled_mean(logits.argmax(1) == mixed.labels, mixed.labels)
+            hits = logits.argmax(1) == mixed.labels
+            loss, accuracy = _labelled_means(jnp.stack([errors, hits]), mixed.labels)
             terms, pairs = {"cross_entropy": loss, "train_accuracy": accuracy}, Pairs(mixed.labels)
             if gcr.weight:
                 embeddings = as_vectors(features[self.deepest])
@@ -116,7 +116,7 @@ def graph_terms(graph: GCRLoss, taps: Iterable[str]) -> dict[str, Array]:
     return terms
 
 
-def _labelled_mean(values: Array, labels: Array) -> Array:
+def _labelled_means(values: Array, labels: Array) -> Array:
     """Over the global batch, whose devices may hold unequal numbers of labelled rows."""
-    total, count = jax.lax.psum((values.sum(where=labels >= 0), (labels >= 0).sum()), AXIS)
+    total, count = jax.lax.psum((values.sum(1, where=labels >= 0), (labels >= 0).sum()), AXIS)
     return total / jnp.maximum(count, 1)
