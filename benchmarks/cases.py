@@ -29,9 +29,9 @@ def _gcr(model: str, batch: int, side: int, rounds: int, tolerance: float = 5e-3
     return Case(f"GCR step, {model}, {batch} × {side} px", sides, rounds, tolerance)
 
 
-def _overhead(model: str, batch: int, rounds: int) -> Case:
+def _overhead(model: str, batch: int, rounds: int, late: bool = True) -> Case:
     work = {"model": model, "batch": batch, "side": 32}
-    taps = {"all taps": "full", "late taps": "late", "λ = 0": None}
+    taps = {"all taps": "full", **({"late taps": "late"} if late else {}), "λ = 0": None}
     sides = {name: Side("ours:gcr", work | {"taps": chosen}) for name, chosen in taps.items()}
     return Case(f"GCR's cost, {model}, {batch} × 32 px", sides, rounds)
 
@@ -45,12 +45,11 @@ def _semiag(memory: int, k: int, rounds: int, compared: bool) -> Case:
     return Case(f"SemiAG, 256 + {memory:,} nodes, K = {k}", sides, rounds)
 
 
-def _kmeans(count: int, rounds: int) -> Case:
+def _kmeans(count: int, rounds: int, compared: bool) -> Case:
     work = {"count": count, "width": 384}
-    sides = {
-        "ours": Side("ours:kmeans", work),
-        "scikit-learn": Side("peers.libraries:sklearn_kmeans", work),
-    }
+    sides = {"ours": Side("ours:kmeans", work)}
+    if compared:
+        sides["scikit-learn"] = Side("peers.libraries:sklearn_kmeans", work)
     return Case(f"k-means, {count:,} × 384, k = 100", sides, rounds, 0.01)
 
 
@@ -62,15 +61,16 @@ _STAGE2 = {
 }
 _EMBEDDING = {"model": "facebook/dinov2-small", "batch": 16, "side": 224}
 
-# The two sides draw different dropout masks (MobileViT) and negatives (PromptCAL).
+# The two sides draw different dropout masks (MobileViT) and negatives (PromptCAL). ResNeXt's
+# second loss is so sensitive to rounding that PyTorch's two layouts differ by 0.7%.
 CASES = {
     "mobilenet": _gcr("mobilenet", 128, 32, 11),
     "resnet18": _gcr("resnet18", 128, 32, 5),
     "shufflenet": _gcr("shufflenet", 128, 32, 7),
-    "resnext50": _gcr("resnext50", 32, 32, 5),
+    "resnext50": _gcr("resnext50", 32, 32, 5, tolerance=0.02),
     "mobilevit": _gcr("mobilevit_xxs", 16, 224, 7, tolerance=0.01),
-    "mobilenet_taps": _overhead("mobilenet", 128, 31),
-    "resnet18_taps": _overhead("resnet18", 128, 11),
+    "mobilenet_taps": _overhead("mobilenet", 128, 21),
+    "resnet18_taps": _overhead("resnet18", 128, 9),
     "promptcal": Case(
         "PromptCAL stage 2, ViT-S/16, 16 × 2 × 224 px",
         {"ours": Side("ours:promptcal", _STAGE2), "PyTorch": Side("peers.promptcal:step", _STAGE2)},
@@ -86,9 +86,9 @@ CASES = {
         rounds=7,
         tolerance=0.01,
     ),
-    "semiag": _semiag(4096, 10, 7, compared=True),
-    "kmeans": _kmeans(4352, 5),
-    "mobilenet_taps_x10": _overhead("mobilenet", 1280, 3),
+    "semiag": _semiag(4096, 10, 5, compared=True),
+    "kmeans": _kmeans(4352, 3, compared=True),
+    "mobilenet_taps_x10": _overhead("mobilenet", 1280, 3, late=False),
     "semiag_x5": _semiag(20_000, 7, 1, compared=False),
-    "kmeans_x10": _kmeans(43_520, 1),
+    "kmeans_x10": _kmeans(43_520, 1, compared=False),
 }

@@ -10,6 +10,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from gcr_jax.arrays import gelu, inverse_length, unit_rows
+from gcr_jax.platforms import by_platform
 from promptcal_jax.vit import PromptedViT
 
 
@@ -45,7 +46,12 @@ class ProjectionHead(nn.Module):
         z = jnp.dot(
             x.astype(self.dtype), directions.astype(self.dtype), preferred_element_type=jnp.float32
         )
-        return unit_rows(z * inverse_length(jnp.square(directions).sum(0)))
+        squared = by_platform(  # a CPU sums columns this far apart 15 times faster by a product
+            jnp.square(directions),
+            cpu=lambda squares: jnp.ones(len(squares)) @ squares,
+            plain=lambda squares: squares.sum(0),
+        )
+        return unit_rows(z * inverse_length(squared))
 
 
 class PromptCALModel(nn.Module):
