@@ -80,7 +80,8 @@ class GCRStage(Stage):
             errors = optax.softmax_cross_entropy(logits.astype("float32"), targets)
             hits = logits.argmax(1) == mixed.labels
             loss, accuracy = _labelled_means(jnp.stack([errors, hits]), mixed.labels)
-            terms, pairs = {"cross_entropy": loss, "train_accuracy": accuracy}, Pairs(mixed.labels)
+            terms = jax.lax.pmean({"cross_entropy": loss, "train_accuracy": accuracy}, AXIS)
+            pairs = Pairs(mixed.labels)
             if gcr.weight:
                 embeddings = as_vectors(features[self.deepest])
                 pairs = guess_pairs(
@@ -117,6 +118,6 @@ def graph_terms(graph: GCRLoss, taps: Iterable[str]) -> dict[str, Array]:
 
 
 def _labelled_means(values: Array, labels: Array) -> Array:
-    """Over the global batch, whose devices may hold unequal numbers of labelled rows."""
-    total, count = jax.lax.psum((values.sum(1, where=labels >= 0), (labels >= 0).sum()), AXIS)
-    return total / jnp.maximum(count, 1)
+    """Scaled so that their mean over devices is that over the labelled rows of the global batch."""
+    count = jax.lax.psum((labels >= 0).sum(), AXIS)
+    return values.sum(1, where=labels >= 0) * jax.lax.axis_size(AXIS) / jnp.maximum(count, 1)
