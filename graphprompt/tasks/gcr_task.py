@@ -10,7 +10,7 @@ from graphprompt.tasks.gcr_step import GCRStage
 from graphprompt.tasks.labelled_task import LabelledTask
 from graphprompt.tasks.pair_scores import cohesion, pair_quality
 from graphprompt.tasks.warm_start import variables_from_run
-from graphprompt.training.task import Evaluation, Figures, Tree, variables_of
+from graphprompt.training.task import Evaluation, Tree, variables_of
 
 # CIFAR-100 at the paper's batch of 128 pairs 72% of its images, and Tiny ImageNet 47%.
 _FEWEST_PAIRED = 1 / 3
@@ -29,14 +29,14 @@ class GCRTask(LabelledTask):
         return variables_from_run(self.config, self.summary, self.only_stage.classifier.init)
 
     def evaluate(self, stage: str, weights: Tree) -> Evaluation:
-        def measure(examples: Examples) -> Figures:
+        def measure(examples: Examples) -> tuple[float, np.ndarray]:
             predicted, embeddings = self.outputs(self._embed, variables_of(weights), examples)
-            accuracy = float((predicted == examples.labels).mean())
-            return {"accuracy": accuracy, **cohesion(embeddings, examples.labels)}
+            return float((predicted == examples.labels).mean()), embeddings
 
-        figures = measure(self.split.test)
+        accuracy, embeddings = measure(self.split.test)
+        figures = {"accuracy": accuracy, **cohesion(embeddings, self.split.test.labels)}
         if self.split.validation:
-            figures["validation_accuracy"] = measure(self.split.validation)["accuracy"]
+            figures["validation_accuracy"], _ = measure(self.split.validation)
         return Evaluation(figures, figures.get("validation_accuracy"))
 
     def inspect(self, details: tuple[np.ndarray, np.ndarray] | None) -> dict[str, float]:

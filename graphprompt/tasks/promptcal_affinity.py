@@ -11,7 +11,6 @@ from jaxtyping import Array, PRNGKeyArray
 import promptcal_jax as kernels
 from gcr_jax import alignment_loss
 from gcr_jax.collectives import gather_rows
-from gcr_jax.platforms import by_platform
 from graphprompt.config import Config
 from graphprompt.devices import AXIS
 from graphprompt.tasks.gcr_step import graph_terms
@@ -66,9 +65,7 @@ class AffinityStage(ContrastiveStage):
     def step(self, state: Tree, batch: Batch, key: PRNGKeyArray) -> tuple[Tree, StepOutput]:
         settings, memories = self.settings, state["memory"]
         labels, images = jnp.repeat(batch["labels"], 2), jnp.repeat(batch["indices"], 2)
-        # On a CPU, XLA would store every frozen bias at an activation's size, to use it twice.
-        frozen = by_platform(state["frozen"], cpu=jax.lax.optimization_barrier, plain=lambda x: x)
-        teacher, _ = self.forward(state | {"frozen": frozen}, state["teacher"], batch)
+        teacher, _ = self.forward(state, state["teacher"], batch)
         other_view = jnp.arange(len(labels)) ^ 1
 
         guesses, in_batch, sets, watched = {}, {}, {}, {}
