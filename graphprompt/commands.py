@@ -123,7 +123,9 @@ def _quiet_failed_saves() -> None:
         if str(error.exc_value) != "Event loop is closed":
             sys.__unraisablehook__(error)
 
-    logging.getLogger("absl").setLevel(logging.CRITICAL)
+    # Orbax closes its event loop at the first failed write, and asyncio logs those that follow.
+    for library in ("absl", "asyncio"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
     sys.unraisablehook = unless_abandoned_write
 
 

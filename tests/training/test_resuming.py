@@ -5,6 +5,8 @@ import random
 import resource
 import shutil
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -222,6 +224,35 @@ def test_a_failed_save_is_explained_and_leaves_the_earlier_checkpoint(unfinished
     assert "Traceback" not in output
     train(tiny.config("gcr"), unfinished)
     tiny.assert_identical(unfinished, finished("gcr"))
+
+
+FAILING_SAVES = """
+import resource, sys
+import numpy as np
+from graphprompt import commands
+from graphprompt.errors import TrainingError
+from graphprompt.training.checkpoints import Checkpoint, CheckpointWriter, Progress
+from graphprompt.training.run_folder import RunFolder
+
+commands._quiet_failed_saves()
+resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
+draws = np.random.default_rng(0)
+for attempt in range(30):
+    state = {str(name): draws.random(draws.choice([4, 100, 1500])) for name in range(80)}
+    writer = CheckpointWriter(RunFolder(f"{sys.argv[1]}/{attempt}"), None)
+    try:
+        writer.save(Checkpoint(Progress(step=1), state, {}))
+        writer.close()
+    except TrainingError:
+        print("failed")
+"""
+
+
+def test_writes_that_fail_together_print_nothing(tmp_path):
+    """Which writes Orbax abandons is a matter of timing, so one failed save seldom shows them."""
+    command = [sys.executable, "-B", "-c", FAILING_SAVES, tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert (done.stdout, done.stderr) == ("failed\n" * 30, "")
 
 
 def test_other_files_are_not_overwritten(tmp_path):
