@@ -1,7 +1,8 @@
 """Labels for new images, from a trained model."""
 
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Mapping
 from typing import NamedTuple, Self
 
 import jax
@@ -29,10 +30,15 @@ class Predictions(NamedTuple):
     confidence: Float[np.ndarray, " n"]
 
 
-def cluster_names(known: Sequence[str], count: int) -> tuple[str, ...]:
-    """The known classes' names, then novel_01 and so on, passing over names that are taken."""
-    novel = (f"novel_{number:02d}" for number in range(1, count + 1))
-    return (*known, *(name for name in novel if name not in known))[:count]
+def novel_names(taken: Container[str]) -> Iterator[str]:
+    """novel_01 and so on, passing over names that are taken."""
+    return (name for n in itertools.count(1) if (name := f"novel_{n:02d}") not in taken)
+
+
+def cluster_names(known: Mapping[int, str], count: int) -> tuple[str, ...]:
+    """The `known` clusters' names in their places, and novel names for the others."""
+    novel = novel_names({*known.values()})
+    return tuple(known[index] if index in known else next(novel) for index in range(count))
 
 
 def cluster_probabilities(
@@ -51,8 +57,7 @@ class Predictor:
         self.class_names = summary.class_names
         if config.method == "promptcal":
             self._embed = Embedder(config, summary).embed
-            known = summary.class_names[: summary.num_known]
-            self.class_names = cluster_names(known, len(variables["centers"]))
+            self.class_names = cluster_names(summary.known_clusters(), len(variables["centers"]))
         else:
             self._logits = Classifier(config, summary).logits
         self._forward = ShardedForward(self._most_likely)

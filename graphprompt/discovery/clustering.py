@@ -1,6 +1,5 @@
 """From embeddings and some labels to named clusters."""
 
-import itertools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from graphprompt.config import Config
 from graphprompt.discovery.labels import Labels
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.errors import UserError
-from graphprompt.prediction import cluster_probabilities
+from graphprompt.prediction import cluster_probabilities, novel_names
 from promptcal_jax import class_count_curve, semi_supervised_kmeans
 from promptcal_jax.class_count import ClassCountCurve
 
@@ -138,8 +137,7 @@ def _novel_names(
         overlap[row] = np.bincount(before[assignments == place] + 1, minlength=len(old) + 1)[1:]
     pairs = zip(*linear_sum_assignment(overlap, maximize=True), strict=True)
     kept = {row: old[column] for row, column in pairs if overlap[row, column]}
-    taken = {*known, *kept.values()}
-    free = (name for n in itertools.count(1) if (name := f"novel_{n:02d}") not in taken)
+    free = novel_names({*known, *kept.values()})
     return [kept.get(row) or next(free) for row in range(len(novel))]
 
 

@@ -77,14 +77,15 @@ def promptcal_sections(task: PromptCALTask, checkpoint: Checkpoint) -> list[Sect
 
     centers, given = weights[stages[-1]]["fitted"]["centers"], sample.labels >= 0
     probabilities = np.asarray(jax.jit(cluster_probabilities)(last.tokens[0], centers))
+    known = task.summary.known_clusters()
     found = clusters.Clustering(
         sample,
         last.tokens[0],
         np.where(given, sample.labels, probabilities.argmax(1)),
-        cluster_names(split.class_names[: split.num_known], len(centers)),
+        cluster_names(known, len(centers)),
         given,
         probabilities.max(1),
-        np.arange(len(centers)) < split.num_known,
+        np.isin(np.arange(len(centers)), list(known)),
     )
     described = describe(split.truth, rows, "training image")
     overview = [clusters.cluster_map(found, _MAP_SIZE, whole=len(rows) == len(split.train))]

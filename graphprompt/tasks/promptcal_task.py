@@ -62,6 +62,7 @@ class PromptCALTask(Task):
             preprocessing,
             split.fingerprint,
             shape or vit_shape(config, preprocessing.image_size),
+            tuple(np.setdiff1d(np.arange(split.num_known), split.train.labels).tolist()),
         )
         self.embedder = Embedder(config, self.summary)
         self.num_clusters = self._given_count()

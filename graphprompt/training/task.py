@@ -23,7 +23,8 @@ Figures = dict[str, Any]
 class DataSummary:
     """All that a model and its step need to know of the data, so that both exist without it.
 
-    `vit` likewise stands in for a pretrained model's files.
+    `vit` likewise stands in for a pretrained model's files. `unlabelled_known` lists the known
+    classes of which no label was drawn.
     """
 
     class_names: tuple[str, ...]
@@ -32,6 +33,7 @@ class DataSummary:
     preprocessing: Preprocessing
     fingerprint: str
     vit: ViTShape | None = None
+    unlabelled_known: tuple[int, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
         return {**dataclasses.asdict(self), "preprocessing": self.preprocessing.to_dict()}
@@ -42,8 +44,14 @@ class DataSummary:
             "class_names": tuple(stored["class_names"]),
             "preprocessing": Preprocessing.from_dict(stored["preprocessing"]),
             "vit": stored["vit"] and ViTShape(**stored["vit"]),
+            "unlabelled_known": tuple(stored.get("unlabelled_known", ())),
         }
         return cls(**{**stored, **rebuilt})
+
+    def known_clusters(self) -> dict[int, str]:
+        """The clusters that labels tie to a class, with its name."""
+        known = enumerate(self.class_names[: self.num_known])
+        return {index: name for index, name in known if index not in self.unlabelled_known}
 
     def steps_per_epoch(self, config: Config) -> int:
         return max(self.train_size // config.train.batch_size, 1)

@@ -6,6 +6,7 @@ import promptcal_jax as kernels
 from graphprompt.config import load_config
 from graphprompt.devices import AXIS
 from graphprompt.errors import UserError
+from graphprompt.prediction import Predictor
 from graphprompt.tasks import create_task, promptcal_scores, promptcal_task
 from graphprompt.tasks.pair_scores import pair_quality
 from graphprompt.tasks.promptcal_affinity import affinity_sizes
@@ -206,3 +207,13 @@ def test_sizes_are_the_papers_on_large_data_and_shrink_with_small():
     assert affinity_sizes(config, 50_000, 100) == (4096, 10, 1024, 0.999)
     assert affinity_sizes(config, 5_994, 200) == (4096, 5, 1024, 0.999)
     assert affinity_sizes(load_config("promptcal/dinov2"), 2_000, 10) == (1024, 25, 256, 0.99)
+
+
+def test_a_known_class_that_drew_no_label_names_no_cluster(pretrained, tmp_path):
+    frozen = ["promptcal.stage1_epochs=0", "promptcal.stage2_epochs=0", "data.limit=200"]
+    config = tiny.config("promptcal", *pretrained, *frozen, "split.labelled_fraction=0.03")
+    train(config, tmp_path)
+    labelled = set(create_task(config).split.train.labels.tolist()) - {-1}
+    assert 0 < len(labelled) < 5
+    for index, name in enumerate(Predictor.from_run(tmp_path).class_names):
+        assert name == str(index) if index in labelled else name.startswith("novel_")
