@@ -82,8 +82,8 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     predict.add_argument("images", metavar="IMAGES", help="an image, or a folder to search")
     predict.add_argument("--out", required=True, metavar="FILE.csv")
 
-    export = command("export", "write a run's model as Orbax, safetensors and StableHLO")
-    export.add_argument("run", metavar="RUN")
+    export = command("export", "write a model as Orbax, safetensors and StableHLO")
+    export.add_argument("run", metavar="RUN", help="a run, or the output of discover")
     export.add_argument("--out", required=True, metavar="DIR")
 
     report = command("report", "write one self-contained page on a run, or on several side by side")

@@ -67,6 +67,7 @@ class Predictor:
         """The selected checkpoint of a run. Its training data is not needed."""
         run = RunFolder(path)
         config = run.config()
+        run.check_standalone()
         if config.method == "mae":
             raise UserError(
                 f"{run} only pre-trained an encoder, which names no classes. "

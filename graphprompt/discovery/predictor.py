@@ -1,6 +1,9 @@
 """The model and the clusters of a discovery, ready to label new images."""
 
+import dataclasses
 import os
+import warnings
+from typing import Any
 
 import numpy as np
 
@@ -28,11 +31,26 @@ def load_predictor(path: str | os.PathLike[str]) -> Predictor:
     if record["kept"] == "frozen":
         config = parse_config(record["config"], str(folder))
         backbone = Backbone.frozen(config, Preprocessing.from_dict(record["preprocessing"]))
+        _check_weights(backbone, record, again)
     elif run.results() and run.manifest()["data"]["fingerprint"] == record["fingerprint"]:
         backbone = Backbone.trained(run)
     else:
         raise UserError(f"The trained model of {folder} is no longer in {run}. {again}")
     variables = backbone.variables | {"centers": np.array(record["centers"], np.float32)}
-    predictor = Predictor(backbone.config, backbone.summary, variables)
-    predictor.class_names = tuple(record["class_names"])
-    return predictor
+    names = tuple(record["class_names"])
+    summary = dataclasses.replace(
+        backbone.summary, class_names=names, num_known=len(names), unlabelled_known=()
+    )
+    return Predictor(backbone.config, summary, variables)
+
+
+def _check_weights(backbone: Backbone, record: dict[str, Any], remedy: str) -> None:
+    """A copy of the same weights has other times of change, so only another width is certain."""
+    assert backbone.summary.vit
+    problem = (
+        f"The files of {backbone.config.model.name} have changed since the clusters were made."
+    )
+    if backbone.summary.vit.width != len(record["centers"][0]):
+        raise UserError(f"{problem} {remedy}")
+    if backbone.summary.fingerprint != record["fingerprint"]:
+        warnings.warn(f"{problem} If the weights differ, labels are wrong. {remedy}", stacklevel=2)

@@ -18,7 +18,7 @@ from graphprompt.discovery.settings import discovery_config, fitted_overrides
 from graphprompt.errors import UserError
 from graphprompt.tasks.promptcal_task import PromptCALTask
 from graphprompt.training import runs
-from graphprompt.training.run_folder import RunFolder, changed_keys
+from graphprompt.training.run_folder import DISCOVERY_PLAN, RunFolder, changed_keys
 
 MIN_HELD_OUT = 4
 _MIN_IMAGES = 16
@@ -36,7 +36,7 @@ class Training:
 
     def __init__(self, folder: OutputFolder, root: object, overrides: Sequence[str]) -> None:
         self._folder, self._overrides = folder, overrides
-        self._root, self._file = root, folder.run / "plan.json"
+        self._root, self._file = root, folder.run / DISCOVERY_PLAN
         self.run = RunFolder(folder.run)
         self._plan = folder.read_json(self._file) if self.run.has_checkpoint() else {}
         if self._plan and (changed := changed_keys(self.run.config(), self._config())):

@@ -23,6 +23,7 @@ PROGRAM = "model.jaxexport"
 # The manifest comes last: a folder is an export only once it has one.
 _ENTRIES = (CONFIG, ORBAX, SAFETENSORS, PROGRAM, MANIFEST)
 _STAGING = ".graphprompt-partial"
+_ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
 
 def is_export(path: str | os.PathLike[str]) -> bool:
@@ -101,9 +102,7 @@ def _manifest(folder: epath.Path) -> dict[str, Any] | None:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         is_ours = manifest["format"] == FORMAT and isinstance(manifest["format_version"], int)
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
-        return None
-    except (ValueError, LookupError, TypeError):  # someone else's file, or a damaged one
+    except (*_ABSENT, ValueError, LookupError, TypeError):  # or someone else's, or damaged
         return None
     return manifest if is_ours else None
 

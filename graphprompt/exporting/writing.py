@@ -1,4 +1,4 @@
-"""From a run to an export."""
+"""From a run or a discovery to an export."""
 
 import json
 import os
@@ -10,6 +10,7 @@ import safetensors.numpy
 from etils import epath
 
 from graphprompt.config import dump_config, with_values
+from graphprompt.discovery import is_discovery, load_predictor
 from graphprompt.errors import UserError
 from graphprompt.exporting import folder
 from graphprompt.exporting.program import flat_weights, trace_program
@@ -19,13 +20,16 @@ from graphprompt.training.run_folder import RunFolder
 
 
 def export(run: str | os.PathLike[str], out: str | os.PathLike[str]) -> None:
-    """Writes a run's selected checkpoint to `out`: a new or empty folder, or an earlier export."""
+    """Writes a run's or a discovery's model to `out`: a new or empty folder, or an export."""
     target = as_path(out)
     folder.check_replaceable(target)
-    predictor = _portable(Predictor.from_run(run))
-    results = RunFolder(run).results()
-    if results is None:
-        warnings.warn(f"{run} has not finished. Exporting its checkpoint so far.", stacklevel=2)
+    results = None
+    if is_discovery(run):
+        predictor = _portable(load_predictor(run))
+    else:
+        predictor = _portable(Predictor.from_run(run))
+        if (results := RunFolder(run).results()) is None:
+            warnings.warn(f"{run} has not finished. Exporting its checkpoint so far.", stacklevel=2)
 
     files = {
         folder.CONFIG: dump_config(predictor.config).encode(),

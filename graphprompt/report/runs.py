@@ -109,6 +109,7 @@ def _draw(run: RunFolder, task: Task | None) -> _Drawn:
         notices.append("Pre-training names no classes, so there are only curves to show.")
         return _Drawn([], notices)
     try:
+        run.check_standalone()
         checkpoint = load_checkpoint(run)
         task = task or create_task(config, stored_summary(run))
         check_same_data(run, task.summary)

@@ -15,6 +15,7 @@ from graphprompt.errors import TrainingError, UserError, check_format
 from graphprompt.files import as_path, is_local, write_whole
 
 FORMAT_VERSION = 1
+DISCOVERY_PLAN = "plan.json"
 
 _OURS = ("config.yaml", "metrics.jsonl", "results.json", "checkpoints", "tensorboard")
 # A moved data set is recognised by its fingerprint.
@@ -30,14 +31,18 @@ _FREE_KEYS = (
 )
 
 
-def changed_keys(old: Config, new: Config) -> dict[str, tuple[Any, Any]]:
-    """The differing keys that can change a run's result, each with its old and new value."""
+def changed_keys(old: Config, new: Config) -> dict[str, tuple[str, str]]:
+    """The differing keys that can change a run's result, with old and new value as overrides."""
     before, after = (flatten(config.model_dump(mode="json")) for config in (old, new))
     return {
-        key: (before.get(key), after.get(key))
+        key: (_typed(before.get(key)), _typed(after.get(key)))
         for key in before | after
         if key not in _FREE_KEYS and before.get(key) != after.get(key)
     }
+
+
+def _typed(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
 def names_a_run(key: str) -> bool:
@@ -56,6 +61,14 @@ class RunFolder:
 
     def exists(self) -> bool:
         return (self.path / "run.json").exists()
+
+    def check_standalone(self) -> None:
+        """Refuses the run inside a discovery, which knows neither its split nor its clusters."""
+        if (self.path / DISCOVERY_PLAN).exists():
+            raise UserError(
+                f"{self} is only the training of `discover`. The result is {self.path.parent}: "
+                "give that to `predict` or `export`, or open its report.html."
+            )
 
     def has_checkpoint(self) -> bool:
         folder = self.checkpoints

@@ -77,11 +77,7 @@ def evaluate(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> dic
     """Measures a run's selected checkpoint again, finished or not. Writes nothing."""
     run = RunFolder(path)
     config = run.config(tuple(overrides))
-    if (run.path / "plan.json").exists():
-        raise UserError(
-            f"{run} belongs to `discover`, whose split `evaluate` cannot rebuild. Its figures are "
-            f"in {run.path.parent / 'report.html'}."
-        )
+    run.check_standalone()
     if fixed := [key for key in changed_keys(run.config(), config) if key not in _EVALUATION_KEYS]:
         raise UserError(
             f"{fixed[0]} is fixed by training. "

@@ -14,6 +14,7 @@ from graphprompt.discovery import clustering, discover, embedding, load_predicto
 from graphprompt.discovery.settings import discovery_config, fitted_overrides
 from graphprompt.discovery.training import _subset
 from graphprompt.errors import Interrupted, UserError
+from graphprompt.exporting import export, load_export
 from graphprompt.tasks.promptcal_task import PromptCALTask
 from tests import manual
 
@@ -82,6 +83,23 @@ def test_unreadable_files_are_listed_and_few_labels_do_not_train(photos, out, ti
     assert "not training: judging it takes" in capsys.readouterr().out
 
 
+@pytest.mark.usefixtures("no_report")
+def test_a_frozen_result_is_exported_and_notices_other_weights(photos, out, tiny, tmp_path):
+    model = shutil.copytree(tiny[0].partition("=")[2], tmp_path / "weights")
+    found = discover(
+        photos, classes=3, train=False, out=out, overrides=[*tiny, f"model.name={model}"]
+    )
+    export(out, tmp_path / "model")
+    assert load_export(tmp_path / "model")(photos).labels == found.labels
+    os.utime(model / "model.safetensors", (0, 0))
+    with pytest.warns(UserWarning, match="have changed since"):
+        load_predictor(out)
+    config = model / "config.json"
+    config.write_text(config.read_text().replace('"hidden_size": 8', '"hidden_size": 16'))
+    with pytest.raises(UserError, match="have changed since"):
+        load_predictor(out)
+
+
 def test_the_output_never_overwrites_other_files(photos, out, tiny):
     with pytest.raises(UserError, match="within the images' folder"):
         discover(photos, out=photos / "result", overrides=tiny)
@@ -133,9 +151,17 @@ def test_training_resumes_is_judged_fairly_and_is_reused(
     predicted = load_predictor(out).predict(data.image_files(photos)[0])
     assert predicted.labels == trained.labels
     np.testing.assert_allclose(predicted.confidence, trained.confidence, atol=1e-4)
+    export(out, out.parent / "model")
+    assert load_export(out.parent / "model")(photos).labels == trained.labels
+    with pytest.raises(UserError, match="only the training of `discover`"):
+        export(out / "run", out.parent / "model")
 
     with pytest.raises(UserError, match=r"used promptcal\.stage1_epochs=3"):
         run(SHORT[1:])
+    with pytest.raises(
+        UserError, match=r"used optimizer\.prompt_learning_rate=\S+ promptcal.+=null"
+    ):
+        run([*SHORT, "optimizer.prompt_learning_rate=7", "promptcal.neighbours=3"])
     shutil.rmtree(out / "run")
     with pytest.raises(UserError, match="no longer in"):
         load_predictor(out)
