@@ -21,6 +21,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("GRAPHPROMPT_CACHE") or default).expanduser()
 
 
+def is_special(path: epath.Path) -> bool:
+    """A pipe or a device: reading it might wait for ever, and replacing it would destroy it."""
+    return os.path.exists(path) and not os.path.isfile(path)
+
+
 def write_whole(path: epath.Path, content: str | bytes) -> None:
     """Replaces a file in one step, so that a crash or a full disk leaves the old one."""
     data = content.encode() if isinstance(content, str) else content

@@ -1,12 +1,15 @@
 """`graphprompt predict`: from a stored model and image files to a table."""
 
+from collections.abc import Callable
+
 from graphprompt import data
 from graphprompt.devices import warn_of_skipped
 from graphprompt.discovery import is_discovery, load_predictor
+from graphprompt.discovery.names import printable
 from graphprompt.errors import UserError
-from graphprompt.exporting import ExportedModel, is_export, load_export
-from graphprompt.files import as_path, write_whole
-from graphprompt.prediction import Predictor
+from graphprompt.exporting import LabelledImages, is_export, load_export
+from graphprompt.files import as_path, is_special, write_whole
+from graphprompt.prediction import Predictions, Predictor
 from graphprompt.tables import csv_bytes
 
 _HEADER = ("path", "label", "confidence")
@@ -15,25 +18,30 @@ _HEADER = ("path", "label", "confidence")
 def predict_to_csv(model: str, images: str, out: str) -> int:
     """Writes each readable image's path, label and confidence, and returns their number."""
     file = as_path(out)
-    if file.is_dir():
-        raise UserError(f"{file} is a folder. Give --out a file, such as predictions.csv.")
+    if file.is_dir() or is_special(file):
+        raise UserError(f"{file} is not a file. Give --out one, such as predictions.csv.")
     first_line = file.read_bytes().splitlines()[:1] if file.exists() else []
     if first_line not in ([], csv_bytes(_HEADER, []).splitlines()):
         raise UserError(f"{file} is not an earlier prediction. Remove it, or choose another --out.")
-    predictor = _open(model)
+    predict = _open(model)
     examples, skipped = data.image_files(images, thorough=True)
     warn_of_skipped(skipped)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise UserError(f"Cannot write to {file}: {error}. Choose another --out.") from None
-    labels, confidence = predictor.predict(examples)
-    rounded = [round(float(value), 4) for value in confidence]
-    write_whole(file, csv_bytes(_HEADER, zip(examples.names, labels, rounded, strict=True)))
-    return len(labels)
+    found = predict(examples)
+    rows = (
+        (printable(path), printable(label), round(float(confidence), 4))
+        for path, label, confidence in zip(
+            examples.names, found.labels, found.confidence, strict=True
+        )
+    )
+    write_whole(file, csv_bytes(_HEADER, rows))
+    return len(examples)
 
 
-def _open(model: str) -> Predictor | ExportedModel:
+def _open(model: str) -> Callable[[data.Examples], Predictions | LabelledImages]:
     if is_export(model):
         return load_export(model)
-    return load_predictor(model) if is_discovery(model) else Predictor.from_run(model)
+    return (load_predictor if is_discovery(model) else Predictor.from_run)(model).predict

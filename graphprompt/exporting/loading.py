@@ -19,7 +19,7 @@ from graphprompt.errors import UserError
 from graphprompt.exporting import folder
 from graphprompt.exporting.program import SEPARATOR, trace_program
 from graphprompt.files import as_path
-from graphprompt.prediction import Predictions, Predictor
+from graphprompt.prediction import Predictor
 from graphprompt.training.task import DataSummary
 
 Images = str | os.PathLike[str] | np.ndarray | jax.Array | Iterable[Any] | data.Examples
@@ -58,11 +58,6 @@ class ExportedModel:
         probabilities = np.concatenate(parts)[: len(examples)]
         labels = [self.class_names[index] for index in probabilities.argmax(1)]
         return LabelledImages(list(examples.names), labels, probabilities.max(1), probabilities)
-
-    def predict(self, images: Images) -> Predictions:
-        """Only the labels and their confidence."""
-        found = self(images)
-        return Predictions(found.labels, found.confidence)
 
 
 def load_export(path: str | os.PathLike[str]) -> ExportedModel:

@@ -9,7 +9,7 @@ from etils import epath
 from markupsafe import Markup
 
 from graphprompt.errors import UserError
-from graphprompt.files import as_path, write_whole
+from graphprompt.files import as_path, is_special, write_whole
 
 _OPENING = b'<!doctype html>\n<meta charset="utf-8">\n<meta name="generator" content="graphprompt'
 _WHOLE, _REDUCED = b' report">', b' report, reduced">'
@@ -100,7 +100,7 @@ def write_page(file: str | os.PathLike[str], page: Page) -> epath.Path:
 def _is_replaceable(path: epath.Path) -> bool:
     if not path.exists():
         return True
-    if os.path.exists(path) and not os.path.isfile(path):  # reading a pipe would wait for ever
+    if is_special(path):
         return False
     opening = _opening(path)
     return not opening or opening.startswith(_OPENING)

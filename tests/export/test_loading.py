@@ -41,9 +41,9 @@ def distant_jax(monkeypatch):
 
 def assert_as_recorded(model, method, digits):
     expected = json.loads((KEPT / "expected.json").read_text())[method]
-    labels, confidence = model.predict(digits[: len(expected["labels"])])
-    assert labels == expected["labels"]
-    np.testing.assert_allclose(confidence, expected["confidence"], atol=1e-4)
+    found = model(digits[: len(expected["labels"])])
+    assert found.labels == expected["labels"]
+    np.testing.assert_allclose(found.confidence, expected["confidence"], atol=1e-4)
 
 
 @pytest.mark.parametrize("method", ["gcr", "promptcal"])

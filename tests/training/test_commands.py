@@ -1,6 +1,7 @@
 """The command line, as a user meets it."""
 
 import csv
+import os
 import subprocess
 import sys
 
@@ -116,8 +117,9 @@ def test_predict_gives_new_files_the_runs_own_answers(method, finished, tmp_path
 
     rows = read_csv(tmp_path / "out.csv")
     assert [row["path"] for row in rows] == [f"'={i:03}.png" for i in range(len(examples))]
-    assert all(0.1 <= float(row["confidence"]) <= 1 for row in rows)
-    names = Predictor.from_run(finished(method)).class_names
+    predictor = Predictor.from_run(finished(method))
+    confidence, names = predictor.predict(examples).confidence, predictor.class_names
+    np.testing.assert_allclose([float(row["confidence"]) for row in rows], confidence, atol=1e-4)
     predicted = np.array([names.index(row["label"]) for row in rows])
     results = RunFolder(finished(method)).results()
     if method == "gcr":
@@ -129,6 +131,17 @@ def test_predict_gives_new_files_the_runs_own_answers(method, finished, tmp_path
     (tmp_path / "labels.csv").write_text("file,label\n")
     assert main([*command, str(tmp_path / "labels.csv")]) == 2
     assert (tmp_path / "labels.csv").read_text() == "file,label\n"
+
+
+def test_predictions_are_utf8_and_never_replace_a_pipe(finished, tmp_path, capsys):
+    (tmp_path / "images").mkdir()
+    Image.new("RGB", (8, 8)).save(tmp_path / "images" / os.fsdecode(b"caf\xe9.png"))
+    command = ["predict", str(finished("gcr")), str(tmp_path / "images"), "--out"]
+    assert main([*command, str(tmp_path / "out.csv")]) == 0
+    assert read_csv(tmp_path / "out.csv")[0]["path"] == "caf%E9.png"
+    os.mkfifo(tmp_path / "pipe")
+    assert main([*command, str(tmp_path / "pipe")]) == 2
+    assert "is not a file" in capsys.readouterr().err
 
 
 def test_a_folder_of_weights_is_stored_by_its_whole_path(tmp_path, monkeypatch):
