@@ -4,6 +4,8 @@ Each row carries a checksum of what was written. So any copy of the file, of any
 own edits from suggestions, and replacing a name throughout the sheet leaves the evidence alone.
 """
 
+import functools
+import re
 import zlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -65,7 +67,7 @@ def _was_written(row: Row, label: str | None) -> bool:
 
 
 def _without_reformatting(rows: Sequence[Row], origin: object) -> list[Row]:
-    """A spreadsheet saves 007 as 7 and true as TRUE, in every row. That is nobody's edit."""
+    """A spreadsheet saves 007 as 7 and 2024-01-05 as 1/5/24, in every row. That is nobody's edit."""
     intact = {row.label for row in rows if _was_written(row, row.label)}
     originals = {
         row.line: (row.label, spelling)
@@ -89,7 +91,18 @@ def _without_reformatting(rows: Sequence[Row], origin: object) -> list[Row]:
     ]
 
 
+@functools.lru_cache(maxsize=4096)
 def _earlier_spellings(label: str) -> list[str]:
+    """What a spreadsheet may have turned into `label`. A row's check tells whether it did."""
+    if label in ("TRUE", "FALSE"):
+        return [label.lower(), label.title()]
     if label.isdecimal():
-        return [f"{label}.0", *(label.zfill(width) for width in range(len(label) + 1, 13))]
-    return [label.lower(), label.title()] if label in ("TRUE", "FALSE") else []
+        padded = (label.zfill(width) for width in range(len(label) + 1, 13))
+        return [f"{label}.0", f"{label}.00", *padded]
+    if re.fullmatch(r"\d+\.\d+", label):
+        return [f"{label}0", f"{label}00"]
+    if date := re.fullmatch(r"(\d\d?)[./-](\d\d?)[./-](\d\d|\d{4})", label):
+        first, second, year = (part.zfill(2) for part in date.groups())
+        years = [year] if len(year) == 4 else [f"19{year}", f"20{year}"]
+        return [f"{y}-{a}-{b}" for y in years for a, b in ((first, second), (second, first))]
+    return []

@@ -1,7 +1,8 @@
 """The user's edits of assignments.csv, which are moved to safety before it is written again."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Mapping
 
 from graphprompt.discovery.assignments import Entry, check, interpret
 from graphprompt.discovery.label_table import read_rows
@@ -44,7 +45,7 @@ class Corrections:
         if digest(content) != self._folder.record().get("assignments"):
             self._keep_copy(content)
         self._collected = content
-        return self._update((self._name(e.row.path), e.label) for e in entries if e.edited)
+        return self._take({self._name(entry.row.path): entry for entry in entries})
 
     def written(self, content: bytes, suggestions: Mapping[str, str]) -> None:
         """Notes a new assignments.csv, which need not be read back."""
@@ -53,11 +54,12 @@ class Corrections:
     def revise(self, entries: Mapping[int, Entry]) -> None:
         """Takes the edits of a copy of assignments.csv that was made after a correction."""
         named = ((self._images.names[image], entry) for image, entry in entries.items())
-        self._update(
-            (name, entry.label)
+        edits = {
+            name: entry.label
             for name, entry in named
             if entry.edited and name in self.labels and self._was_shown(name, entry)
-        )
+        }
+        self._store(self.labels | edits)
 
     def warn_about_overruled(self, labels: Labels) -> None:
         overruled = [
@@ -67,18 +69,48 @@ class Corrections:
         ]
         warn_about(f"Your corrections in {self._folder.corrections} overrule labels", overruled)
 
+    def warn_about_source(self, source: str) -> None:
+        """Paths and row numbers would fit other images just as well."""
+        if self.labels and (earlier := self._folder.record().get("source", source)) != source:
+            warnings.warn(
+                f"The corrections in {self._folder.corrections} were made for {earlier}, and now "
+                f"apply to {source}. If these are other images, delete that file and run again.",
+                stacklevel=2,
+            )
+
     def _was_shown(self, name: str, entry: Entry) -> bool:
         if self.labels[name] is None:
             return str(entry.row.check).startswith("s")
         return entry.row.check == check(name, self.labels[name], True)
 
     def _name(self, path: str) -> str:
-        found, above = self._images.find(path)
+        """We wrote the path whole. If its image has gone, a namesake elsewhere is another one."""
+        found, above = self._images.find(path, partial=False)
         is_certain = len(found) == 1 and above in ("", self._images.root_name)
         return self._images.names[found[0]] if is_certain else path
 
-    def _update(self, edits: Iterable[tuple[str, str | None]]) -> bool:
-        labels = self.labels | dict(edits)
+    def _take(self, entries: Mapping[str, Entry]) -> bool:
+        """Until the sheet is written again, typing a row's old label back undoes its edit.
+
+        So the record keeps each such row's check, and a list of its earlier correction, if any.
+        """
+        record, labels = self._folder.record(), dict(self.labels)
+        pending = dict(record.get("pending", {}))
+        for name, entry in entries.items():
+            is_pending = name in pending and pending[name]["check"] == entry.row.check
+            if entry.edited:
+                if not is_pending:
+                    earlier = [labels[name]] if name in labels else []
+                    pending[name] = {"check": entry.row.check, "earlier": earlier}
+                labels[name] = entry.label
+            elif is_pending:
+                labels.pop(name, None)
+                labels |= {name: label for label in pending.pop(name)["earlier"]}
+        if pending != record.get("pending", {}):
+            self._folder.write_record(record | {"pending": pending})
+        return self._store(labels)
+
+    def _store(self, labels: dict[str, str | None]) -> bool:
         if labels == self.labels:
             return False
         rows = ((path, label or "") for path, label in labels.items())

@@ -12,6 +12,7 @@ from graphprompt.data.locations import existing_path
 from graphprompt.discovery.assignments import Entry
 from graphprompt.discovery.labels import Labels, folder_labels, read_label_file, sequence_labels
 from graphprompt.discovery.names import ImageIndex, printable
+from graphprompt.discovery.output import digest
 from graphprompt.errors import UserError
 
 LabelSource = str | os.PathLike[str] | Iterable[object] | None
@@ -19,7 +20,10 @@ LabelSource = str | os.PathLike[str] | Iterable[object] | None
 
 @dataclasses.dataclass(frozen=True)
 class Inputs:
-    """Either `examples` or ready-made `points`. `entries` are a label file's, by image."""
+    """Either `examples` or ready-made `points`. `entries` are a label file's, by image.
+
+    `source` tells these images from others, and `origin` says where the labels are from.
+    """
 
     index: ImageIndex
     examples: data.Examples | None
@@ -28,6 +32,7 @@ class Inputs:
     labels: Labels
     entries: dict[int, Entry]
     origin: str
+    source: str
 
 
 def image_folder(images: object) -> Path | None:
@@ -48,9 +53,11 @@ def read_inputs(images: object, source: LabelSource) -> Inputs:
     if isinstance(images, Path):
         examples, skipped = data.image_files(images)
         index = ImageIndex([printable(name) for name in examples.names], images.name)
+        identity = printable(str(images))
     else:
         points = _checked_embeddings(images)
         index = ImageIndex([str(row) for row in range(len(points))])
+        identity = f"{len(points):,} embeddings ({digest(points.tobytes())})"
 
     entries = read_label_file(file, index) if file else {}
     labels = [entries[i].label if i in entries else None for i in range(len(index.names))]
@@ -61,7 +68,7 @@ def read_inputs(images: object, source: LabelSource) -> Inputs:
         if points is None or isinstance(source, Mapping) or not isinstance(source, Iterable):
             raise UserError("`labels` must be a label file, or for embeddings a list of names.")
         labels, origin = sequence_labels(source, len(points)), "the call"
-    return Inputs(index, examples, points, skipped, labels, entries, origin)
+    return Inputs(index, examples, points, skipped, labels, entries, origin, identity)
 
 
 def _checked_embeddings(embeddings: object) -> np.ndarray:

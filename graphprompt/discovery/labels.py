@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from graphprompt.data.sources.folder import TEST, TRAIN, UNLABELLED
+from graphprompt.data.sources.folder import LABELLED, TEST, TRAIN, UNLABELLED
 from graphprompt.discovery.assignments import Entry, interpret
 from graphprompt.discovery.label_table import read_rows
 from graphprompt.discovery.names import ImageIndex, clean_label, warn_about
@@ -19,6 +19,7 @@ def folder_labels(names: Sequence[str]) -> Labels:
     """The first folder in each path that can be a class.
 
     Folders that hold everything are none, nor are train/, test/ and labelled/ above the classes.
+    Beside a labelled/ with classes in it, no other folder gives labels.
     """
     folders = [name.split("/")[:-1] for name in names]
     hidden = [bool({*UNLABELLED} & {part.strip().lower() for part in parts}) for parts in folders]
@@ -26,13 +27,16 @@ def folder_labels(names: Sequence[str]) -> Labels:
     shared = len(list(itertools.takewhile(lambda level: len({*level}) == 1, levels)))
     folders = [[] if no else parts[shared:] for parts, no in zip(folders, hidden, strict=True)]
     tops = {parts[0].lower() for parts in folders if parts}
-    if tops & {*TRAIN} and tops <= {*TRAIN, *TEST}:
-        folders = [parts[1:] for parts in folders]
+    nested = {parts[0].lower() for parts in folders if len(parts) > 1}
+    if nested & {*LABELLED} or (tops <= {*TRAIN, *TEST} and (nested or tops & {*TRAIN})):
+        folders = [
+            parts[1:] if parts and parts[0].lower() in (*TRAIN, *TEST) else [] for parts in folders
+        ]
     return [clean_label(parts[0]) if parts else None for parts in folders]
 
 
 def sequence_labels(values: Iterable[object], count: int) -> Labels:
-    """None, NaN, empty text and the number -1 are unlabelled."""
+    """None, NaN, pandas' NA, empty text and the number -1 are unlabelled."""
 
     def label(value: object) -> str | None:
         if isinstance(value, numbers.Real) and not isinstance(value, bool):
@@ -45,7 +49,8 @@ def sequence_labels(values: Iterable[object], count: int) -> Labels:
             )
         if isinstance(value, bytes):
             value = value.decode(errors="replace")
-        return None if value is None else clean_label(str(value))
+        is_missing = value is None or type(value).__name__ in ("NAType", "NaTType")  # pandas'
+        return None if is_missing else clean_label(str(value))
 
     listed = values.tolist() if hasattr(values, "tolist") else values
     if len(labels := [label(value) for value in listed]) != count:

@@ -61,13 +61,14 @@ class ImageIndex:
                 if "." in parts[-1]:
                     self._endings[ending.rpartition(".")[0]].append(index)
 
-    def find(self, path: str) -> Match:
+    def find(self, path: str, partial: bool = True) -> Match:
+        """A `partial` path may lack the folders above the image, and its suffix."""
         for spelling in (path, "/".join(path_parts(path))):
             if spelling in self._exact:
                 return Match([self._exact[spelling]])
         parts = path_parts(_folded(path))
         whole = "/".join(parts)
-        if images := self._whole.get(whole) or self._endings.get(whole):
+        if images := self._whole.get(whole) or (self._endings.get(whole) if partial else None):
             return Match(images)
         # A longer path: cut it below the images' own folder if it names that, or else anywhere.
         for first in sorted(range(1, len(parts)), key=lambda i: parts[i - 1] != self.root_name):

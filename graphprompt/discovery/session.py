@@ -49,6 +49,7 @@ class Session:
         self.corrections = Corrections(folder, inputs.index)
         self.corrections.revise(inputs.entries)
         self.corrections.collect()
+        self.corrections.warn_about_source(inputs.source)
         self.corrections.warn_about_overruled(inputs.labels)
         labels = self.labels()
         if classes:
@@ -203,6 +204,7 @@ class Session:
                 "kept": found.kept,
                 "held_out_accuracy": found.held_out_accuracy,
                 "class_names": found.class_names,
+                "source": self.inputs.source,
                 "label_file": self.inputs.origin if self.inputs.entries else None,
                 "assignments": digest(content),
                 "config": dump_config(self.config),

@@ -169,6 +169,7 @@ def test_cats_vs_dogs_skips_its_broken_files(tmp_path, write_images):
         ({"labelled/cat/a": "cat", "labelled/dog/b": "dog", "unlabelled/c": None}, {}, []),
         ({"x/Train/cat/a": "cat"}, {"x/Test/ant/b": "ant", "x/Test/cat/c": "cat"}, ["x/val/cat/d"]),
         ({"train/cat/a": "cat"}, {"val/cat/b": "cat"}, ["test/images/c"]),
+        ({"labelled/cat/a": "cat"}, {}, ["new/b"]),
     ],
 )
 def test_folder_layouts(tmp_path, write_images, train, test, unused):

@@ -100,6 +100,15 @@ def test_a_frozen_result_is_exported_and_notices_other_weights(photos, out, tiny
         load_predictor(out)
 
 
+@pytest.mark.usefixtures("no_report")
+def test_a_correction_does_not_pass_to_a_namesake(photos, out, tiny, edit):
+    shutil.copy(photos / "unlabelled/blue0.png", photos / "red0.png")
+    discover(photos, classes=3, train=False, out=out, overrides=tiny)
+    edit(out / "assignments.csv", {"red0.png": {"label": "green"}})
+    (photos / "red0.png").unlink()
+    assert_sorted_by_colour(discover(photos, classes=3, train=False, out=out, overrides=tiny))
+
+
 def test_the_output_never_overwrites_other_files(photos, out, tiny):
     with pytest.raises(UserError, match="within the images' folder"):
         discover(photos, out=photos / "result", overrides=tiny)

@@ -93,6 +93,30 @@ def test_novel_names_keep_their_meaning(run, sheet, edit):
         assert not found.given[38:].any()
 
 
+def test_an_edit_that_stopped_the_run_can_be_taken_back(run, sheet, edit):
+    edit(sheet, {"2": {"label": "dog"}})
+    run()
+    edit(sheet, {"2": {"label": "dgo"}, "3": {"label": "cta"}, "24": {"label": "owl"}})
+    with pytest.raises(UserError, match="fewer than the 5"):
+        run()
+    edit(sheet, {"2": {"label": "dog"}, "3": {"label": "cat"}})
+    assert given(run()) == given(run()) == STATED | {2: "dog", 24: "owl"}
+
+
+def test_an_old_sheet_put_back_undoes_nothing(run, sheet, edit):
+    old = sheet.read_bytes()
+    edit(sheet, {"2": {"label": "dog"}})
+    run()
+    sheet.write_bytes(old)
+    assert given(run()) == STATED | {2: "dog"}
+
+
+def test_corrections_of_other_embeddings_are_warned_of(run, sheet, edit):
+    edit(sheet, {"2": {"label": "dog"}})
+    with pytest.warns(UserWarning, match="were made for 48 embeddings"):
+        discover(POINTS[::-1], classes=4, out=sheet.parent)
+
+
 def test_an_edit_saved_while_clustering_counts(run, sheet, edit, monkeypatch):
     def slow_cluster(*arguments, cluster=clustering.cluster):
         edit(sheet, {"24": {"label": "owl"}})

@@ -148,6 +148,16 @@ def test_zeros_that_a_spreadsheet_drops_are_no_edit(read):
 
 
 @pytest.mark.parametrize(
+    ("label", "saved"),
+    [("2024-01-05", "1/5/2024"), ("2024-01-05", "05.01.24"), ("1.10", "1.1"), ("true", "TRUE")],
+)
+def test_other_reformatting_is_no_edit(read, label, saved):
+    text = assignments_csv(NAMES[:2], [label] * 2, [True, False], [1] * 2).decode()
+    with pytest.warns(UserWarning, match=f"is read as {label}"):
+        assert read(text.replace(f",{label},", f",{saved},")) == {"a/1.jpg": label}
+
+
+@pytest.mark.parametrize(
     "expected",
     [
         {"cat/1": "cat", "cat/old/2": "cat", "3": None, "Unlabeled/x/4": None},
@@ -156,6 +166,9 @@ def test_zeros_that_a_spreadsheet_drops_are_no_edit(read):
         {"labelled/cat/1": "cat", "unlabelled/2": None},
         {"train/cat/1": "cat", "val/dog/1": "dog", "test/1": None},
         {"train/1": "train", "bus/1": "bus"},
+        {"train/steam/1": "train", "bus/red/1": "bus"},
+        {"labelled/cat/1": "cat", "new/2": None, "val/dog/3": "dog"},
+        {"test/cat/1": "cat", "unlabelled/2": None},
     ],
 )
 def test_labels_from_folders(expected):
@@ -166,5 +179,6 @@ def test_labels_from_a_sequence():
     values = ["007", " a ", "", None, float("nan"), -1, 0, 2.0]
     assert sequence_labels(values, 8) == ["007", "a", None, None, None, None, "0", "2"]
     assert sequence_labels(np.array([3, -1]), 2) == ["3", None]
+    assert sequence_labels(["a", type("NAType", (), {})()], 2) == ["a", None]  # as pandas.NA
     with pytest.raises(UserError, match="2 labels for 3 embeddings"):
         sequence_labels(["a", "b"], 3)

@@ -12,7 +12,8 @@ from graphprompt.errors import UserError
 
 # Folders that are no classes, for `discover` too.
 UNLABELLED = ("unlabelled", "unlabeled")
-TRAIN = ("train", "labelled", "labeled")
+LABELLED = ("labelled", "labeled")
+TRAIN = ("train", *LABELLED)
 TEST = ("test", "val", "valid", "validation")
 
 
@@ -28,7 +29,8 @@ def folder(root: Path) -> Dataset:
     test: dict[str, str | None] = {}
     # A class can be called "train", too: then it stands among other classes.
     alone = tops <= {*TRAIN, *UNLABELLED} and any(top in TRAIN for top, _ in nested)
-    if alone or (tops & {*TRAIN} and tops & {*TEST}):
+    has_labelled = any(top in LABELLED for top, _ in nested)
+    if alone or has_labelled or (tops & {*TRAIN} and tops & {*TEST}):
         # A test folder is labelled if it shares a class with train/; many are not.
         known = {name for top, name in nested if top in TRAIN}
         test_top = next((top for top in TEST if any((top, n) in nested for n in known)), None)
@@ -39,7 +41,7 @@ def folder(root: Path) -> Dataset:
             elif top in (*TRAIN, test_top):
                 (train if top in TRAIN else test)[name] = _class_name(parts[1:])
             else:
-                skipped.append((name, "it is in neither train/ nor a labelled test folder"))
+                skipped.append((name, "it is not in train/, unlabelled/ or a labelled test folder"))
     else:
         train = {name: _class_name(parts) for name, parts in paths.items()}
 
