@@ -77,12 +77,13 @@ def gcr_loss(
     members = gather_constants(real & (labels >= 0) if pseudo_mask is None else real, axis_name)
     return alignment_loss(
         taps,
-        jax.lax.stop_gradient(target) if stop_target_gradient else target,
+        target,
         pairs=jnp.outer(members, members),
         weighting=weighting,
         reduction=reduction,
         similarity=similarity,
         depths=depths,
+        stop_target_gradient=stop_target_gradient,
         stop_weight_gradient=stop_weight_gradient,
         axis_name=axis_name,
     )
@@ -97,14 +98,15 @@ def alignment_loss(
     reduction: str = "mean",
     similarity: str = "cosine",
     depths: Sequence[float] | None = None,
+    stop_target_gradient: bool = True,
     stop_weight_gradient: bool = True,
     axis_name: str | None = None,
 ) -> GCRLoss:
     """`gcr_loss` with any graph in place of the prediction graph, such as SemiAG's.
 
     Only the strict upper triangle of `target` is read, and of that only where `pairs` is True.
-    Under `axis_name` both span the samples of all devices. The other arguments are those of
-    `gcr_loss`.
+    Under `axis_name` both span the samples of all devices. The other arguments mean what they do
+    in `gcr_loss`.
 
     >>> float(alignment_loss([jnp.eye(2)], jnp.full((2, 2), 0.5)).loss)
     0.25
@@ -114,6 +116,8 @@ def alignment_loss(
     taps = _as_taps(features, None)
     size = len(taps[0]) * device_count(axis_name)
     check_shape("target", target := jnp.asarray(target, jnp.float32), size, size)
+    if stop_target_gradient:
+        target = jax.lax.stop_gradient(target)
     counted = jnp.triu(as_mask("pairs", pairs, size, size), k=1)
 
     graphs = [feature_graph(tap, similarity=similarity, axis_name=axis_name) for tap in taps]

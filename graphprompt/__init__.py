@@ -6,18 +6,29 @@ from typing import TYPE_CHECKING, Any
 from graphprompt.errors import TrainingError, UserError
 
 if TYPE_CHECKING:
-    from graphprompt.config import load_config
-    from graphprompt.discovery import discover
-    from graphprompt.exporting import load_export
+    from graphprompt.config import Config, load_config
+    from graphprompt.discovery import Discovery, discover
+    from graphprompt.exporting import ExportedModel, LabelledImages, load_export
     from graphprompt.training.runs import train
 
-__all__ = ["TrainingError", "UserError", "discover", "load_config", "load_export", "train"]
+__all__ = [
+    "Config",
+    "Discovery",
+    "ExportedModel",
+    "LabelledImages",
+    "TrainingError",
+    "UserError",
+    "discover",
+    "load_config",
+    "load_export",
+    "train",
+]
 
 # Imported on first use, so that `graphprompt --help` does not wait for JAX.
 _HOMES = {
-    "discover": "discovery",
-    "load_config": "config",
-    "load_export": "exporting",
+    **dict.fromkeys(("Config", "load_config"), "config"),
+    **dict.fromkeys(("Discovery", "discover"), "discovery"),
+    **dict.fromkeys(("ExportedModel", "LabelledImages", "load_export"), "exporting"),
     "train": "training.runs",
 }
 

@@ -19,7 +19,7 @@ def train(arguments: Namespace) -> None:
         overrides = [source, *overrides] if source else overrides
         source = "promptcal/digits" if "method=promptcal" in overrides else "gcr/digits"
     config = load_config(source, overrides)
-    warn_of_idle_keys(config, [text.partition("=")[0] for text in overrides])
+    warn_of_idle_keys([config], [text.partition("=")[0] for text in overrides])
     out = arguments.out or _default_run(source, overrides)
     keep_freed_memory()
     _start_jax(arguments)

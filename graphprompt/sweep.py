@@ -44,7 +44,7 @@ def sweep(source: str, assignments: Sequence[str], out: str, figures: Sequence[s
     columns = choose_columns(methods.pop(), figures)
     for cell in cells:
         check_measures(cell.config, columns)
-    warn_of_idle_keys(cells[0].config, grid)
+    warn_of_idle_keys([cell.config for cell in cells], grid)
 
     failures = []
     for number, cell in enumerate(sorted(cells, key=lambda cell: cell.config.seed), 1):

@@ -16,18 +16,20 @@ from promptcal_jax.contrastive import (
     supervised_contrastive_loss,
 )
 from promptcal_jax.diffusion import affinity_threshold, consensus_graph, diffuse
-from promptcal_jax.heads import PromptCALModel
+from promptcal_jax.heads import Branch, PromptCALModel
 from promptcal_jax.kmeans import KMeans, semi_supervised_kmeans
 from promptcal_jax.memory import Memory, empty_memory, update_memory
 from promptcal_jax.negatives import ContrastSets, contrast_sets, sample_negatives
 from promptcal_jax.pretrained import load_pretrained
-from promptcal_jax.vit import PromptedViT, ViTShape
+from promptcal_jax.vit import Embeddings, PromptedViT, ViTShape
 
 __all__ = [
     "Affinity",
+    "Branch",
     "ClassCountCurve",
     "ClusterAccuracy",
     "ContrastSets",
+    "Embeddings",
     "KMeans",
     "Memory",
     "PromptCALModel",

@@ -78,3 +78,8 @@ def test_every_public_name_and_config_key_is_in_the_manual():
     names = [*gcr_jax.__all__, *promptcal_jax.__all__, *graphprompt.__all__]
     names += [key.split(".")[-1] for key in flatten(Config().model_dump())]
     assert [name for name in names if not re.search(rf"`[\w.]*\b{name}\b", text)] == []
+
+
+def test_every_public_name_can_be_imported():
+    for package in (gcr_jax, promptcal_jax, graphprompt):
+        assert [name for name in package.__all__ if not hasattr(package, name)] == []

@@ -5,7 +5,6 @@ import json
 import os
 import re
 import typing
-import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,7 +12,7 @@ from typing import Any, ClassVar
 import pydantic
 import yaml
 
-from graphprompt.config.schema import Config
+from graphprompt.config.schema import SCRATCH, Config
 from graphprompt.errors import UserError, unknown
 
 _MAX_BYTES = 1 << 20
@@ -21,13 +20,6 @@ _OPTIONS = "model.options"
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the presets inside the package; a checkout keeps them beside it.
 _PRESETS = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "configs"
-_DISCOVERING = ("promptcal.", "split.protocol", "split.setting", "split.known_fraction")
-_CLASSIFYING = ("gcr.", "train.label_smoothing", "train.mixup", "train.cutmix")
-_IDLE = {
-    "gcr": (*_DISCOVERING, "mae."),
-    "mae": ("promptcal.", "split.", *_CLASSIFYING),
-    "promptcal": ("mae.", "train.epochs", "model.init_from", "data.sample", *_CLASSIFYING),
-}
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -63,7 +55,7 @@ def parse_config(text: str | bytes, origin: str, overrides: Iterable[str] = ()) 
 
 
 def _override(values: dict[str, Any], overrides: Iterable[str]) -> Config:
-    for override in overrides:
+    for override in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, text = override.partition("=")
         if not equals:
             raise UserError(f"Expected key=value, such as train.epochs=5, but got {override!r}.")
@@ -76,19 +68,6 @@ def _override(values: dict[str, Any], overrides: Iterable[str]) -> Config:
 def with_values(config: Config, section: str, **values: Any) -> Config:
     """A copy with other values in one section. They are not validated."""
     return config.model_copy(update={section: getattr(config, section).model_copy(update=values)})
-
-
-def is_idle(method: str, key: str) -> bool:
-    """Whether this method ignores the key."""
-    return key.startswith(_IDLE[method])
-
-
-def warn_of_idle_keys(config: Config, keys: Iterable[str]) -> None:
-    """Warns if the user has set keys that belong to another method."""
-    if idle := [key for key in keys if is_idle(config.method, key)]:
-        is_length = "train.epochs" in idle
-        hint = " Use promptcal.stage1_epochs and promptcal.stage2_epochs." if is_length else ""
-        warnings.warn(f"method={config.method} ignores {', '.join(idle)}.{hint}", stacklevel=2)
 
 
 def dump_config(config: Config) -> str:
@@ -191,7 +170,7 @@ def _validate(values: dict[str, Any]) -> Config:
     except pydantic.ValidationError as error:
         raise UserError(_explain(error, keys)) from None
     weights = os.path.expanduser(config.model.name)
-    if config.method == "promptcal" and weights != "tiny_vit" and os.path.isdir(weights):
+    if config.method == "promptcal" and weights != SCRATCH and os.path.isdir(weights):
         return with_values(config, "model", name=os.path.realpath(weights))  # as other paths are
     return config
 

@@ -15,6 +15,8 @@ from pydantic import (
     model_validator,
 )
 
+SCRATCH = "tiny_vit"  # the one PromptCAL model that is not pretrained
+
 
 def _absolute(path: str) -> str:
     """Makes a stored config mean the same from any working directory."""

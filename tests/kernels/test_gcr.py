@@ -144,3 +144,11 @@ def test_alignment_reads_only_the_chosen_pairs_of_any_target():
     assert_close(found.per_layer, np.stack(errors)[:, np.triu(pairs, 1)].mean(1))
     with pytest.raises(ValueError, match=r"`target` must have shape \[8, 8\]"):
         gcr.alignment_loss(FEATURES, target[:4])
+
+
+def test_alignment_holds_its_target_fixed_unless_told_otherwise():
+    def gradient(**options):
+        return jax.grad(lambda t: gcr.alignment_loss(FEATURES, t, **options).loss)(normal(3, 8, 8))
+
+    assert not gradient().any()
+    assert gradient(stop_target_gradient=False).any()

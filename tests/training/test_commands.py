@@ -12,7 +12,13 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from graphprompt.cli import main
-from graphprompt.config import dump_config, list_presets, load_config, parse_config
+from graphprompt.config import (
+    dump_config,
+    list_presets,
+    load_config,
+    parse_config,
+    warn_of_idle_keys,
+)
 from graphprompt.prediction import Predictor, cluster_names
 from graphprompt.tables import escape_cell, markdown, unescape_cell
 from graphprompt.tasks import check_model, create_task
@@ -72,6 +78,14 @@ def test_a_mistake_exits_with_2_and_writes_nothing(command, remedy, tmp_path, mo
 def test_another_methods_key_is_warned_of(tmp_path, capsys):
     main(["train", "promptcal/digits", "train.epochs=1", "data.source=x", "--out", str(tmp_path)])
     assert "warning: method=promptcal ignores train.epochs" in capsys.readouterr().err
+
+
+def test_a_key_is_warned_of_if_no_run_has_the_mode_that_reads_it():
+    plain, confident = (load_config(None, f"gcr.unlabelled={x}") for x in ("drop", "confident"))
+    with pytest.warns(UserWarning, match="no effect") as caught:
+        warn_of_idle_keys([plain, confident], ["gcr.confidence", "gcr.quantile", "seed"])
+    messages = [str(warning.message) for warning in caught]
+    assert messages == ["gcr.quantile has no effect without gcr.unlabelled=semiag."]
 
 
 def test_an_empty_config_is_refused(tmp_path, capsys):
