@@ -67,7 +67,7 @@ def _was_written(row: Row, label: str | None) -> bool:
 
 
 def _without_reformatting(rows: Sequence[Row], origin: object) -> list[Row]:
-    """A spreadsheet saves 007 as 7 and 2024-01-05 as 1/5/24, in every row. That is nobody's edit."""
+    """A spreadsheet saves 007 as 7 and 2024-01-05 as 1/5/24, in every row. That is no edit."""
     intact = {row.label for row in rows if _was_written(row, row.label)}
     originals = {
         row.line: (row.label, spelling)

@@ -105,7 +105,8 @@ class Corrections:
                 labels[name] = entry.label
             elif is_pending:
                 labels.pop(name, None)
-                labels |= {name: label for label in pending.pop(name)["earlier"]}
+                if earlier := pending.pop(name)["earlier"]:
+                    labels[name] = earlier[0]
         if pending != record.get("pending", {}):
             self._folder.write_record(record | {"pending": pending})
         return self._store(labels)
