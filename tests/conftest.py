@@ -1,11 +1,14 @@
 """Every test sees four CPU devices, a fresh compilation cache and seeded, quick Hypothesis runs."""
 
 import atexit
+import logging
 import os
 import shutil
+import sys
 import tempfile
 from importlib import metadata
 
+import pytest
 from hypothesis import settings
 
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -14,6 +17,7 @@ flags = "--xla_force_host_platform_device_count=4 --xla_backend_optimization_lev
 if metadata.version("jaxlib").startswith("0.10."):  # later ones abort on this flag
     flags += " --xla_cpu_use_fusion_emitters=false"
 os.environ["XLA_FLAGS"] = flags
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
 if "PYTEST_XDIST_WORKER" not in os.environ:  # workers and child processes inherit the cache
     os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="graphprompt-tests-")
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
@@ -21,3 +25,13 @@ if "PYTEST_XDIST_WORKER" not in os.environ:  # workers and child processes inher
 
 settings.register_profile("quick", derandomize=True, max_examples=15, deadline=None, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def _commands_leave_the_process_as_it_was(monkeypatch):
+    monkeypatch.setattr("graphprompt.commands.keep_freed_memory", lambda: None)
+    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
+    levels = {logger: logger.level for logger in map(logging.getLogger, ("absl", "asyncio"))}
+    yield
+    for logger, level in levels.items():
+        logger.setLevel(level)

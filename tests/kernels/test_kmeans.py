@@ -46,8 +46,12 @@ def test_updates_match_numpy():
 
 def test_accelerators_sum_by_a_product(monkeypatch):
     expected = kmeans(POINTS, LABELS)
-    monkeypatch.setattr(jax.lax, "platform_dependent", lambda cpu, default: default())
+    chosen = []
+    monkeypatch.setattr(
+        jax.lax, "platform_dependent", lambda cpu, default: chosen.append(default) or default()
+    )
     found = kmeans(np.pad(POINTS, ((0, 0), (0, 1))), LABELS)  # a new shape is traced afresh
+    assert chosen
     assert_close(found.inertia, expected.inertia, 1e-3)
 
 

@@ -2,7 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import promptcal_jax as cal
@@ -71,6 +71,7 @@ threshold_of = jax.jit(lambda q, quantile: cal.affinity_threshold(q, quantile=qu
 @given(st.integers(0, 2**16), st.sampled_from([0.0, 0.3, 0.5, 0.8, 1.0]), st.sampled_from([1, 6]))
 def test_threshold_is_numpys_quantile(seed, quantile, decimals):
     q = np.round(np.tanh(normal(seed, 9, 9)).clip(0, 0.93) * 0.97, decimals)  # with ties and zeros
+    assume(np.abs(q - q[q > 0].mean()).min() > 1e-5)  # or rounding decides what is above the mean
     assert_close(threshold_of(q, quantile), plain.threshold(q, quantile))
 
 

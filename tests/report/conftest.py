@@ -1,4 +1,3 @@
-import jax
 import numpy as np
 import pytest
 
@@ -7,14 +6,6 @@ from graphprompt.data import Examples
 from graphprompt.tasks import create_task
 from graphprompt.training.run_folder import RunFolder
 from graphprompt.training.runs import train_task
-
-
-@pytest.fixture(scope="package", autouse=True)
-def _compile_quickly():
-    before = jax.config.read("jax_disable_most_optimizations")
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.fixture(scope="package")

@@ -166,6 +166,17 @@ def test_frozen_k_means_under_the_inductive_protocol(pretrained, tmp_path):
     assert not [name for name in tiny.arrays(tmp_path) if "prompt" in name]
 
 
+def test_starred_figures_match_known_and_new_classes_apart():
+    truth, clusters = np.array([0, 0, 0, 1, 1]), np.zeros(5, int)
+    figures = promptcal_scores.accuracies(truth, clusters, 1, separate=True)
+    assert (figures["known"], figures["new"], figures["known_star"], figures["new_star"]) == (
+        1,
+        0,
+        1,
+        1,
+    )
+
+
 def test_distillation_lasts_its_epochs_and_the_frozen_backbone_is_reported(pretrained, tmp_path):
     settings = "distill_source=digits distill_epochs=1 stage2_epochs=0"
     settings = [f"promptcal.{setting}" for setting in settings.split()]

@@ -58,14 +58,13 @@ def test_a_finished_run_is_left_alone(finished):
 
 def test_a_killed_run_ends_bit_for_bit_where_an_unbroken_one_does(finished, tmp_path, capsys):
     process = tiny.launch("promptcal", tmp_path)
-    while not (tmp_path / "checkpoints" / "8").exists():  # the end of stage 1
-        assert process.poll() is None, process.stdout.read()
-        time.sleep(0.01)
+    tiny.await_checkpoint(tmp_path, [process], 8)  # the end of stage 1
     process.kill()
     tiny.finish(process, -signal.SIGKILL)
     assert not (tmp_path / "results.json").exists()
+    saved = load_checkpoint(RunFolder(tmp_path)).progress.step
     train(tiny.config("promptcal"), tmp_path)
-    assert "resuming from step 8" in capsys.readouterr().out
+    assert f"resuming from step {saved}\n" in capsys.readouterr().out
     tiny.assert_identical(tmp_path, finished("promptcal"))
 
 
@@ -151,9 +150,8 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_
 
 
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(unfinished, finished):
-    files = contents(unfinished / "checkpoints" / "12" / "arrays")
-    chunks = max((file for file in files if file.parent.name == "d"), key=lambda f: len(files[f]))
-    chunks.write_bytes(files[chunks][:100])
+    for chunks in unfinished.glob("checkpoints/12/arrays/ocdbt.process_0/d/*"):
+        chunks.write_bytes(chunks.read_bytes()[:100])  # all, as some hold nothing that is read
     with (unfinished / "metrics.jsonl").open("a") as metrics:
         metrics.write('{"kind": "tra')
     with pytest.warns(UserWarning, match="damaged checkpoint 12"):
@@ -251,7 +249,7 @@ for attempt in range(30):
 def test_writes_that_fail_together_print_nothing(tmp_path):
     """Which writes Orbax abandons is a matter of timing, so one failed save seldom shows them."""
     command = [sys.executable, "-B", "-c", FAILING_SAVES, tmp_path]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=600)
     assert (done.stdout, done.stderr) == ("failed\n" * 30, "")
 
 

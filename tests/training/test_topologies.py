@@ -3,7 +3,6 @@
 import shutil
 import signal
 import socket
-import time
 
 import jax
 import numpy as np
@@ -18,21 +17,25 @@ from graphprompt.training.runs import train
 from tests.training import tiny
 
 
-def launch_hosts(method, out, *extra):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        address = f"127.0.0.1:{probe.getsockname()[1]}"
-    flags = [*extra, "--coordinator", address, "--num-processes", "2", "--process-id"]
-    return [
-        tiny.launch(method, out, *flags, index, devices=2, JAX_COORDINATOR_BIND_ADDRESS=address)
-        for index in "01"
-    ]
+@pytest.fixture
+def launch_hosts():
+    """No host outlives its test."""
+    launched = []
 
+    def launch(method, out, *extra):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            address = f"127.0.0.1:{probe.getsockname()[1]}"
+        flags = [*extra, "--coordinator", address, "--num-processes", "2", "--process-id"]
+        launched.extend(
+            tiny.launch(method, out, *flags, index, devices=2, JAX_COORDINATOR_BIND_ADDRESS=address)
+            for index in "01"
+        )
+        return launched[-2:]
 
-def await_checkpoint(folder, hosts):
-    while not RunFolder(folder).has_checkpoint():
-        assert all(host.poll() is None for host in hosts)
-        time.sleep(0.01)
+    yield launch
+    for host in launched:
+        host.kill()
 
 
 @pytest.mark.parametrize("method", ["smooth_gcr", "promptcal"])
@@ -44,7 +47,7 @@ def test_one_device_matches_four(method, finished, tmp_path):
 
 
 @pytest.mark.parametrize("method", ["smooth_gcr", "promptcal"])
-def test_two_hosts_match_one(method, finished, tmp_path):
+def test_two_hosts_match_one(method, finished, launch_hosts, tmp_path):
     first, second = (tiny.finish(host) for host in launch_hosts(method, tmp_path))
     assert "checkpoint:" in first
     assert "checkpoint:" not in second
@@ -76,9 +79,9 @@ def test_a_checkpoint_of_four_devices_resumes_on_one(finished, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_signal_to_one_host_saves_and_stops_all(tmp_path):
+def test_a_signal_to_one_host_saves_and_stops_all(launch_hosts, tmp_path):
     hosts = launch_hosts("smooth_gcr", tmp_path, "train.epochs=60")
-    await_checkpoint(tmp_path, hosts)
+    tiny.await_checkpoint(tmp_path, hosts)
     hosts[1].send_signal(signal.SIGTERM)
     stops = [tiny.finish(host, 143).partition("saved at step ")[2].split(".")[0] for host in hosts]
     assert stops[0] == stops[1]
@@ -88,9 +91,11 @@ def test_a_signal_to_one_host_saves_and_stops_all(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("victim", [0, 1])
-def test_when_a_host_dies_the_other_fails_and_the_command_resumes(victim, finished, tmp_path):
+def test_when_a_host_dies_the_other_fails_and_the_command_resumes(
+    victim, finished, launch_hosts, tmp_path
+):
     hosts = launch_hosts("promptcal", tmp_path)
-    await_checkpoint(tmp_path, hosts)
+    tiny.await_checkpoint(tmp_path, hosts)
     tiny.finish(hosts[victim].kill() or hosts[victim], -signal.SIGKILL)
     hosts[1 - victim].communicate(timeout=600)
     assert hosts[1 - victim].returncode != 0

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import flax.linen as nn
@@ -57,6 +58,16 @@ def launch(method, out, *extra, devices=4, **environment):
         stderr=subprocess.STDOUT,
         text=True,
     )
+
+
+def await_checkpoint(folder, processes, step="*[0-9]"):
+    """Waits for a finished checkpoint, by default of any step."""
+    deadline = time.monotonic() + 600
+    while not list(folder.glob(f"checkpoints/{step}")):
+        for process in processes:
+            assert process.poll() is None, process.stdout.read()
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def finish(process, status=0):
