@@ -12,8 +12,8 @@ from benchmarks.cases import CASES, Case
 from benchmarks.harness import Timing, measure
 
 _HEADER = """\
-| Work | Side | Seconds | Ratio | First call | Peak GB | Differs by |
-|---|---|---|---|---|---|---|"""
+| Work | Side | Seconds | Ratio | First call | Peak GB | Differs by | Device |
+|---|---|---|---|---|---|---|---|"""
 
 
 def main() -> None:
@@ -55,6 +55,7 @@ def rows(case: Case, timings: Mapping[str, Timing]) -> Iterator[list[str]]:
             f"{timing.first:.1f}",
             f"{timing.peak / 1e9:.1f}" if timing.peak else "",
             differs,
+            timing.device,
         ]
 
 

@@ -1,6 +1,6 @@
 """Prints a table of class-count estimates on blobs and on saved features.
 
-python benchmarks/class_count.py [FEATURES.npz ...]
+python -m benchmarks.class_count [FEATURES.npz ...]
 
 Each file holds `features` [n, d] and `truth` [n]. A seed draws the blobs, the known half of the
 classes, the labelled half of their points and the estimator's key.

@@ -1,6 +1,6 @@
 """Peak memory of `graphprompt discover --no-train` as the number of images grows.
 
-    python benchmarks/discover_memory.py [COUNT ...]
+    python -m benchmarks.discover_memory [COUNT ...]
 
 The images are 32 px JPEGs of ten colours, and the model is a one-block ViT of width 32 with random
 weights, so that what grows is the command's own bookkeeping. Runs on Linux.

@@ -44,6 +44,7 @@ class Timing(NamedTuple):
     first: float
     peak: int | None
     outputs: list[Any]
+    device: str = "cpu"
 
 
 def measure(sides: Mapping[str, Side], rounds: int) -> dict[str, Timing]:
@@ -64,9 +65,9 @@ def measure(sides: Mapping[str, Side], rounds: int) -> dict[str, Timing]:
                 )
                 pools[is_peer] = stack.enter_context(pool)
             homes[name] = pools[is_peer]
-            times, peak, outputs = homes[name].submit(_warm_up, name, side, folder).result()
+            times, peak, outputs, device = homes[name].submit(_warm_up, name, side, folder).result()
             seconds = np.full(rounds, times[-1])
-            timings[name] = Timing(seconds, times[0], peak if is_first else None, outputs)
+            timings[name] = Timing(seconds, times[0], peak if is_first else None, outputs, device)
         for turn in range(rounds):
             for name in list(sides)[:: -1 if turn % 2 else 1]:
                 time.sleep(_SETTLE)
@@ -82,16 +83,33 @@ def peak_bytes() -> int:
         return stats["peak_bytes_in_use"]
     if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
         return torch.cuda.max_memory_allocated()
+    return host_peak_bytes()
+
+
+def host_peak_bytes() -> int:
     unit = 1 if sys.platform == "darwin" else 1024
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
 
-def _warm_up(name: str, side: Side, folder: Path) -> tuple[list[float], int, list[Any]]:
+def build(side: Side, folder: Path) -> Work:
     module, _, function = side.builder.partition(":")
     builder = getattr(importlib.import_module(f"benchmarks.{module}"), function)
-    _built[name] = builder(folder, **side.options)
+    work: Work = builder(folder, **side.options)
+    return work
+
+
+def _device() -> str:
+    if jax := sys.modules.get("jax"):
+        return str(jax.local_devices()[0].device_kind)
+    if (torch := sys.modules.get("torch")) and torch.cuda.is_available():
+        return str(torch.cuda.get_device_name())
+    return "cpu"
+
+
+def _warm_up(name: str, side: Side, folder: Path) -> tuple[list[float], int, list[Any], str]:
+    _built[name] = build(side, folder)
     seconds, outputs = zip(*(_time(name) for _ in range(_WARM_UP)), strict=True)
-    return list(seconds), peak_bytes(), list(outputs)
+    return list(seconds), peak_bytes(), list(outputs), _device()
 
 
 def _time(name: str) -> tuple[float, Any]:

@@ -5,7 +5,7 @@ import argparse
 import jax
 import numpy as np
 
-from benchmarks.harness import peak_bytes
+from benchmarks.harness import host_peak_bytes
 from promptcal_jax import semi_supervised_kmeans
 
 
@@ -21,12 +21,12 @@ def main() -> None:
     truth = random.integers(args.clusters, size=args.points)
     labels = np.where((truth < args.clusters // 2) & (random.random(args.points) < 0.5), truth, -1)
     key = jax.random.key(0)
-    before = peak_bytes()
+    before = host_peak_bytes()
     found = semi_supervised_kmeans(key, points, labels, args.clusters, restarts=1, max_iterations=3)
     jax.block_until_ready(found)
     print(
-        f"data {points.nbytes / 1e9:.2f} GB, peak {peak_bytes() / 1e9:.2f} GB, "
-        f"of which k-means and its compilation {(peak_bytes() - before) / 1e9:.2f} GB"
+        f"data {points.nbytes / 1e9:.2f} GB, peak {host_peak_bytes() / 1e9:.2f} GB, "
+        f"of which k-means and its compilation {(host_peak_bytes() - before) / 1e9:.2f} GB"
     )
 
 

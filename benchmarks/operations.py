@@ -2,7 +2,6 @@
 
 import argparse
 import collections
-import importlib
 import re
 import tempfile
 import time
@@ -11,6 +10,8 @@ from pathlib import Path
 import jax
 
 from benchmarks.cases import CASES
+from benchmarks.harness import build
+from graphprompt.allocator import keep_freed_memory
 
 _CONTAINERS = ("while", "conditional", "call", "cond")  # their time is that of their contents
 
@@ -21,10 +22,9 @@ def main() -> None:
     parser.add_argument("--each", action="store_true", help="list single operations")
     arguments = parser.parse_args()
     side = next(iter(CASES[arguments.case].sides.values()))
-    module, _, function = side.builder.partition(":")
+    keep_freed_memory()
     with tempfile.TemporaryDirectory() as folder:
-        builder = getattr(importlib.import_module(f"benchmarks.{module}"), function)
-        work = builder(Path(folder), **side.options)
+        work = build(side, Path(folder))
         work()
         with jax.profiler.trace(folder):
             began = time.perf_counter()

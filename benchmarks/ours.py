@@ -75,8 +75,9 @@ def semiag(folder: Path, batch: int, memory: int, width: int, k: int) -> Work:
 
 def kmeans(folder: Path, count: int, width: int) -> Work:
     points, labels = inputs.embeddings(count, width), np.full(count, -1)
-    run = functools.partial(promptcal_jax.semi_supervised_kmeans, jax.random.key(0))
-    return lambda: float(run(points, labels, inputs.CLASSES, restarts=10).inertia)
+    run = functools.partial(promptcal_jax.semi_supervised_kmeans, jax.random.key(0), restarts=10)
+    trials = 2 + int(np.log(inputs.CLASSES))  # scikit-learn's candidates for each centre
+    return lambda: float(run(points, labels, inputs.CLASSES, seeding_trials=trials).inertia)
 
 
 def _summary(side: int, vit: Any = None) -> DataSummary:

@@ -39,5 +39,8 @@ def step(folder: Path, model: str, batch: int, side: int, channels_last: bool) -
 
 
 def _graph(features: Tensor) -> Tensor:
-    rows = F.normalize(features.flatten(1))
-    return F.relu(rows @ rows.T)
+    """Scaling the products, as our side does, spares a normalised copy of the tap."""
+    rows = features.flatten(1)
+    products = rows @ rows.T
+    scales = products.diagonal().clamp_min(1e-24).rsqrt()
+    return F.relu(products * scales[:, None] * scales)

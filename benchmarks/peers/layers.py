@@ -57,6 +57,7 @@ def sgd(weights: list[Tensor]) -> torch.optim.SGD:
         inputs.LEARNING_RATE,
         inputs.MOMENTUM,
         weight_decay=inputs.WEIGHT_DECAY,
+        fused=True,
     )
 
 
