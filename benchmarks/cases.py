@@ -74,7 +74,7 @@ CASES = {
     "promptcal": Case(
         "PromptCAL stage 2, ViT-S/16, 16 × 2 × 224 px",
         {"ours": Side("ours:promptcal", _STAGE2), "PyTorch": Side("peers.promptcal:step", _STAGE2)},
-        rounds=3,
+        rounds=5,
         tolerance=0.01,
     ),
     "embedding": Case(

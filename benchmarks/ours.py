@@ -13,6 +13,7 @@ import promptcal_jax
 from benchmarks import inputs
 from benchmarks.harness import Work
 from graphprompt.config import flatten, load_config
+from graphprompt.cpu_compiler import tuned
 from graphprompt.data import Preprocessing
 from graphprompt.devices import replicate
 from graphprompt.tasks.gcr_step import GCRStage
@@ -63,7 +64,8 @@ def embed(folder: Path, model: str, batch: int, side: int) -> Work:
     vit, params = promptcal_jax.PromptedViT(shape, num_prompts=0), jax.device_put(params)
     normalise, images = _summary(side).preprocessing.normalise, inputs.images(batch, side)[:, 0]
     forward = jax.jit(lambda params, x: vit.apply({"params": params}, normalise(x))[0])
-    return lambda: np.asarray(forward(params, images))
+    run = tuned(forward, _summary(side, shape).has_large_vit)  # as `discover` does
+    return lambda: np.asarray(run(params, images))
 
 
 def semiag(folder: Path, batch: int, memory: int, width: int, k: int) -> Work:
@@ -88,7 +90,8 @@ def _summary(side: int, vit: Any = None) -> DataSummary:
 
 def _training(stage: Stage, state: Tree, images: np.ndarray, labels: np.ndarray) -> Work:
     """On one device, as the peer is."""
-    step, steps = mapped_step(stage, jax.local_devices()[:1]), itertools.count()
+    step = tuned(mapped_step(stage, jax.local_devices()[:1]), stage.has_large_vit)
+    steps = itertools.count()
     rows = {"images": images, "labels": labels, "indices": np.arange(len(labels), dtype=np.int32)}
     batch = {name: x[None] for name, x in rows.items()}
     state = replicate(state) if jax.device_count() == 1 else state

@@ -12,6 +12,7 @@ from jax.experimental import multihost_utils
 from jax.typing import DTypeLike
 from tqdm import tqdm
 
+from graphprompt.cpu_compiler import tuned
 from graphprompt.errors import UserError
 from graphprompt.files import cache_folder
 
@@ -104,8 +105,8 @@ def highest_of_hosts(value: int) -> int:
 class ShardedForward:
     """Applies `forward(variables, images)` to a data set, its batches divided among all devices."""
 
-    def __init__(self, forward: Callable[[Any, jax.Array], Any]) -> None:
-        self._mapped = jax.pmap(
+    def __init__(self, forward: Callable[[Any, jax.Array], Any], large_vit: bool = False) -> None:
+        mapped = jax.pmap(
             lambda variables, images: jax.lax.all_gather(
                 forward(variables, images), AXIS, tiled=True
             ),
@@ -113,6 +114,7 @@ class ShardedForward:
             in_axes=(None, 0),
             out_axes=None,
         )
+        self._mapped = tuned(mapped, large_vit)
 
     def __call__(self, variables: Any, batches: Iterable[Mapping[str, Any]], count: int) -> Any:
         """The outputs for the first `count` images; those after them are padding."""

@@ -60,7 +60,7 @@ class Predictor:
             self.class_names = cluster_names(summary.known_clusters(), len(variables["centers"]))
         else:
             self._logits = Classifier(config, summary).logits
-        self._forward = ShardedForward(self._most_likely)
+        self._forward = ShardedForward(self._most_likely, summary.has_large_vit)
 
     @classmethod
     def from_run(cls, path: str | os.PathLike[str]) -> Self:

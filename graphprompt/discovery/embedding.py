@@ -17,6 +17,7 @@ import numpy as np
 
 from graphprompt import data
 from graphprompt.config import Config, with_values
+from graphprompt.cpu_compiler import tuned
 from graphprompt.data.examples import load
 from graphprompt.data.images import UnreadableImage
 from graphprompt.devices import per_device, progress_bar, replicate, say
@@ -61,7 +62,9 @@ class Backbone:
 
     def __init__(self, config: Config, summary: DataSummary, weights: Callable[[], Tree]) -> None:
         self.config, self.summary, self._weights = config, summary, weights
-        self._mapped = jax.pmap(Embedder(config, summary).embed, in_axes=(None, 0))
+        self._mapped = tuned(
+            jax.pmap(Embedder(config, summary).embed, in_axes=(None, 0)), summary.has_large_vit
+        )
         self._batch_size = _IMAGES_PER_DEVICE * jax.local_device_count()
 
     @classmethod

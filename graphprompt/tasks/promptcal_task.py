@@ -69,7 +69,7 @@ class PromptCALTask(Task):
         if any(self.epochs.values()):
             batch_size = config.train.batch_size
             self.sampler = data.half_labelled_sampler(split.train.labels, batch_size, config.seed)
-        self._embed = ShardedForward(self.embedder.embed)
+        self._embed = ShardedForward(self.embedder.embed, self.summary.has_large_vit)
 
     def stage(self, name: str, selected: Mapping[str, Tree]) -> Stage:
         if name == "stage1":
@@ -121,7 +121,8 @@ class PromptCALTask(Task):
             return None
         if config.promptcal.stage1_from:
             return stage1_baseline(config)
-        frozen = ShardedForward(functools.partial(self.embedder.embed, prompted=False))
+        embed = functools.partial(self.embedder.embed, prompted=False)
+        frozen = ShardedForward(embed, self.summary.has_large_vit)
         return self._evaluate("stage1", frozen, variables_of(weights)).figures
 
     def inspect(self, details: Guesses | None) -> dict[str, float]:

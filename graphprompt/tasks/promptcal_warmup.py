@@ -27,6 +27,7 @@ class ContrastiveStage(Stage):
 
     def __init__(self, config: Config, embedder: Embedder, epochs: int) -> None:
         self.settings, self.embedder = config.promptcal, embedder
+        self.has_large_vit = embedder.summary.has_large_vit
         self.steps_per_epoch = embedder.summary.steps_per_epoch(config)
         self.optimizer = Optimizer(config.optimizer, epochs, self.steps_per_epoch)
         weights = {"class": 1.0, "prompt": self.settings.prompt_weight}

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from graphprompt.cpu_compiler import tuned
 from graphprompt.devices import (
     AXIS,
     from_primary,
@@ -94,7 +95,8 @@ class _Loop:
             self._save()
             return
 
-        step, remaining = mapped_step(stage), range(self.progress.step, steps.stop)
+        step = tuned(mapped_step(stage), stage.has_large_vit)
+        remaining = range(self.progress.step, steps.stop)
         done = remaining.start - steps.start
         self.bar = progress_bar(desc=name, total=len(steps), initial=done, unit="step")
         batches = self.task.batches(remaining.start, remaining.stop)

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from graphprompt.config import Config
+from graphprompt.cpu_compiler import is_large_vit
 from graphprompt.data import Examples, Preprocessing, eval_batches
 from graphprompt.devices import ShardedForward, host_shard
 from promptcal_jax import ViTShape
@@ -47,6 +48,13 @@ class DataSummary:
             "unlabelled_known": tuple(stored.get("unlabelled_known", ())),
         }
         return cls(**{**stored, **rebuilt})
+
+    @property
+    def has_large_vit(self) -> bool:
+        if self.vit is None:
+            return False
+        patches = (self.preprocessing.image_size // self.vit.patch_size) ** 2
+        return is_large_vit(self.vit.width, patches)
 
     def known_clusters(self) -> dict[int, str]:
         """The clusters that labels tie to a class, with its name."""
@@ -87,6 +95,7 @@ class Stage(abc.ABC):
     """
 
     views = 1
+    has_large_vit = False
 
     @abc.abstractmethod
     def init(self, key: PRNGKeyArray, given: Tree) -> Tree:
