@@ -34,13 +34,28 @@ def main() -> None:
         profile = jax.profiler.ProfileData.from_file(str(file))
 
     seconds: dict[str, float] = collections.defaultdict(float)
-    for line in (line for plane in profile.planes for line in plane.lines):
-        for event in line.events:
-            kind = re.sub(r"\.\d+|\.clone", "", event.name)
-            if "hlo_op" in dict(event.stats) and kind not in _CONTAINERS:
-                seconds[event.name if arguments.each else kind] += event.duration_ns / 1e9
+    for operation, duration in _durations(profile).items():
+        kind = re.sub(r"\.\d+|\.clone", "", operation)
+        if kind not in _CONTAINERS:
+            seconds[operation if arguments.each else kind] += duration
     for name in sorted(seconds, key=seconds.__getitem__, reverse=True)[:25]:
         print(f"{seconds[name]:8.3f} s  {seconds[name] / sum(seconds.values()):4.0%}  {name}")
+
+
+def _durations(profile: jax.profiler.ProfileData) -> dict[str, float]:
+    """An operation that hands its work to other threads returns at once, and ends later."""
+    own: dict[str, float] = collections.defaultdict(float)
+    starts, ends = collections.defaultdict(list), collections.defaultdict(list)
+    for line in (line for plane in profile.planes for line in plane.lines):
+        for event in line.events:
+            if event.name.startswith("end: "):
+                ends[event.name.removeprefix("end: ")].append(event.start_ns)
+            elif "hlo_op" in dict(event.stats):
+                own[event.name] += event.duration_ns
+                starts[event.name].append(event.start_ns)
+    for name in (name for name in own if len(ends[name]) == len(starts[name])):
+        own[name] = max(own[name], sum(ends[name]) - sum(starts[name]))
+    return {name: nanoseconds / 1e9 for name, nanoseconds in own.items()}
 
 
 if __name__ == "__main__":
