@@ -3,6 +3,7 @@
 import itertools
 import warnings
 from collections.abc import Mapping
+from typing import Any
 
 from graphprompt.discovery.assignments import Entry, check, interpret
 from graphprompt.discovery.label_table import read_rows
@@ -45,6 +46,7 @@ class Corrections:
         if digest(content) != self._folder.record().get("assignments"):
             self._keep_copy(content)
         self._collected = content
+        entries.sort(key=lambda entry: entry.edited)  # of an image's rows, an edited one counts
         return self._take({self._name(entry.row.path): entry for entry in entries})
 
     def written(self, content: bytes, suggestions: Mapping[str, str]) -> None:
@@ -92,24 +94,32 @@ class Corrections:
     def _take(self, entries: Mapping[str, Entry]) -> bool:
         """Until the sheet is written again, typing a row's old label back undoes its edit.
 
-        So the record keeps each such row's check, and a list of its earlier correction, if any.
+        So the record keeps each edited row's check, its label, and any earlier correction.
         """
-        record, labels = self._folder.record(), dict(self.labels)
-        pending = dict(record.get("pending", {}))
+        labels, undone = dict(self.labels), set()
+        pending = dict(self._folder.record().get("pending", {}))
         for name, entry in entries.items():
-            is_pending = name in pending and pending[name]["check"] == entry.row.check
+            edit = pending.get(name, {})
+            # Not if corrections.csv has been changed by hand since.
+            stands = edit.get("check") == entry.row.check and labels.get(name, "") == edit["label"]
             if entry.edited:
-                if not is_pending:
-                    earlier = [labels[name]] if name in labels else []
-                    pending[name] = {"check": entry.row.check, "earlier": earlier}
+                shown = {name: labels[name]} if name in labels else {}
+                earlier = edit["earlier"] if stands else shown
+                pending[name] = {"check": entry.row.check, "label": entry.label, "earlier": earlier}
                 labels[name] = entry.label
-            elif is_pending:
-                labels.pop(name, None)
-                if earlier := pending.pop(name)["earlier"]:
-                    labels[name] = earlier[0]
-        if pending != record.get("pending", {}):
+            elif stands:
+                del labels[name]
+                labels |= edit["earlier"]
+                undone.add(name)
+        # In this order, a write that fails leaves the next run the same edits to take or undo.
+        self._note(pending)
+        changed = self._store(labels)
+        self._note({name: edit for name, edit in pending.items() if name not in undone})
+        return changed
+
+    def _note(self, pending: dict[str, Any]) -> None:
+        if (record := self._folder.record()).get("pending", {}) != pending:
             self._folder.write_record(record | {"pending": pending})
-        return self._store(labels)
 
     def _store(self, labels: dict[str, str | None]) -> bool:
         if labels == self.labels:

@@ -43,6 +43,7 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str]) -> None:
         "method": predictor.config.method,
         "class_names": predictor.class_names,
         "num_known": summary["num_known"],
+        "unlabelled_known": summary["unlabelled_known"],
         "preprocessing": summary["preprocessing"],
         "vit": summary["vit"],
         "checkpoint": results and results["checkpoint"],

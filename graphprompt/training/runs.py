@@ -93,7 +93,8 @@ def evaluate(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> dic
 
 def check_same_data(run: RunFolder, summary: DataSummary) -> None:
     stored = stored_summary(run)
-    if changed := [name for name, value in vars(stored).items() if value != vars(summary)[name]]:
+    compared = [name for name in vars(stored) if name != "unlabelled_known"]  # labels decide it
+    if changed := [name for name in compared if vars(stored)[name] != vars(summary)[name]]:
         raise UserError(
             f"The data has changed since {run} began (its {', '.join(changed)}). "
             "Restore the images and labels, or train into another folder."

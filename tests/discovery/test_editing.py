@@ -103,6 +103,21 @@ def test_an_edit_that_stopped_the_run_can_be_taken_back(run, sheet, edit):
     assert given(run()) == given(run()) == STATED | {2: "dog", 24: "owl"}
 
 
+def test_taking_an_edit_back_spares_what_was_typed_into_the_corrections(run, sheet, edit):
+    edit(sheet, {"3": {"label": "dgo"}})
+    with pytest.raises(UserError, match="fewer than the 3"):
+        run(classes=2)
+    edit(sheet.with_name("corrections.csv"), {"3": {"label": "dog"}})
+    edit(sheet, {"3": {"label": "cat"}})
+    assert given(run()) == STATED | {3: "dog"}
+
+
+def test_a_corrected_row_pasted_above_its_original_counts(run, sheet):
+    header, *rows = sheet.read_text().splitlines(keepends=True)
+    sheet.write_text("".join([header, rows[3].replace("cat", "dog"), *rows]))
+    assert given(run()) == STATED | {3: "dog"}
+
+
 def test_an_old_sheet_put_back_undoes_nothing(run, sheet, edit):
     old = sheet.read_bytes()
     edit(sheet, {"2": {"label": "dog"}})

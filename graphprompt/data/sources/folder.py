@@ -41,7 +41,7 @@ def folder(root: Path) -> Dataset:
             elif top in (*TRAIN, test_top):
                 (train if top in TRAIN else test)[name] = _class_name(parts[1:])
             else:
-                skipped.append((name, "it is not in train/, unlabelled/ or a labelled test folder"))
+                skipped.append((name, "it is not in train/, labelled/, unlabelled/ or a test set"))
     else:
         train = {name: _class_name(parts) for name, parts in paths.items()}
 
