@@ -14,7 +14,10 @@ from graphprompt.discovery.labels import (
 from graphprompt.discovery.names import ImageIndex, clean_label, printable
 from graphprompt.errors import UserError
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+# pytest's own UserWarning may be about an earlier test, whose damaged checkpoint Orbax gave up on.
+pytestmark = pytest.mark.filterwarnings(
+    "error::UserWarning", "default::pytest.PytestUnraisableExceptionWarning"
+)
 
 NAMES = ["a/1.jpg", "a/café.jpg", "b/2.jpg", "b/3.jpg", "b/same.jpg", "c/same.jpg", "top.jpg"]
 ROWS = "a/1.jpg,007\na/café.jpg,crème\nb/2.jpg,NA\nb/3.jpg,\n"
