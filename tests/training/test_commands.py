@@ -166,6 +166,8 @@ def test_a_folder_of_weights_is_stored_by_its_whole_path(tmp_path, monkeypatch):
 
 
 def test_novel_names_pass_over_the_users():
+    names = cluster_names({0: "cat", 1: "novel_01"}, 4)
+    assert names == ("cat", "novel_01", "novel_02", "novel_03")
     names = cluster_names({0: "cat", 2: "novel_01"}, 4)
     assert names == ("cat", "novel_02", "novel_01", "novel_03")
 

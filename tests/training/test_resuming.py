@@ -62,9 +62,8 @@ def test_a_killed_run_ends_bit_for_bit_where_an_unbroken_one_does(finished, tmp_
     process.kill()
     tiny.finish(process, -signal.SIGKILL)
     assert not (tmp_path / "results.json").exists()
-    saved = load_checkpoint(RunFolder(tmp_path)).progress.step
     train(tiny.config("promptcal"), tmp_path)
-    assert f"resuming from step {saved}\n" in capsys.readouterr().out
+    assert "resuming from step 8" in capsys.readouterr().out
     tiny.assert_identical(tmp_path, finished("promptcal"))
 
 
