@@ -5,7 +5,6 @@ from collections.abc import Callable
 from graphprompt import data
 from graphprompt.devices import warn_of_skipped
 from graphprompt.discovery import is_discovery, load_predictor
-from graphprompt.discovery.names import printable
 from graphprompt.errors import UserError
 from graphprompt.exporting import LabelledImages, is_export, load_export
 from graphprompt.files import as_path, is_special, write_whole
@@ -31,13 +30,8 @@ def predict_to_csv(model: str, images: str, out: str) -> int:
     except OSError as error:
         raise UserError(f"Cannot write to {file}: {error}. Choose another --out.") from None
     found = predict(examples)
-    rows = (
-        (printable(path), printable(label), round(float(confidence), 4))
-        for path, label, confidence in zip(
-            examples.names, found.labels, found.confidence, strict=True
-        )
-    )
-    write_whole(file, csv_bytes(_HEADER, rows))
+    rounded = [round(float(value), 4) for value in found.confidence]
+    write_whole(file, csv_bytes(_HEADER, zip(examples.names, found.labels, rounded, strict=True)))
     return len(examples)
 
 

@@ -9,6 +9,11 @@ from collections.abc import Iterable, Sequence
 _FORMULA = re.compile(r"'*[\s]*[=+\-@]|'*[\t\r]")
 
 
+def printable(name: str) -> str:
+    """Spells the bytes of a file's name that are not UTF-8 as %XX, so that any editor keeps it."""
+    return re.sub("[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) - 0xDC00:02X}", name)
+
+
 def escape_cell(text: str) -> str:
     """Puts an apostrophe before text that a spreadsheet would take for a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
@@ -23,7 +28,7 @@ def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
     text = io.StringIO()
     for row in (header, *rows):
         csv.writer(text).writerow(escape_cell(x) if isinstance(x, str) else x for x in row)
-    return text.getvalue().encode(errors="surrogateescape")  # a file's name need not be UTF-8
+    return printable(text.getvalue()).encode()
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -43,11 +43,12 @@ class Corrections:
             )
         entries = interpret(rows, file)
         self.suggestions = {self._name(e.row.path): e.suggestion for e in entries if e.suggestion}
-        if digest(content) != self._folder.record().get("assignments"):
+        record = self._folder.record()
+        if digest(content) != record.get("assignments"):
             self._keep_copy(content)
         self._collected = content
         entries.sort(key=lambda entry: entry.edited)  # of an image's rows, an edited one counts
-        return self._take({self._name(entry.row.path): entry for entry in entries})
+        return self._take({self._name(entry.row.path): entry for entry in entries}, record)
 
     def written(self, content: bytes, suggestions: Mapping[str, str]) -> None:
         """Notes a new assignments.csv, which need not be read back."""
@@ -91,13 +92,13 @@ class Corrections:
         is_certain = len(found) == 1 and above in ("", self._images.root_name)
         return self._images.names[found[0]] if is_certain else path
 
-    def _take(self, entries: Mapping[str, Entry]) -> bool:
+    def _take(self, entries: Mapping[str, Entry], record: dict[str, Any]) -> bool:
         """Until the sheet is written again, typing a row's old label back undoes its edit.
 
         So the record keeps each edited row's check, its label, and any earlier correction.
         """
         labels, undone = dict(self.labels), set()
-        pending = dict(self._folder.record().get("pending", {}))
+        pending = dict(record.get("pending", {}))
         for name, entry in entries.items():
             edit = pending.get(name, {})
             # Not if corrections.csv has been changed by hand since.
@@ -112,14 +113,13 @@ class Corrections:
                 labels |= edit["earlier"]
                 undone.add(name)
         # In this order, a write that fails leaves the next run the same edits to take or undo.
-        self._note(pending)
-        changed = self._store(labels)
-        self._note({name: edit for name, edit in pending.items() if name not in undone})
-        return changed
-
-    def _note(self, pending: dict[str, Any]) -> None:
-        if (record := self._folder.record()).get("pending", {}) != pending:
+        if pending != record.get("pending", {}):
             self._folder.write_record(record | {"pending": pending})
+        changed = self._store(labels)
+        if undone:
+            left = {name: edit for name, edit in pending.items() if name not in undone}
+            self._folder.write_record(record | {"pending": left})
+        return changed
 
     def _store(self, labels: dict[str, str | None]) -> bool:
         if labels == self.labels:

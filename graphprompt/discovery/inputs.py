@@ -11,9 +11,10 @@ from graphprompt import data
 from graphprompt.data.locations import existing_path
 from graphprompt.discovery.assignments import Entry
 from graphprompt.discovery.labels import Labels, folder_labels, read_label_file, sequence_labels
-from graphprompt.discovery.names import ImageIndex, printable
+from graphprompt.discovery.names import ImageIndex
 from graphprompt.discovery.output import digest
 from graphprompt.errors import UserError
+from graphprompt.tables import printable
 
 LabelSource = str | os.PathLike[str] | Iterable[object] | None
 
@@ -57,7 +58,7 @@ def read_inputs(images: object, source: LabelSource) -> Inputs:
     else:
         points = _checked_embeddings(images)
         index = ImageIndex([str(row) for row in range(len(points))])
-        identity = f"{len(points):,} embeddings ({digest(points.tobytes())})"
+        identity = f"{len(points):,} embeddings ({digest(np.ascontiguousarray(points).data)})"
 
     entries = read_label_file(file, index) if file else {}
     labels = [entries[i].label if i in entries else None for i in range(len(index.names))]

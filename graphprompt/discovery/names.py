@@ -11,11 +11,6 @@ from typing import NamedTuple
 _LISTED = 10
 
 
-def printable(name: str) -> str:
-    """Spells the bytes of a file's name that are not UTF-8 as %XX, so that any editor keeps it."""
-    return re.sub("[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) - 0xDC00:02X}", name)
-
-
 def clean_label(text: str) -> str | None:
     """Without stray spaces, and with accents composed as keyboards type them. None if empty."""
     return " ".join(unicodedata.normalize("NFC", text).strip("\ufeff\u200b").split()) or None

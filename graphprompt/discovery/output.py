@@ -26,7 +26,7 @@ def is_discovery(path: str | os.PathLike[str]) -> bool:
     return is_local(path) and (as_path(path) / _RECORD).exists()
 
 
-def digest(content: bytes) -> str:
+def digest(content: bytes | memoryview) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 

@@ -15,12 +15,12 @@ from graphprompt.discovery.corrections import Corrections
 from graphprompt.discovery.embedding import Backbone, Collection
 from graphprompt.discovery.inputs import Inputs
 from graphprompt.discovery.labels import Labels, warn_about_case
-from graphprompt.discovery.names import printable, warn_about
+from graphprompt.discovery.names import warn_about
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.discovery.result import Discovery, Kept
 from graphprompt.discovery.training import MIN_HELD_OUT, Training
 from graphprompt.errors import UserError
-from graphprompt.tables import csv_bytes
+from graphprompt.tables import csv_bytes, printable
 from promptcal_jax.class_count import ClassCountCurve
 
 

@@ -11,8 +11,9 @@ from graphprompt.discovery.labels import (
     sequence_labels,
     warn_about_case,
 )
-from graphprompt.discovery.names import ImageIndex, clean_label, printable
+from graphprompt.discovery.names import ImageIndex, clean_label
 from graphprompt.errors import UserError
+from graphprompt.tables import printable
 
 # pytest's own UserWarning may be about an earlier test, whose damaged checkpoint Orbax gave up on.
 pytestmark = pytest.mark.filterwarnings(
