@@ -18,7 +18,7 @@ import numpy as np
 import safetensors.numpy
 from PIL import Image
 
-from promptcal_jax.pretrained import _layout, pretrained_shape
+from promptcal_jax.encoders.dino import _layout, pretrained_shape
 
 WIDTH = 32
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphprompt.allocator import keep_freed_memory
+from graphprompt.runtime.allocator import keep_freed_memory
 
 # One repetition. It waits for its device, and returns what all sides of a case must agree on.
 Work = Callable[[], Any]

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from graphprompt.allocator import keep_freed_memory
 from graphprompt.config import Config, load_config
+from graphprompt.runtime.allocator import keep_freed_memory
 
 _SHORT = ["train.log_every=4", "train.report=false", "data.test_limit=32", "train.epochs=1"]
 
@@ -62,10 +62,10 @@ def _answer_seconds(command: str, status: int) -> float:
 
 def _measure(config: Config, out: Path) -> tuple[float, float, float]:
     """The run's first two logged rows, which include compiling, are left out."""
+    from graphprompt.runs.training import train_task
     from graphprompt.tasks import create_task
     from graphprompt.training.metrics import read_metrics
     from graphprompt.training.run_folder import RunFolder
-    from graphprompt.training.runs import train_task
 
     with contextlib.redirect_stdout(io.StringIO()):
         train_task(task := create_task(config), run := RunFolder(out))

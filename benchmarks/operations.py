@@ -11,7 +11,7 @@ import jax
 
 from benchmarks.cases import CASES
 from benchmarks.harness import build
-from graphprompt.allocator import keep_freed_memory
+from graphprompt.runtime.allocator import keep_freed_memory
 
 _CONTAINERS = ("while", "conditional", "call", "cond")  # their time is that of their contents
 

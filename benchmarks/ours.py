@@ -13,9 +13,9 @@ import promptcal_jax
 from benchmarks import inputs
 from benchmarks.harness import Work
 from graphprompt.config import flatten, load_config
-from graphprompt.cpu_compiler import tuned
 from graphprompt.data import Preprocessing
-from graphprompt.devices import replicate
+from graphprompt.runtime.cpu_compiler import tuned
+from graphprompt.runtime.devices import replicate
 from graphprompt.tasks.gcr_step import GCRStage
 from graphprompt.tasks.promptcal_affinity import AffinityStage
 from graphprompt.tasks.promptcal_model import Embedder

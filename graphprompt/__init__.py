@@ -3,13 +3,13 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from graphprompt.errors import TrainingError, UserError
+from graphprompt.runtime.errors import TrainingError, UserError
 
 if TYPE_CHECKING:
     from graphprompt.config import Config, load_config
     from graphprompt.discovery import Discovery, discover
-    from graphprompt.exporting import ExportedModel, LabelledImages, load_export
-    from graphprompt.training.runs import train
+    from graphprompt.runs.exporting import ExportedModel, LabelledImages, load_export
+    from graphprompt.runs.training import train
 
 __all__ = [
     "Config",
@@ -28,8 +28,8 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("Config", "load_config"), "config"),
     **dict.fromkeys(("Discovery", "discover"), "discovery"),
-    **dict.fromkeys(("ExportedModel", "LabelledImages", "load_export"), "exporting"),
-    "train": "training.runs",
+    **dict.fromkeys(("ExportedModel", "LabelledImages", "load_export"), "runs.exporting"),
+    "train": "runs.training",
 }
 
 

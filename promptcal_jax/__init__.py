@@ -10,17 +10,20 @@ from promptcal_jax.affinity import (
     semiag,
 )
 from promptcal_jax.class_count import ClassCountCurve, class_count_curve, estimate_num_classes
+from promptcal_jax.clusterers.kmeans import KMeansClusterer
+from promptcal_jax.clusterers.protocol import Clusterer, Clustering
 from promptcal_jax.contrastive import (
     affinity_contrastive_loss,
     self_contrastive_loss,
     supervised_contrastive_loss,
 )
 from promptcal_jax.diffusion import affinity_threshold, consensus_graph, diffuse
+from promptcal_jax.encoders import Encoder, ImageFormat, ViTEncoder, load_encoder, restore_encoder
+from promptcal_jax.encoders.dino import load_pretrained
 from promptcal_jax.heads import Branch, PromptCALModel
 from promptcal_jax.kmeans import KMeans, semi_supervised_kmeans
 from promptcal_jax.memory import Memory, empty_memory, update_memory
 from promptcal_jax.negatives import ContrastSets, contrast_sets, sample_negatives
-from promptcal_jax.pretrained import load_pretrained
 from promptcal_jax.vit import Embeddings, PromptedViT, ViTShape
 
 __all__ = [
@@ -28,12 +31,18 @@ __all__ = [
     "Branch",
     "ClassCountCurve",
     "ClusterAccuracy",
+    "Clusterer",
+    "Clustering",
     "ContrastSets",
     "Embeddings",
+    "Encoder",
+    "ImageFormat",
     "KMeans",
+    "KMeansClusterer",
     "Memory",
     "PromptCALModel",
     "PromptedViT",
+    "ViTEncoder",
     "ViTShape",
     "affinity_contrastive_loss",
     "affinity_threshold",
@@ -45,9 +54,11 @@ __all__ = [
     "diffusion_affinity",
     "empty_memory",
     "estimate_num_classes",
+    "load_encoder",
     "load_pretrained",
     "neighbour_affinity",
     "ranking_affinity",
+    "restore_encoder",
     "sample_negatives",
     "self_contrastive_loss",
     "semi_prior",

@@ -29,7 +29,7 @@ settings.load_profile("quick")
 
 @pytest.fixture(autouse=True)
 def _commands_leave_the_process_as_it_was(monkeypatch):
-    monkeypatch.setattr("graphprompt.commands.keep_freed_memory", lambda: None)
+    monkeypatch.setattr("graphprompt.cli.commands.keep_freed_memory", lambda: None)
     monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
     levels = {logger: logger.level for logger in map(logging.getLogger, ("absl", "asyncio"))}
     yield

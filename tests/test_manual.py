@@ -11,9 +11,9 @@ import gcr_jax
 import graphprompt
 import promptcal_jax
 from gcr_jax.backbones import base, layers
-from graphprompt.cli import _parsers
+from graphprompt.cli.arguments import parsers
 from graphprompt.config import Config, flatten, load_config
-from graphprompt.sweep import _parse_grid
+from graphprompt.runs.sweep import _parse_grid
 from tests import manual
 from tests.kernels.plain import normal, unit
 
@@ -67,7 +67,7 @@ def test_links_and_commands(page):
     lines = text.replace("\\\n", " ")
     for line in re.findall(r"^graphprompt ((?:train|sweep|prepare) [a-z]+/.*)", lines, re.M):
         command, *words = (word for word in shlex.split(line, True) if "$" not in word)
-        arguments = _parsers()[1][command].parse_intermixed_args(words)
+        arguments = parsers()[1][command].parse_intermixed_args(words)
         for key, values in _parse_grid(arguments.overrides).items():
             for value in values:
                 load_config(arguments.config, [f"{key}={value}"])

@@ -13,7 +13,7 @@ import pydantic
 import yaml
 
 from graphprompt.config.schema import SCRATCH, Config
-from graphprompt.errors import UserError, unknown
+from graphprompt.runtime.errors import UserError, unknown
 
 _MAX_BYTES = 1 << 20
 _OPTIONS = "model.options"

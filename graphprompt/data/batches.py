@@ -10,7 +10,7 @@ from graphprompt.data.examples import Examples, load
 from graphprompt.data.images import UnreadableImage
 from graphprompt.data.preprocessing import Preprocessing
 from graphprompt.data.samplers import Sampler
-from graphprompt.errors import TrainingError, UserError
+from graphprompt.runtime.errors import TrainingError, UserError
 
 Batch = dict[str, np.ndarray]
 

@@ -11,8 +11,8 @@ from typing import BinaryIO
 
 from tqdm import tqdm
 
-from graphprompt.errors import UserError
-from graphprompt.files import cache_folder
+from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.files import cache_folder
 
 
 def download(url: str, sha256: str) -> Path:

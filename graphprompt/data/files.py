@@ -10,7 +10,7 @@ from tqdm import tqdm
 from graphprompt.data.examples import Examples
 from graphprompt.data.images import FileImages, UnreadableImage, check_image
 from graphprompt.data.locations import existing_path, is_folder, is_litter
-from graphprompt.errors import UserError
+from graphprompt.runtime.errors import UserError
 
 Skipped = list[tuple[str, str]]
 

@@ -12,7 +12,7 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from graphprompt.errors import UserError
+from graphprompt.runtime.errors import UserError
 
 MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 256 * 2**20

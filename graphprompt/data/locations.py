@@ -4,8 +4,8 @@ import difflib
 import os
 from pathlib import Path
 
-from graphprompt.errors import UserError
-from graphprompt.files import is_local
+from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.files import is_local
 
 _LITTER = (
     "thumbs.db",

@@ -20,8 +20,8 @@ from graphprompt.data.examples import Dataset, Examples, Images
 from graphprompt.data.images import UnreadableImage
 from graphprompt.data.sources import load_dataset
 from graphprompt.data.sources import tfds as prepared
-from graphprompt.errors import UserError
-from graphprompt.files import is_local
+from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.files import is_local
 
 _VERSION = "1.0.0"
 _EXAMPLES_PER_SHARD = 5000

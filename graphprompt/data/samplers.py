@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from graphprompt.errors import UserError
+from graphprompt.runtime.errors import UserError
 
 # First word of the generators' seeds; `batches` uses another, so the streams never coincide.
 _STREAM = 1

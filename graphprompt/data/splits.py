@@ -14,7 +14,7 @@ import numpy as np
 
 from graphprompt.config.schema import DataConfig, SplitConfig
 from graphprompt.data.examples import Dataset, Examples, concatenate
-from graphprompt.errors import UserError
+from graphprompt.runtime.errors import UserError
 
 # The protocol's own draw has seed 0.
 _SUBSET_SEED, _TEST_SEED, _VALIDATION_SEED, _HIDDEN_SEED = 1, 2, 3, 4

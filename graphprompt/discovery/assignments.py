@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 from graphprompt.discovery.label_table import Row
 from graphprompt.discovery.names import path_parts, warn_about
-from graphprompt.errors import UserError
-from graphprompt.tables import csv_bytes
+from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.tables import csv_bytes
 
 _HEADER = ("path", "label", "given", "confidence", "check")
 _YES, _NO = ("yes", "y", "true", "1", "x"), ("no", "n", "false", "0", "")

@@ -11,8 +11,8 @@ from scipy.optimize import linear_sum_assignment
 from graphprompt.config import Config
 from graphprompt.discovery.labels import Labels
 from graphprompt.discovery.output import OutputFolder, digest
-from graphprompt.errors import UserError
-from graphprompt.prediction import cluster_probabilities, novel_names
+from graphprompt.runs.prediction import cluster_probabilities, novel_names
+from graphprompt.runtime.errors import UserError
 from promptcal_jax import class_count_curve, semi_supervised_kmeans
 from promptcal_jax.class_count import ClassCountCurve
 

@@ -10,8 +10,8 @@ from graphprompt.discovery.label_table import read_rows
 from graphprompt.discovery.labels import Labels
 from graphprompt.discovery.names import ImageIndex, warn_about
 from graphprompt.discovery.output import OutputFolder, digest
-from graphprompt.errors import UserError
-from graphprompt.tables import csv_bytes
+from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.tables import csv_bytes
 
 
 class Corrections:

@@ -17,12 +17,12 @@ import numpy as np
 
 from graphprompt import data
 from graphprompt.config import Config, with_values
-from graphprompt.cpu_compiler import tuned
 from graphprompt.data.examples import load
 from graphprompt.data.images import UnreadableImage
-from graphprompt.devices import per_device, progress_bar, replicate, say
 from graphprompt.discovery.output import OutputFolder, digest
-from graphprompt.errors import as_user_error
+from graphprompt.runtime.cpu_compiler import tuned
+from graphprompt.runtime.devices import per_device, progress_bar, replicate, say
+from graphprompt.runtime.errors import as_user_error
 from graphprompt.tasks.promptcal_model import Embedder, vit_shape
 from graphprompt.training.checkpoints import load_checkpoint, stored_summary
 from graphprompt.training.run_folder import RunFolder

@@ -13,8 +13,8 @@ from graphprompt.discovery.assignments import Entry
 from graphprompt.discovery.labels import Labels, folder_labels, read_label_file, sequence_labels
 from graphprompt.discovery.names import ImageIndex
 from graphprompt.discovery.output import digest
-from graphprompt.errors import UserError
-from graphprompt.tables import printable
+from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.tables import printable
 
 LabelSource = str | os.PathLike[str] | Iterable[object] | None
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from graphprompt.data.files import IMAGE_SUFFIXES
 from graphprompt.discovery.names import ImageIndex, clean_label
-from graphprompt.errors import UserError
-from graphprompt.tables import unescape_cell
+from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.tables import unescape_cell
 
 MAX_BYTES = 128 * 2**20
 

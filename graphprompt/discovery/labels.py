@@ -10,7 +10,7 @@ from graphprompt.data.sources.folder import LABELLED, TEST, TRAIN, UNLABELLED
 from graphprompt.discovery.assignments import Entry, interpret
 from graphprompt.discovery.label_table import read_rows
 from graphprompt.discovery.names import ImageIndex, clean_label, warn_about
-from graphprompt.errors import UserError
+from graphprompt.runtime.errors import UserError
 
 Labels = list[str | None]
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from graphprompt.errors import UserError, check_format
-from graphprompt.files import as_path, is_local, write_whole
+from graphprompt.runtime.errors import UserError, check_format
+from graphprompt.runtime.files import as_path, is_local, write_whole
 from graphprompt.training.run_folder import RunFolder
 
 FORMAT_VERSION = 1

@@ -16,7 +16,7 @@ from graphprompt.discovery.result import Discovery
 from graphprompt.discovery.session import Session
 from graphprompt.discovery.settings import discovery_config
 from graphprompt.discovery.training import Training
-from graphprompt.errors import UserError
+from graphprompt.runtime.errors import UserError
 
 
 def discover(

@@ -11,8 +11,8 @@ from graphprompt.config import parse_config
 from graphprompt.data import Preprocessing
 from graphprompt.discovery.embedding import Backbone
 from graphprompt.discovery.output import OutputFolder
-from graphprompt.errors import UserError
-from graphprompt.prediction import Predictor
+from graphprompt.runs.prediction import Predictor
+from graphprompt.runtime.errors import UserError
 from graphprompt.training.run_folder import RunFolder
 
 

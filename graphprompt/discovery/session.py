@@ -8,7 +8,6 @@ import numpy as np
 
 from graphprompt import data
 from graphprompt.config import Config, dump_config
-from graphprompt.devices import say
 from graphprompt.discovery import clustering
 from graphprompt.discovery.assignments import assignments_csv
 from graphprompt.discovery.corrections import Corrections
@@ -19,8 +18,9 @@ from graphprompt.discovery.names import warn_about
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.discovery.result import Discovery, Kept
 from graphprompt.discovery.training import MIN_HELD_OUT, Training
-from graphprompt.errors import UserError
-from graphprompt.tables import csv_bytes, printable
+from graphprompt.runtime.devices import say
+from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.tables import csv_bytes, printable
 from promptcal_jax.class_count import ClassCountCurve
 
 
@@ -222,7 +222,7 @@ class Session:
         facts: dict[str, str],
         curve: ClassCountCurve | None,
     ) -> None:
-        from graphprompt import report  # slow to import
+        from graphprompt.discovery import report  # slow to import
 
         subject = printable(self.images.root.name) if self.images else "embeddings"
         report.write_discovery_report(

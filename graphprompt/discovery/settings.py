@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import jax
 
 from graphprompt.config import Config, is_idle, load_config
-from graphprompt.errors import UserError
+from graphprompt.runtime.errors import UserError
 from graphprompt.tasks.promptcal_model import is_pretrained, vit_shape
 
 _PRESET = "promptcal/dinov2"

@@ -9,15 +9,15 @@ import numpy as np
 
 from graphprompt import data
 from graphprompt.config import Config
-from graphprompt.devices import check_batch_size, say
 from graphprompt.discovery.clustering import encode
 from graphprompt.discovery.embedding import Backbone, Collection
 from graphprompt.discovery.labels import Labels
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.discovery.settings import discovery_config, fitted_overrides
-from graphprompt.errors import UserError
+from graphprompt.runs.training import train_task
+from graphprompt.runtime.devices import check_batch_size, say
+from graphprompt.runtime.errors import UserError
 from graphprompt.tasks.promptcal_task import PromptCALTask
-from graphprompt.training import runs
 from graphprompt.training.run_folder import DISCOVERY_PLAN, RunFolder, changed_keys
 
 MIN_HELD_OUT = 4
@@ -87,7 +87,7 @@ class Training:
             "all. Ctrl-C keeps the result above, and the same command resumes. "
             "Until it ends, accuracies are those of the held-out labels alone."
         )
-        runs.train_task(task, self.run)
+        train_task(task, self.run)
 
     def held_out(self, images: Collection, labels: Labels) -> np.ndarray:
         """The images whose labels training never saw, and which still have one.

@@ -11,7 +11,6 @@ from jaxtyping import Array, Float
 from PIL import ImageColor
 
 from gcr_jax import feature_graph, prediction_graph, with_taps
-from graphprompt.errors import UserError
 from graphprompt.report import maps
 from graphprompt.report.charts import line_chart
 from graphprompt.report.colours import BLUES, shade
@@ -20,6 +19,7 @@ from graphprompt.report.page import Figure, Section, counted, part
 from graphprompt.report.pictures import Tile, encoded, heat_sheet
 from graphprompt.report.sampling import LocalForward, describe, draw, in_turns
 from graphprompt.report.tsne import tsne
+from graphprompt.runtime.errors import UserError
 from graphprompt.tasks.classifier import as_vectors
 from graphprompt.tasks.gcr_task import GCRTask
 from graphprompt.tasks.pair_scores import graph_cohesion

@@ -8,8 +8,8 @@ import jinja2
 from etils import epath
 from markupsafe import Markup
 
-from graphprompt.errors import UserError
-from graphprompt.files import as_path, is_special, write_whole
+from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.files import as_path, is_special, write_whole
 
 _OPENING = b'<!doctype html>\n<meta charset="utf-8">\n<meta name="generator" content="graphprompt'
 _WHOLE, _REDUCED = b' report">', b' report, reduced">'

@@ -8,7 +8,6 @@ from jaxtyping import Array
 from threadpoolctl import threadpool_limits
 
 from gcr_jax.arrays import unit_rows
-from graphprompt.prediction import cluster_names, cluster_probabilities
 from graphprompt.report import clusters, maps
 from graphprompt.report.confusion import confusion
 from graphprompt.report.curves import stage_name
@@ -16,6 +15,7 @@ from graphprompt.report.page import Figure, Section, part
 from graphprompt.report.pictures import Tile, heat_sheet
 from graphprompt.report.sampling import LocalForward, describe, draw, in_turns
 from graphprompt.report.tsne import squared_distances, tsne
+from graphprompt.runs.prediction import cluster_names, cluster_probabilities
 from graphprompt.tasks.promptcal_task import PromptCALTask
 from graphprompt.training.checkpoints import Checkpoint
 from graphprompt.training.task import Tree, variables_of

@@ -14,8 +14,8 @@ from jaxtyping import Array, PRNGKeyArray, UInt8
 
 from gcr_jax import create_model, list_taps, place_taps, with_taps
 from graphprompt.config import Config
-from graphprompt.devices import compute_dtype
-from graphprompt.errors import UserError, as_user_error, unknown
+from graphprompt.runtime.devices import compute_dtype
+from graphprompt.runtime.errors import UserError, as_user_error, unknown
 from graphprompt.training.task import DataSummary, Tree
 
 _SOWN = ("taps", "intermediates")

@@ -12,7 +12,7 @@ from jaxtyping import Array, PRNGKeyArray
 from gcr_jax import GCRLoss, gcr_loss, global_batch, with_taps
 from gcr_jax.collectives import gather_rows
 from graphprompt.config import Config
-from graphprompt.devices import AXIS
+from graphprompt.runtime.devices import AXIS
 from graphprompt.tasks.classifier import Classifier, as_vectors
 from graphprompt.tasks.mixing import mix
 from graphprompt.tasks.pseudo_pairs import Pairs, guess_pairs

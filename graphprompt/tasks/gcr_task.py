@@ -5,7 +5,7 @@ from jaxtyping import Array
 
 from graphprompt.config import Config
 from graphprompt.data import Examples
-from graphprompt.devices import ShardedForward, warn
+from graphprompt.runtime.devices import ShardedForward, warn
 from graphprompt.tasks.gcr_step import GCRStage
 from graphprompt.tasks.labelled_task import LabelledTask
 from graphprompt.tasks.pair_scores import cohesion, pair_quality

@@ -7,8 +7,8 @@ import numpy as np
 
 from graphprompt import data
 from graphprompt.config import Config
-from graphprompt.devices import host_shard, warn_of_skipped
-from graphprompt.errors import UserError
+from graphprompt.runtime.devices import host_shard, warn_of_skipped
+from graphprompt.runtime.errors import UserError
 from graphprompt.training.task import Batch, DataSummary, Figures, Stage, Task, Tree
 
 

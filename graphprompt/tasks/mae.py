@@ -7,8 +7,8 @@ from jaxtyping import Array, PRNGKeyArray
 from gcr_jax.backbones.mae import MaskedAutoencoder
 from gcr_jax.collectives import row_keys
 from graphprompt.config import Config
-from graphprompt.devices import AXIS, ShardedForward, compute_dtype
-from graphprompt.errors import UserError, as_user_error, unknown
+from graphprompt.runtime.devices import AXIS, ShardedForward, compute_dtype
+from graphprompt.runtime.errors import UserError, as_user_error, unknown
 from graphprompt.tasks.labelled_task import LabelledTask
 from graphprompt.tasks.warm_start import variables_from_run
 from graphprompt.training.optimizer import Optimizer

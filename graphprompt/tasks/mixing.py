@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from graphprompt.devices import AXIS
+from graphprompt.runtime.devices import AXIS
 
 
 class Mixed(NamedTuple):

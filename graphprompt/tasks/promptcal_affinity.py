@@ -12,7 +12,7 @@ import promptcal_jax as kernels
 from gcr_jax import alignment_loss
 from gcr_jax.collectives import gather_rows
 from graphprompt.config import Config
-from graphprompt.devices import AXIS
+from graphprompt.runtime.devices import AXIS
 from graphprompt.tasks.gcr_step import graph_terms
 from graphprompt.tasks.promptcal_model import Embedder
 from graphprompt.tasks.promptcal_warmup import ContrastiveStage

@@ -10,11 +10,11 @@ from jaxtyping import Array, Float, PRNGKeyArray, UInt8
 from gcr_jax import place_taps
 from gcr_jax.arrays import unit_rows
 from graphprompt.config import SCRATCH, Config
-from graphprompt.devices import compute_dtype
-from graphprompt.errors import UserError, as_user_error, unknown
+from graphprompt.runtime.devices import compute_dtype
+from graphprompt.runtime.errors import UserError, as_user_error, unknown
 from graphprompt.training.task import DataSummary, Tree
 from promptcal_jax import PromptCALModel, PromptedViT, ViTShape
-from promptcal_jax.pretrained import pretrained_shape
+from promptcal_jax.encoders.dino import pretrained_shape
 
 _SCRATCH_OPTIONS = {"width": 48, "depth": 2, "heads": 3, "patch_size": 4}
 _SUGGESTIONS = (SCRATCH, "facebook/dinov2-small", "facebook/dinov2-base", "facebook/dino-vitb16")

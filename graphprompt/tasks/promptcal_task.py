@@ -11,8 +11,8 @@ import numpy as np
 
 from graphprompt import data
 from graphprompt.config import Config, DataConfig
-from graphprompt.devices import ShardedForward, host_shard, warn_of_skipped
-from graphprompt.errors import UserError, as_user_error
+from graphprompt.runtime.devices import ShardedForward, host_shard, warn_of_skipped
+from graphprompt.runtime.errors import UserError, as_user_error
 from graphprompt.tasks import promptcal_scores as scores
 from graphprompt.tasks.pair_scores import pair_quality
 from graphprompt.tasks.promptcal_affinity import AffinityStage, Guesses

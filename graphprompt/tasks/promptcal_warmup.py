@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from graphprompt.config import Config
-from graphprompt.devices import AXIS
+from graphprompt.runtime.devices import AXIS
 from graphprompt.tasks.promptcal_model import Embedder
 from graphprompt.training.optimizer import Optimizer
 from graphprompt.training.task import Batch, Stage, StepOutput, Tree, overlay

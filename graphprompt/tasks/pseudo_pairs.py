@@ -9,7 +9,7 @@ from gcr_jax import confident_labels
 from gcr_jax.arrays import same_label, unit_rows
 from gcr_jax.collectives import gather_rows, global_rows
 from graphprompt.config import GCRConfig
-from graphprompt.devices import AXIS
+from graphprompt.runtime.devices import AXIS
 from promptcal_jax import Memory, diffusion_affinity, semi_prior, update_memory
 
 

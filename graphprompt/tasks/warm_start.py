@@ -7,8 +7,8 @@ from flax import traverse_util
 from jaxtyping import PRNGKeyArray
 
 from graphprompt.config import Config
-from graphprompt.devices import say
-from graphprompt.errors import UserError
+from graphprompt.runtime.devices import say
+from graphprompt.runtime.errors import UserError
 from graphprompt.tasks.promptcal_model import is_pretrained, stage_epochs
 from graphprompt.training.checkpoints import load_checkpoint, stored_summary
 from graphprompt.training.run_folder import RunFolder, changed_keys

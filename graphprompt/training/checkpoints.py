@@ -12,7 +12,7 @@ import numpy as np
 import orbax.checkpoint as ocp
 from flax import traverse_util
 
-from graphprompt.errors import TrainingError, UserError, check_format
+from graphprompt.runtime.errors import TrainingError, UserError, check_format
 from graphprompt.training.run_folder import FORMAT_VERSION, RunFolder
 from graphprompt.training.task import DataSummary, Figures, Tree
 

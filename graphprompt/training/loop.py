@@ -11,8 +11,8 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from graphprompt.cpu_compiler import tuned
-from graphprompt.devices import (
+from graphprompt.runtime.cpu_compiler import tuned
+from graphprompt.runtime.devices import (
     AXIS,
     from_primary,
     highest_of_hosts,
@@ -24,7 +24,7 @@ from graphprompt.devices import (
     to_host,
     warn,
 )
-from graphprompt.errors import Diverged, Interrupted
+from graphprompt.runtime.errors import Diverged, Interrupted
 from graphprompt.training.checkpoints import Checkpoint, CheckpointWriter, Progress, fit_into
 from graphprompt.training.interrupts import StopRequest
 from graphprompt.training.metrics import MetricsWriter

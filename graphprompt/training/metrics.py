@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from graphprompt.files import is_local, write_whole
+from graphprompt.runtime.files import is_local, write_whole
 from graphprompt.training.run_folder import RunFolder
 
 _FILE = "metrics.jsonl"

@@ -9,7 +9,7 @@ import optax
 from jaxtyping import Array
 
 from graphprompt.config import OptimizerConfig
-from graphprompt.devices import AXIS
+from graphprompt.runtime.devices import AXIS
 from graphprompt.training.task import Tree
 
 

@@ -11,8 +11,8 @@ import filelock
 from etils import epath
 
 from graphprompt.config import Config, dump_config, flatten, parse_config
-from graphprompt.errors import TrainingError, UserError, check_format
-from graphprompt.files import as_path, is_local, write_whole
+from graphprompt.runtime.errors import TrainingError, UserError, check_format
+from graphprompt.runtime.files import as_path, is_local, write_whole
 
 FORMAT_VERSION = 1
 DISCOVERY_PLAN = "plan.json"

@@ -10,9 +10,9 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from graphprompt.config import Config
-from graphprompt.cpu_compiler import is_large_vit
 from graphprompt.data import Examples, Preprocessing, eval_batches
-from graphprompt.devices import ShardedForward, host_shard
+from graphprompt.runtime.cpu_compiler import is_large_vit
+from graphprompt.runtime.devices import ShardedForward, host_shard
 from promptcal_jax import ViTShape
 
 Tree = dict[str, Any]

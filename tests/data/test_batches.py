@@ -16,7 +16,7 @@ from graphprompt.data import (
     shuffle_sampler,
     train_batches,
 )
-from graphprompt.errors import TrainingError, UserError
+from graphprompt.runtime.errors import TrainingError, UserError
 
 LABELS = np.arange(50) % 10
 IMAGES = np.random.default_rng(0).integers(1, 256, (50, 8, 8, 3), np.uint8)

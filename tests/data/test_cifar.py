@@ -8,7 +8,7 @@ import pytest
 from graphprompt.config.schema import DataConfig
 from graphprompt.data import concatenate, load_dataset
 from graphprompt.data.sources import cifar
-from graphprompt.errors import UserError
+from graphprompt.runtime.errors import UserError
 
 
 def unpack(folder, files):

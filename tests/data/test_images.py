@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from graphprompt.data import Preprocessing, eval_batches, image_files, images
-from graphprompt.errors import UserError
+from graphprompt.runtime.errors import UserError
 
 # Four flat quadrants: they survive lossy formats, and show any turn or mirror.
 COLOURS = np.array([[[200, 30, 30], [30, 200, 30]], [[30, 30, 200], [220, 220, 40]]], np.uint8)

@@ -11,7 +11,7 @@ from scipy.io import savemat
 from graphprompt.config.schema import DataConfig, SplitConfig
 from graphprompt.data import classification_split, discovery_split, load_dataset
 from graphprompt.data.splits import published_classes
-from graphprompt.errors import UserError
+from graphprompt.runtime.errors import UserError
 
 
 def load(source, path):

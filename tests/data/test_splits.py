@@ -4,7 +4,7 @@ import pytest
 from graphprompt.config.schema import DataConfig, SplitConfig
 from graphprompt.data import classification_split, concatenate, discovery_split, load_dataset
 from graphprompt.data.splits import published_classes
-from graphprompt.errors import UserError
+from graphprompt.runtime.errors import UserError
 
 
 def discover(dataset, data=None, **split):

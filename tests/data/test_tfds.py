@@ -18,7 +18,7 @@ from graphprompt.data import (
     prepare,
     preparing,
 )
-from graphprompt.errors import UserError
+from graphprompt.runtime.errors import UserError
 
 
 @pytest.fixture(autouse=True)

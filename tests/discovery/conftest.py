@@ -8,7 +8,7 @@ import pytest
 import safetensors.numpy
 from PIL import Image
 
-from promptcal_jax.pretrained import _layout, pretrained_shape
+from promptcal_jax.encoders.dino import _layout, pretrained_shape
 
 COLOURS = {"red": (220, 30, 30), "green": (30, 220, 30), "blue": (30, 30, 220)}
 
@@ -61,4 +61,6 @@ def edit():
 @pytest.fixture
 def no_report(monkeypatch):
     """The page has its own tests, and takes longer than all else."""
-    monkeypatch.setattr("graphprompt.report.write_discovery_report", lambda *_, **__: None)
+    monkeypatch.setattr(
+        "graphprompt.discovery.report.write_discovery_report", lambda *_, **__: None
+    )

@@ -13,8 +13,8 @@ from graphprompt import cli, data
 from graphprompt.discovery import clustering, discover, embedding, load_predictor, settings
 from graphprompt.discovery.settings import discovery_config, fitted_overrides
 from graphprompt.discovery.training import _subset
-from graphprompt.errors import Interrupted, UserError
-from graphprompt.exporting import export, load_export
+from graphprompt.runs.exporting import export, load_export
+from graphprompt.runtime.errors import Interrupted, UserError
 from graphprompt.tasks.promptcal_task import PromptCALTask
 from tests import manual
 

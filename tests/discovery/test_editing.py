@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from graphprompt.discovery import clustering, discover, is_discovery, load_predictor
-from graphprompt.errors import UserError
+from graphprompt.runtime.errors import UserError
 
 pytestmark = [
     pytest.mark.usefixtures("no_report"),

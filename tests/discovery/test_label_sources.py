@@ -12,8 +12,8 @@ from graphprompt.discovery.labels import (
     warn_about_case,
 )
 from graphprompt.discovery.names import ImageIndex, clean_label
-from graphprompt.errors import UserError
-from graphprompt.tables import printable
+from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.tables import printable
 
 # pytest's own UserWarning may be about an earlier test, whose damaged checkpoint Orbax gave up on.
 pytestmark = pytest.mark.filterwarnings(

@@ -7,8 +7,8 @@ import pytest
 
 from graphprompt import data
 from graphprompt.config import DataConfig, load_config
-from graphprompt.exporting import export
-from graphprompt.training.runs import train
+from graphprompt.runs.exporting import export
+from graphprompt.runs.training import train
 
 SHORT = ["data.limit=64", "data.test_limit=8", "train.batch_size=32", "train.report=false"]
 CONFIGS = {

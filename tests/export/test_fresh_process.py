@@ -11,12 +11,12 @@ import pytest
 from flax import traverse_util
 
 from graphprompt import data
-from graphprompt.prediction import Predictor
+from graphprompt.runs.prediction import Predictor
 
 WITH_THE_PROJECT = """
 import sys
 import numpy as np
-from graphprompt.exporting import load_export
+from graphprompt.runs.exporting import load_export
 
 for method in ("gcr", "promptcal"):
     found = load_export(method)(np.load("images.npy"))

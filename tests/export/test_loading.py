@@ -14,8 +14,8 @@ import pytest
 from PIL import Image
 
 from graphprompt import data
-from graphprompt.errors import UserError
-from graphprompt.exporting import is_export, load_export
+from graphprompt.runs.exporting import is_export, load_export
+from graphprompt.runtime.errors import UserError
 from tests import manual
 
 KEPT = Path(__file__).parent / "version_1"

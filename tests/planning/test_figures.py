@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from graphprompt.config import load_config
-from graphprompt.errors import UserError
-from graphprompt.planning import format_plan
-from graphprompt.planning.figures import find_remedies, plan_for, step_figures
+from graphprompt.runs.planning import format_plan
+from graphprompt.runs.planning.figures import find_remedies, plan_for, step_figures
+from graphprompt.runtime.errors import UserError
 
 MODEL = """
 import flax.linen as nn

@@ -10,8 +10,8 @@ import pytest
 
 from graphprompt.cli import main
 from graphprompt.config import Config, load_config
-from graphprompt.errors import TrainingError, UserError
-from graphprompt.planning import format_plan, plan
+from graphprompt.runs.planning import format_plan, plan
+from graphprompt.runtime.errors import TrainingError, UserError
 
 needs_libtpu = pytest.mark.skipif(
     importlib.util.find_spec("libtpu") is None, reason="needs the `tpu` extra"
@@ -34,7 +34,7 @@ def worker(monkeypatch):
 
 
 def test_importing_the_planner_imports_no_jax():
-    script = "import sys, graphprompt.planning; sys.exit('jax' in sys.modules)"
+    script = "import sys, graphprompt.runs.planning; sys.exit('jax' in sys.modules)"
     assert (
         subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2]).returncode
         == 0

@@ -6,10 +6,10 @@ import pytest
 
 from graphprompt import data
 from graphprompt.config import list_presets, load_config
-from graphprompt.errors import UserError
-from graphprompt.planning.collectives import count_collectives
-from graphprompt.planning.shapes import imagined_data
-from graphprompt.planning.steps import abstract_step, stage_names
+from graphprompt.runs.planning.collectives import count_collectives
+from graphprompt.runs.planning.shapes import imagined_data
+from graphprompt.runs.planning.steps import abstract_step, stage_names
+from graphprompt.runtime.errors import UserError
 
 TINY_VIT = "model.options={width: 8, depth: 1, heads: 2}"
 TINY = {

@@ -3,9 +3,9 @@ import pytest
 
 from graphprompt.config import load_config
 from graphprompt.data import Examples
+from graphprompt.runs.training import train_task
 from graphprompt.tasks import create_task
 from graphprompt.training.run_folder import RunFolder
-from graphprompt.training.runs import train_task
 
 
 @pytest.fixture(scope="package")

@@ -10,7 +10,7 @@ import subprocess
 import pytest
 
 from graphprompt.data import Examples
-from graphprompt.report import write_discovery_report
+from graphprompt.discovery.report import write_discovery_report
 
 # Reports run no script, so a second page holds one in a frame and measures it.
 _PROBE = """<iframe src="report.html" width="WIDTH" height="800"></iframe><pre id="found"></pre>

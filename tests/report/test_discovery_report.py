@@ -5,8 +5,8 @@ import pytest
 
 from graphprompt.data import Examples
 from graphprompt.data.images import FileImages
-from graphprompt.errors import UserError
-from graphprompt.report import write_discovery_report
+from graphprompt.discovery.report import write_discovery_report
+from graphprompt.runtime.errors import UserError
 from promptcal_jax.class_count import ClassCountCurve
 from tests.report.pages import read
 

@@ -8,10 +8,12 @@ from PIL import Image
 from sklearn.datasets import load_digits
 
 from graphprompt.cli import main
-from graphprompt.errors import UserError
-from graphprompt.report import sampling, write_discovery_report, write_report, write_run_report
+from graphprompt.discovery.report import write_discovery_report
+from graphprompt.report import sampling
 from graphprompt.report.gcr import gcr_sections
 from graphprompt.report.promptcal import promptcal_sections
+from graphprompt.runs.report import write_report, write_run_report
+from graphprompt.runtime.errors import UserError
 from graphprompt.training.checkpoints import load_checkpoint
 from graphprompt.training.run_folder import RunFolder
 from tests.report.pages import read

@@ -3,7 +3,7 @@ import os
 import pytest
 from filelock import FileLock
 
-from graphprompt.training.runs import train
+from graphprompt.runs.training import train
 from tests.training import tiny
 
 

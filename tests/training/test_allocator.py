@@ -8,7 +8,7 @@ import pytest
 # Prints how many pages a thread faults in when it asks for 128 MB for the third time.
 SCRIPT = """
 import resource, threading, time
-from graphprompt.allocator import keep_freed_memory
+from graphprompt.runtime.allocator import keep_freed_memory
 keep_freed_memory()
 def faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt

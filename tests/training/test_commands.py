@@ -19,8 +19,8 @@ from graphprompt.config import (
     parse_config,
     warn_of_idle_keys,
 )
-from graphprompt.prediction import Predictor, cluster_names
-from graphprompt.tables import escape_cell, markdown, unescape_cell
+from graphprompt.runs.prediction import Predictor, cluster_names
+from graphprompt.runtime.tables import escape_cell, markdown, unescape_cell
 from graphprompt.tasks import check_model, create_task
 from graphprompt.training.run_folder import RunFolder
 from promptcal_jax import cluster_accuracy

@@ -4,9 +4,9 @@ import jax
 import numpy as np
 import pytest
 
-from graphprompt import cpu_compiler
 from graphprompt.data import Preprocessing
-from graphprompt.training.runs import train
+from graphprompt.runs.training import train
+from graphprompt.runtime import cpu_compiler
 from graphprompt.training.task import DataSummary
 from promptcal_jax import ViTShape
 from tests.training import tiny

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from graphprompt.config import load_config
-from graphprompt.devices import AXIS
-from graphprompt.errors import UserError
+from graphprompt.runs.training import evaluate, train
+from graphprompt.runtime.devices import AXIS
+from graphprompt.runtime.errors import UserError
 from graphprompt.tasks import create_task
 from graphprompt.tasks.mixing import mix
 from graphprompt.training.checkpoints import load_checkpoint
 from graphprompt.training.optimizer import rate_schedule
 from graphprompt.training.run_folder import RunFolder
-from graphprompt.training.runs import evaluate, train
 from tests.training import tiny
 
 OWN_MODEL = ["model.name=tests.training.test_gcr:own_model", "train.mixup=0", "train.cutmix=0"]

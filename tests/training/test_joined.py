@@ -6,14 +6,14 @@ import pytest
 from PIL import Image
 
 from graphprompt.config import GCRConfig, load_config
-from graphprompt.devices import AXIS, per_device, replicate
+from graphprompt.runs.training import train_task
+from graphprompt.runtime.devices import AXIS, per_device, replicate
 from graphprompt.tasks import create_task
 from graphprompt.tasks.pair_scores import cohesion
 from graphprompt.tasks.promptcal_affinity import AffinityStage
 from graphprompt.tasks.pseudo_pairs import guess_pairs
 from graphprompt.training.loop import mapped_step
 from graphprompt.training.run_folder import RunFolder
-from graphprompt.training.runs import train_task
 from promptcal_jax import empty_memory, update_memory
 from tests.training import tiny
 

@@ -4,15 +4,15 @@ import pytest
 
 import promptcal_jax as kernels
 from graphprompt.config import load_config
-from graphprompt.devices import AXIS
-from graphprompt.errors import UserError
-from graphprompt.prediction import Predictor
+from graphprompt.runs.prediction import Predictor
+from graphprompt.runs.training import evaluate, train, train_task
+from graphprompt.runtime.devices import AXIS
+from graphprompt.runtime.errors import UserError
 from graphprompt.tasks import create_task, promptcal_scores, promptcal_task
 from graphprompt.tasks.pair_scores import pair_quality
 from graphprompt.tasks.promptcal_affinity import affinity_sizes
 from graphprompt.training.checkpoints import load_checkpoint
 from graphprompt.training.run_folder import RunFolder
-from graphprompt.training.runs import evaluate, train, train_task
 from graphprompt.training.task import variables_of
 from tests.training import tiny
 

@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from graphprompt.errors import Interrupted, TrainingError, UserError
-from graphprompt.prediction import Predictor
+from graphprompt.runs.prediction import Predictor
+from graphprompt.runs.training import evaluate, train, train_task
+from graphprompt.runtime.errors import Interrupted, TrainingError, UserError
 from graphprompt.tasks import create_task
 from graphprompt.training.checkpoints import load_checkpoint
 from graphprompt.training.run_folder import RunFolder
-from graphprompt.training.runs import evaluate, train, train_task
 from tests.training import tiny
 
 STORED = Path(__file__).parent / "stored"
@@ -226,8 +226,8 @@ def test_a_failed_save_is_explained_and_leaves_the_earlier_checkpoint(unfinished
 FAILING_SAVES = """
 import resource, sys
 import numpy as np
-from graphprompt import commands
-from graphprompt.errors import TrainingError
+from graphprompt.cli import commands
+from graphprompt.runtime.errors import TrainingError
 from graphprompt.training.checkpoints import Checkpoint, CheckpointWriter, Progress
 from graphprompt.training.run_folder import RunFolder
 

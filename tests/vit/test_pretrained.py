@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from promptcal_jax import PromptedViT, load_pretrained
-from promptcal_jax.pretrained import pretrained_shape
+from promptcal_jax.encoders.dino import pretrained_shape
 
 
 @pytest.fixture(autouse=True)

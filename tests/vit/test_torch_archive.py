@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from promptcal_jax import load_pretrained
-from promptcal_jax.torch_archive import read_state_dict
+from promptcal_jax.encoders.torch_archive import read_state_dict
 
 
 def literal(value):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from promptcal_jax import PromptedViT, load_pretrained
-from promptcal_jax.pretrained import pretrained_shape
+from promptcal_jax.encoders.dino import pretrained_shape
 
 pytestmark = pytest.mark.parity
 

@@ -10,7 +10,7 @@ from graphprompt.data.sources import annotated, cifar, class_folders, tfds
 from graphprompt.data.sources.digits import digits
 from graphprompt.data.sources.fashion_mnist import fashion_mnist
 from graphprompt.data.sources.folder import folder
-from graphprompt.errors import UserError, unknown
+from graphprompt.runtime.errors import UserError, unknown
 
 _FROM_A_PATH: dict[str, Callable[[Path], Dataset]] = {
     "fashion_mnist": fashion_mnist,

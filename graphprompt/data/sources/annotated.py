@@ -10,7 +10,7 @@ import numpy as np
 from graphprompt.data.examples import Dataset, Examples
 from graphprompt.data.images import FileImages
 from graphprompt.data.locations import find, locate
-from graphprompt.errors import UserError
+from graphprompt.runtime.errors import UserError
 
 _CARS_TEST_LABELS = "cars_test_annos_withlabels.mat"
 

@@ -12,7 +12,7 @@ import numpy as np
 from graphprompt.data.download import download
 from graphprompt.data.examples import Dataset, Examples
 from graphprompt.data.locations import find, locate
-from graphprompt.errors import UserError
+from graphprompt.runtime.errors import UserError
 
 _PIXELS = 3 * 32 * 32
 _MAX_MEMBER_BYTES = 2**28  # the largest official file has 155 MB

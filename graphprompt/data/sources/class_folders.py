@@ -13,7 +13,7 @@ from graphprompt.data.images import FileImages
 from graphprompt.data.locations import find, locate, subfolders
 from graphprompt.data.sources.annotated import annotations, listed, read_pairs
 from graphprompt.data.splits import published_classes
-from graphprompt.errors import UserError
+from graphprompt.runtime.errors import UserError
 
 _WNID = "n" + 8 * "[0-9]"
 

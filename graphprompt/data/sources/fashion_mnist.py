@@ -8,7 +8,7 @@ import numpy as np
 
 from graphprompt.data.examples import Dataset, Examples
 from graphprompt.data.locations import locate
-from graphprompt.errors import UserError
+from graphprompt.runtime.errors import UserError
 
 _CLASSES = (
     *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),

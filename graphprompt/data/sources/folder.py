@@ -8,7 +8,7 @@ import numpy as np
 from graphprompt.data.examples import Dataset, Examples
 from graphprompt.data.files import image_files
 from graphprompt.data.images import FileImages
-from graphprompt.errors import UserError
+from graphprompt.runtime.errors import UserError
 
 # Folders that are no classes, for `discover` too.
 UNLABELLED = ("unlabelled", "unlabeled")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from graphprompt.data.images import UnreadableImage, decode_image
-from graphprompt.errors import UserError
+from graphprompt.runtime.errors import UserError
 
 
 class Records:

@@ -14,8 +14,8 @@ from tqdm import tqdm
 from graphprompt.data.examples import Dataset, Examples
 from graphprompt.data.locations import existing_path
 from graphprompt.data.sources.records import RecordImages, Records
-from graphprompt.errors import UserError, unknown
-from graphprompt.files import is_local
+from graphprompt.runtime.errors import UserError, unknown
+from graphprompt.runtime.files import is_local
 
 PREFIX = "tfds:"
 INDEX_FILE = "graphprompt_index.json"

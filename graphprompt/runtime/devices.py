@@ -12,9 +12,9 @@ from jax.experimental import multihost_utils
 from jax.typing import DTypeLike
 from tqdm import tqdm
 
-from graphprompt.cpu_compiler import tuned
-from graphprompt.errors import UserError
-from graphprompt.files import cache_folder
+from graphprompt.runtime.cpu_compiler import tuned
+from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.files import cache_folder
 
 AXIS = "batch"
 

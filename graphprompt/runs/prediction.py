@@ -13,8 +13,8 @@ from jaxtyping import Array, Float, UInt8
 from gcr_jax.arrays import dot_rows
 from graphprompt import data
 from graphprompt.config import Config
-from graphprompt.devices import ShardedForward, host_shard
-from graphprompt.errors import UserError
+from graphprompt.runtime.devices import ShardedForward, host_shard
+from graphprompt.runtime.errors import UserError
 from graphprompt.tasks.classifier import Classifier
 from graphprompt.tasks.promptcal_model import Embedder
 from graphprompt.training.checkpoints import load_checkpoint, stored_summary

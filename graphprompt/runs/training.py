@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from graphprompt.config import Config
-from graphprompt.devices import check_batch_size, from_primary, is_primary, say
-from graphprompt.errors import UserError
+from graphprompt.runtime.devices import check_batch_size, from_primary, is_primary, say
+from graphprompt.runtime.errors import UserError
 from graphprompt.tasks import create_task
 from graphprompt.training.checkpoints import Checkpoint, load_checkpoint, stored_summary
 from graphprompt.training.loop import run_stages
@@ -67,7 +67,7 @@ def train_task(task: Task, run: RunFolder) -> dict[str, Any]:
         if is_primary():
             run.finish(results)
             if task.config.train.report:
-                from graphprompt.report import write_run_report  # it imports this module
+                from graphprompt.runs.report import write_run_report  # it imports this module
 
                 write_run_report(task, run)
     return results

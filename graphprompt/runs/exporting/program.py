@@ -8,8 +8,8 @@ import numpy as np
 from flax import traverse_util
 from jaxtyping import Array
 
-from graphprompt.errors import UserError
-from graphprompt.prediction import Predictor
+from graphprompt.runs.prediction import Predictor
+from graphprompt.runtime.errors import UserError
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 SEPARATOR = "/"

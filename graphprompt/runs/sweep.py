@@ -8,13 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 import jax
 
 from graphprompt.config import Config, flatten, load_config, warn_of_idle_keys
-from graphprompt.devices import check_batch_size, say
-from graphprompt.errors import Diverged, TrainingError, UserError
-from graphprompt.files import as_path
-from graphprompt.sweep_table import Cell, check_measures, choose_columns, write_tables
+from graphprompt.runs.sweep_table import Cell, check_measures, choose_columns, write_tables
+from graphprompt.runs.training import train
+from graphprompt.runtime.devices import check_batch_size, say
+from graphprompt.runtime.errors import Diverged, TrainingError, UserError
+from graphprompt.runtime.files import as_path
 from graphprompt.tasks import check_model
 from graphprompt.training.run_folder import RunFolder, names_a_run
-from graphprompt.training.runs import train
 
 _EARLIER_RUNS = ("promptcal.stage1_from", "model.init_from")
 

@@ -13,7 +13,7 @@ import numpy as np
 import safetensors.numpy
 from flax import traverse_util
 
-from promptcal_jax.torch_archive import read_state_dict
+from promptcal_jax.encoders.torch_archive import read_state_dict
 from promptcal_jax.vit import PromptedViT, ViTShape
 
 _SIZES = {"small": (384, 12, 6, 1536), "base": (768, 12, 12, 3072)}

@@ -14,8 +14,8 @@ import jax
 from jax.experimental import topologies
 
 from graphprompt.config import Config
-from graphprompt.errors import UserError
-from graphprompt.planning.figures import plan_for
+from graphprompt.runs.planning.figures import plan_for
+from graphprompt.runtime.errors import UserError
 
 
 def describe_devices(topology: str) -> tuple[list[Any], int]:

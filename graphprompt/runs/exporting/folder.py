@@ -9,8 +9,8 @@ from typing import Any
 
 from etils import epath
 
-from graphprompt.errors import UserError, check_format
-from graphprompt.files import as_path
+from graphprompt.runtime.errors import UserError, check_format
+from graphprompt.runtime.files import as_path
 
 FORMAT, FORMAT_VERSION = "graphprompt-export", 1
 

@@ -8,20 +8,20 @@ from typing import NamedTuple
 
 from etils import epath
 
-from graphprompt.errors import UserError
 from graphprompt.report.curves import compared_curves, run_curves
 from graphprompt.report.gcr import gcr_sections
 from graphprompt.report.page import Figure, Page, Section, destination, write_page
 from graphprompt.report.promptcal import promptcal_sections
 from graphprompt.report.results import compared_results, headline_cards, latest_results, run_results
 from graphprompt.report.settings import compared_settings, run_settings
+from graphprompt.runs.training import check_same_data
+from graphprompt.runtime.errors import UserError
 from graphprompt.tasks import create_task
 from graphprompt.tasks.gcr_task import GCRTask
 from graphprompt.tasks.promptcal_task import PromptCALTask
 from graphprompt.training.checkpoints import load_checkpoint, stored_summary
 from graphprompt.training.results import name_checkpoint
 from graphprompt.training.run_folder import RunFolder
-from graphprompt.training.runs import check_same_data
 from graphprompt.training.task import Task
 
 _FILE = "report.html"

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 
 from graphprompt import data
-from graphprompt.devices import warn_of_skipped
 from graphprompt.discovery import is_discovery, load_predictor
-from graphprompt.errors import UserError
-from graphprompt.exporting import LabelledImages, is_export, load_export
-from graphprompt.files import as_path, is_special, write_whole
-from graphprompt.prediction import Predictions, Predictor
-from graphprompt.tables import csv_bytes
+from graphprompt.runs.exporting import LabelledImages, is_export, load_export
+from graphprompt.runs.prediction import Predictions, Predictor
+from graphprompt.runtime.devices import warn_of_skipped
+from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.files import as_path, is_special, write_whole
+from graphprompt.runtime.tables import csv_bytes
 
 _HEADER = ("path", "label", "confidence")
 

@@ -4,7 +4,7 @@ import re
 
 import jax
 
-from graphprompt.errors import UserError
+from graphprompt.runtime.errors import UserError
 
 # How long the others wait for a silent process before they give up.
 _HEARTBEAT_SECONDS = 60

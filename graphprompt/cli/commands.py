@@ -9,8 +9,9 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from graphprompt.allocator import keep_freed_memory
+from graphprompt.cli import discover as discover_command
 from graphprompt.config import list_presets, load_config, warn_of_idle_keys
+from graphprompt.runtime.allocator import keep_freed_memory
 
 
 def train(arguments: Namespace) -> None:
@@ -23,25 +24,27 @@ def train(arguments: Namespace) -> None:
     out = arguments.out or _default_run(source, overrides)
     keep_freed_memory()
     _start_jax(arguments)
-    from graphprompt.devices import say
-    from graphprompt.training import results, runs
+    from graphprompt.runs import training
+    from graphprompt.runtime.devices import say
+    from graphprompt.training import results
 
     say(f"run folder: {out}")
-    say(results.summarise(runs.train(config, out)))
+    say(results.summarise(training.train(config, out)))
 
 
 def evaluate(arguments: Namespace) -> None:
     _start_jax(arguments)
-    from graphprompt.devices import say
-    from graphprompt.training import results, runs
+    from graphprompt.runs import training
+    from graphprompt.runtime.devices import say
+    from graphprompt.training import results
 
-    figures = runs.evaluate(arguments.run, arguments.overrides)
+    figures = training.evaluate(arguments.run, arguments.overrides)
     say(json.dumps(figures, indent=2) if arguments.json else results.summarise(figures))
 
 
 def predict(arguments: Namespace) -> None:
     _start_jax()
-    from graphprompt.predict_files import predict_to_csv
+    from graphprompt.cli.predict import predict_to_csv
 
     count = predict_to_csv(arguments.run, arguments.images, arguments.out)
     print(f"wrote {count:,} predictions to {arguments.out}")
@@ -49,7 +52,7 @@ def predict(arguments: Namespace) -> None:
 
 def export(arguments: Namespace) -> None:
     _start_jax()
-    from graphprompt.exporting import export
+    from graphprompt.runs.exporting import export
 
     export(arguments.run, arguments.out)
     print(f"exported {arguments.run} to {arguments.out}")
@@ -57,28 +60,19 @@ def export(arguments: Namespace) -> None:
 
 def report(arguments: Namespace) -> None:
     _start_jax()
-    from graphprompt.report import write_report
+    from graphprompt.runs.report import write_report
 
     print(f"wrote {write_report(arguments.runs, arguments.out)}")
 
 
 def discover(arguments: Namespace) -> None:
     _start_jax()
-    from graphprompt.discovery import discover
-
-    discover(
-        arguments.images,
-        labels=arguments.labels,
-        classes=arguments.classes,
-        train=not arguments.no_train,
-        out=arguments.out,
-        overrides=arguments.overrides,
-    )
+    discover_command.run(arguments)
 
 
 def plan(arguments: Namespace) -> None:
     config = load_config(arguments.config, arguments.overrides)
-    from graphprompt.planning import format_plan, plan
+    from graphprompt.runs.planning import format_plan, plan
 
     figures = plan(config, arguments.topology)
     print(json.dumps(figures, indent=2) if arguments.json else format_plan(figures))
@@ -87,8 +81,8 @@ def plan(arguments: Namespace) -> None:
 def sweep(arguments: Namespace) -> None:
     keep_freed_memory()
     _start_jax(arguments)
-    from graphprompt import sweep
-    from graphprompt.devices import say
+    from graphprompt.runs import sweep
+    from graphprompt.runtime.devices import say
 
     figures = arguments.figures.split(",") if arguments.figures else []
     say(sweep.sweep(arguments.config, arguments.overrides, arguments.out, figures))
@@ -107,8 +101,8 @@ def presets(_: Namespace) -> None:
 
 
 def _start_jax(hosts: Namespace | None = None) -> None:
-    from graphprompt.devices import enable_compilation_cache
-    from graphprompt.hosts import join_hosts
+    from graphprompt.runtime.devices import enable_compilation_cache
+    from graphprompt.runtime.hosts import join_hosts
 
     enable_compilation_cache()
     _quiet_failed_saves()

@@ -14,12 +14,12 @@ from jaxtyping import Float
 
 from graphprompt import data
 from graphprompt.config import parse_config
-from graphprompt.devices import warn_of_skipped
-from graphprompt.errors import UserError
-from graphprompt.exporting import folder
-from graphprompt.exporting.program import SEPARATOR, trace_program
-from graphprompt.files import as_path
-from graphprompt.prediction import Predictor
+from graphprompt.runs.exporting import folder
+from graphprompt.runs.exporting.program import SEPARATOR, trace_program
+from graphprompt.runs.prediction import Predictor
+from graphprompt.runtime.devices import warn_of_skipped
+from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.files import as_path
 from graphprompt.training.task import DataSummary
 
 Images = str | os.PathLike[str] | np.ndarray | jax.Array | Iterable[Any] | data.Examples

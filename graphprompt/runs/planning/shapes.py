@@ -6,7 +6,7 @@ import numpy as np
 
 from graphprompt import data
 from graphprompt.config import Config
-from graphprompt.errors import unknown
+from graphprompt.runtime.errors import unknown
 from graphprompt.tasks.promptcal_model import is_pretrained
 from graphprompt.training.task import DataSummary
 

@@ -11,11 +11,11 @@ from etils import epath
 
 from graphprompt.config import dump_config, with_values
 from graphprompt.discovery import is_discovery, load_predictor
-from graphprompt.errors import UserError
-from graphprompt.exporting import folder
-from graphprompt.exporting.program import flat_weights, trace_program
-from graphprompt.files import as_path, write_whole
-from graphprompt.prediction import Predictor
+from graphprompt.runs.exporting import folder
+from graphprompt.runs.exporting.program import flat_weights, trace_program
+from graphprompt.runs.prediction import Predictor
+from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.files import as_path, write_whole
 from graphprompt.training.run_folder import RunFolder
 
 

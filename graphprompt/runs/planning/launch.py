@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from graphprompt.config import Config, with_values
-from graphprompt.errors import TrainingError, UserError
+from graphprompt.runtime.errors import TrainingError, UserError
 
 # Without these libtpu asks the cloud's metadata server what it runs on. The topology to compile
 # for is given apart from them.
@@ -42,7 +42,7 @@ def plan(config: Config, topology: str) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "figures.json"
         done = subprocess.run(
-            [sys.executable, "-P", "-m", "graphprompt.planning.worker", topology, file],
+            [sys.executable, "-P", "-m", "graphprompt.runs.planning.worker", topology, file],
             input=config.model_dump_json().encode(),
             stdout=2,  # whatever a user's model prints must stay out of `--json`
             env=environment,

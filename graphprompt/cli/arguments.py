@@ -1,58 +1,14 @@
-"""The command line's arguments and exit statuses. Heavy imports wait until a command runs."""
+"""The commands and their arguments."""
 
 import argparse
-import errno
-import os
-import sys
-import warnings
-from collections.abc import Sequence
-from typing import Any
 
-from graphprompt.errors import Interrupted, TrainingError, UserError, unknown
+from graphprompt.cli import discover
 
 _CONFIG = "a preset such as gcr/cifar100 (`graphprompt presets` lists them) or a YAML file"
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    """Returns 2 for a mistake, 1 for a failed run, and 128 + the signal for a stopped one."""
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
-            _run(list(sys.argv[1:] if argv is None else argv))
-    except Interrupted as stop:
-        print(stop, file=sys.stderr)
-        return 128 + stop.signal_number
-    except KeyboardInterrupt:
-        print("Stopped.", file=sys.stderr)
-        return 130
-    except (UserError, TrainingError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-            print("Free some space, and run the same command again.", file=sys.stderr)
-        status = 2 if isinstance(error, UserError) else 1
-        if (jax := sys.modules.get("jax")) and jax.distributed.is_initialized():
-            # An orderly exit would wait for the other hosts, which may be waiting for this one.
-            sys.stdout.flush()
-            sys.stderr.flush()
-            os._exit(status)
-        return status
-    return 0
-
-
-def _run(argv: list[str]) -> None:
-    parser, commands = _parsers()
-    if not argv or argv[0].startswith("-"):
-        parser.parse_args(argv)  # prints the help or the usage, and exits
-    if argv[0] not in commands:
-        raise unknown("command", argv[0], commands)
-    arguments = commands[argv[0]].parse_intermixed_args(argv[1:])
-
-    from graphprompt import commands as actions
-
-    getattr(actions, argv[0])(arguments)
-
-
-def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """Returns the main parser, and each command's by name."""
     parser = argparse.ArgumentParser(
         prog="graphprompt",
         description="Graph consistency regularisation (GCR) and PromptCAL category discovery.",
@@ -90,15 +46,9 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
     report.add_argument("runs", nargs="+", metavar="RUN")
     report.add_argument("--out", metavar="FILE.html", help="by default RUN/report.html for one run")
 
-    discover = command("discover", "find the categories in a folder of partly labelled images")
-    discover.add_argument("images", metavar="IMAGES")
-    overrides(discover, "config values to change, such as data.image_size=112")
-    discover.add_argument(
-        "--labels", metavar="FILE.csv", help="or `none`; by default, the sub-folders' names"
+    discover.add_arguments(
+        command("discover", "find the categories in a folder of partly labelled images")
     )
-    discover.add_argument("--classes", type=int, metavar="N", help="known and novel together")
-    discover.add_argument("--no-train", action="store_true", help="only cluster frozen features")
-    discover.add_argument("--out", required=True, metavar="DIR")
 
     plan = command("plan", "compile a config's step for a TPU pod, and say whether it fits")
     plan.add_argument("config", metavar="CONFIG", help=_CONFIG)
@@ -132,9 +82,3 @@ def _parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentPars
             help="let JAX find these three on Cloud TPU or Slurm",
         )
     return parser, dict(subparsers.choices)
-
-
-def _show_warning(message: Any, *_: Any, **__: Any) -> None:
-    from tqdm import tqdm
-
-    tqdm.write(f"warning: {message}", file=sys.stderr)

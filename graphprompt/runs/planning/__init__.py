@@ -3,7 +3,7 @@
 Importing this imports no JAX, and `plan` compiles in a process of its own.
 """
 
-from graphprompt.planning.launch import plan
-from graphprompt.planning.text import format_plan
+from graphprompt.runs.planning.launch import plan
+from graphprompt.runs.planning.text import format_plan
 
 __all__ = ["format_plan", "plan"]

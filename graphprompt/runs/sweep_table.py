@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from graphprompt.config import Config, flatten
-from graphprompt.devices import is_primary
-from graphprompt.errors import UserError, unknown
-from graphprompt.files import as_path, write_whole
-from graphprompt.tables import csv_bytes, markdown
+from graphprompt.runtime.devices import is_primary
+from graphprompt.runtime.errors import UserError, unknown
+from graphprompt.runtime.files import as_path, write_whole
+from graphprompt.runtime.tables import csv_bytes, markdown
 from graphprompt.tasks.promptcal_model import is_pretrained
 from graphprompt.training.results import PERCENTAGES, SOURCES
 from graphprompt.training.run_folder import RunFolder

@@ -8,10 +8,10 @@ from typing import Any
 import jax
 
 from graphprompt.config import Config, with_values
-from graphprompt.errors import UserError
-from graphprompt.planning.collectives import count_collectives
-from graphprompt.planning.shapes import imagined_data
-from graphprompt.planning.steps import abstract_step, stage_names
+from graphprompt.runs.planning.collectives import count_collectives
+from graphprompt.runs.planning.shapes import imagined_data
+from graphprompt.runs.planning.steps import abstract_step, stage_names
+from graphprompt.runtime.errors import UserError
 from graphprompt.training.task import Figures
 
 _SHORTAGE = re.compile(r"(?:Used |memory required[^(]*\()([\d.]+)([KMGT])")

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from graphprompt.config import Config
-from graphprompt.devices import check_batch_size
-from graphprompt.errors import UserError
+from graphprompt.runtime.devices import check_batch_size
+from graphprompt.runtime.errors import UserError
 from graphprompt.tasks.gcr_step import GCRStage
 from graphprompt.tasks.mae import MAEStage
 from graphprompt.tasks.promptcal_affinity import AffinityStage

@@ -1,0 +1,56 @@
+"""The command line's entry point and exit statuses. Heavy imports wait until a command runs."""
+
+import errno
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from graphprompt.cli.arguments import parsers
+from graphprompt.runtime.errors import Interrupted, TrainingError, UserError, unknown
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command. Returns 2 for a mistake, 1 for a failure, 128 + the signal for a stop."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            _run(list(sys.argv[1:] if argv is None else argv))
+    except Interrupted as stop:
+        print(stop, file=sys.stderr)
+        return 128 + stop.signal_number
+    except KeyboardInterrupt:
+        print("Stopped.", file=sys.stderr)
+        return 130
+    except (UserError, TrainingError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            print("Free some space, and run the same command again.", file=sys.stderr)
+        status = 2 if isinstance(error, UserError) else 1
+        if (jax := sys.modules.get("jax")) and jax.distributed.is_initialized():
+            # An orderly exit would wait for the other hosts, which may be waiting for this one.
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(status)
+        return status
+    return 0
+
+
+def _run(argv: list[str]) -> None:
+    parser, commands = parsers()
+    if not argv or argv[0].startswith("-"):
+        parser.parse_args(argv)  # prints the help or the usage, and exits
+    if argv[0] not in commands:
+        raise unknown("command", argv[0], commands)
+    arguments = commands[argv[0]].parse_intermixed_args(argv[1:])
+
+    from graphprompt.cli import commands as actions
+
+    getattr(actions, argv[0])(arguments)
+
+
+def _show_warning(message: Any, *_: Any, **__: Any) -> None:
+    from tqdm import tqdm
+
+    tqdm.write(f"warning: {message}", file=sys.stderr)

@@ -1,7 +1,0 @@
-"""A trained model as a folder that needs neither its run, its data nor its source code."""
-
-from graphprompt.exporting.folder import is_export
-from graphprompt.exporting.loading import ExportedModel, LabelledImages, load_export
-from graphprompt.exporting.writing import export
-
-__all__ = ["ExportedModel", "LabelledImages", "export", "is_export", "load_export"]

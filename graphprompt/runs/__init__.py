@@ -1,0 +1,1 @@
+"""Joins a method to the loop: start, resume, evaluate, predict, export, sweep and plan."""

@@ -1,0 +1,7 @@
+"""A trained model as a folder that needs neither its run, its data nor its source code."""
+
+from graphprompt.runs.exporting.folder import is_export
+from graphprompt.runs.exporting.loading import ExportedModel, LabelledImages, load_export
+from graphprompt.runs.exporting.writing import export
+
+__all__ = ["ExportedModel", "LabelledImages", "export", "is_export", "load_export"]

@@ -1,0 +1,1 @@
+"""Clusterers: from embeddings and some labels to known and novel classes."""
