@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import (
     AfterValidator,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeFloat,
@@ -23,6 +24,11 @@ def _absolute(path: str) -> str:
     return path if "://" in path else os.path.abspath(os.path.expanduser(path))
 
 
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+Name = Annotated[str, Field(coerce_numbers_to_str=True)]
 Location = Annotated[str, Field(min_length=1), AfterValidator(_absolute)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
@@ -41,6 +47,11 @@ class Section(BaseModel):
 class DataConfig(Section):
     source: str = "digits"
     path: Location | None = None
+    labels: Location | None = None
+    path_column: Name | None = None
+    label_column: Name | None = None
+    label_level: PositiveInt | None = None
+    no_label: Annotated[tuple[Name, ...], BeforeValidator(_listed)] = ()
     limit: PositiveInt | None = None
     test_limit: PositiveInt | None = None
     image_size: PositiveInt | None = None
