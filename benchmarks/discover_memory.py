@@ -6,7 +6,6 @@ The images are 32 px JPEGs of ten colours, and the model is a one-block ViT of w
 weights, so that what grows is the command's own bookkeeping. Runs on Linux.
 """
 
-import json
 import os
 import subprocess
 import sys
@@ -15,10 +14,9 @@ import time
 from pathlib import Path
 
 import numpy as np
-import safetensors.numpy
 from PIL import Image
 
-from promptcal_jax.encoders.dino import _layout, pretrained_shape
+from benchmarks.random_checkpoint import write_checkpoint
 
 WIDTH = 32
 
@@ -26,13 +24,7 @@ WIDTH = 32
 def write_model(folder: Path) -> None:
     sizes = {"hidden_size": WIDTH, "num_hidden_layers": 1, "num_attention_heads": 1, "mlp_ratio": 1}
     config = {"model_type": "dinov2", "patch_size": 8, "image_size": 32, **sizes}
-    (folder / "config.json").write_text(json.dumps(config))
-    random = np.random.default_rng(0)
-    weights = {
-        name: random.normal(path[-1] == "scale" or "lambda" in name, 0.1, size).astype(np.float32)
-        for path, name, _, size in _layout(pretrained_shape(folder))
-    }
-    safetensors.numpy.save_file(weights, folder / "model.safetensors")
+    write_checkpoint(folder, config, deviation=0.1)
 
 
 def write_images(root: Path, count: int) -> None:

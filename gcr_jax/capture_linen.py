@@ -22,6 +22,13 @@ _patch_lock = threading.RLock()
 _fresh_hashes = itertools.count()
 
 
+def sow_as(module: nn.Module, collection: str, name: str, value: Array) -> None:
+    """Like `module.sow`, but `name` may also be a submodule's, and `init` sows nothing."""
+    if module.is_mutable_collection(collection) and not module.is_initializing():
+        earlier = module.get_variable(collection, name, ())
+        module.put_variable(collection, name, (*earlier, value))
+
+
 class _Retrace:
     """A scope flag that makes `nn.jit` miss its cache.
 

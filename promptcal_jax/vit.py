@@ -1,10 +1,12 @@
-"""A vision transformer with deep prompts, laid out to take DINO and DINOv2 weights."""
+"""A vision transformer with deep prompts, laid out to take pretrained weights."""
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
@@ -12,11 +14,29 @@ from jaxtyping import Array, Float
 
 from gcr_jax.arrays import gelu
 from gcr_jax.attention import attend, attention_weights
+from gcr_jax.capture_linen import sow_as
+
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "gelu": gelu,
+    "tanh_gelu": jax.nn.gelu,
+    "quick_gelu": lambda x: x * jax.nn.sigmoid(1.702 * x),
+    "silu": jax.nn.silu,
+}
 
 
 @dataclasses.dataclass(frozen=True)
 class ViTShape:
-    """An architecture. `position_grid` is the side, in patches, of the stored position table."""
+    """An architecture.
+
+    Attributes:
+        position_grid: The side, in patches, of the stored position table.
+        activation: "gelu", "tanh_gelu", "quick_gelu" or "silu".
+        gated_mlp: The activation of one layer multiplies another, as in SwiGLU.
+        input_norm: The tokens are normalised before the first block, as in CLIP.
+        projection: If not 0, the width to which a last layer takes the outputs, as in CLIP.
+        attention_pool: A learned query pools the patches, in place of a class token, as in SigLIP.
+        rotary_base: If not 0, positions rotate queries and keys, in place of a table (DINOv3).
+    """
 
     width: int
     depth: int
@@ -28,10 +48,16 @@ class ViTShape:
     layer_scale: bool = False
     norm_epsilon: float = 1e-6
     antialias_positions: bool = False
+    activation: str = "gelu"
+    gated_mlp: bool = False
+    input_norm: bool = False
+    projection: int = 0
+    attention_pool: bool = False
+    rotary_base: float = 0.0
 
     def __post_init__(self) -> None:
         sizes = ("width", "depth", "heads", "mlp_width", "patch_size", "position_grid")
-        for name, least in (dict.fromkeys(sizes, 1) | {"registers": 0}).items():
+        for name, least in (dict.fromkeys(sizes, 1) | {"registers": 0, "projection": 0}).items():
             value = getattr(self, name)
             if not isinstance(value, int | np.integer) or value < least:
                 raise ValueError(f"{name} must be at least {least} and an integer, not {value!r}.")
@@ -39,6 +65,9 @@ class ViTShape:
             raise ValueError(f"norm_epsilon must be a positive number, not {self.norm_epsilon!r}.")
         if self.width % self.heads:
             raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads}).")
+        if self.activation not in _ACTIVATIONS:
+            known = ", ".join(_ACTIVATIONS)
+            raise ValueError(f"activation must be one of {known}, not {self.activation!r}.")
 
 
 class Embeddings(NamedTuple):
@@ -55,7 +84,8 @@ class PromptedViT(nn.Module):
     The top-level parameters are "embedding", "prompts" (absent if there are none), "block_0", ...
     and "norm". Where the collections are mutable, "taps" receives each block's class token, and
     "attention" the last block's "weights": [n, heads, class + prompts, class + prompts +
-    registers + patches], the patches row by row.
+    registers + patches], the patches row by row. With `attention_pool`, the tap is the mean patch,
+    and the patches stand in the class token's place.
 
     >>> import jax
     >>> shape = ViTShape(width=16, depth=2, heads=2, mlp_width=32, patch_size=4, position_grid=2)
@@ -92,30 +122,35 @@ class PromptedViT(nn.Module):
         if self.num_prompts:
             table = self.param("prompts", nn.initializers.normal(0.02), size)
 
+        angles = _rotary_angles(shape, images) if shape.rotary_base else None
         block = nn.remat(_Block) if self.remat else _Block
+        outputs = tokens.shape[1] if shape.attention_pool else 1
         for index, name in enumerate(self.all_taps):
-            prompts = jnp.broadcast_to(table[index], (len(tokens), *size[1:]))
+            prompts = jnp.broadcast_to(table[index], (tokens.shape[0], *size[1:]))
             # Tokens whose outputs nobody reads serve as keys and values only: the prompts, which
             # the next block replaces, and in the last block the registers and patches.
             if index < shape.depth - 1:
-                context = prompts
+                context, after_patches = prompts, self.num_prompts
             else:
-                tokens, context = jnp.concatenate([tokens[:, :1], prompts], 1), tokens[:, 1:]
-            tokens, attention = block(shape, self.dtype, name=name)(tokens, context)
-            self._expose("taps", name, tokens[:, 0])
-        self._expose("attention", "weights", attention)
+                context, after_patches = _after(tokens, outputs), 0
+                tokens = jnp.concatenate([tokens[:, :outputs], prompts], 1)
+            turns = None
+            if angles is not None:  # Only patches have a position.
+                others = tokens.shape[1] + context.shape[1] - len(angles)
+                turns = jnp.pad(angles, ((others - after_patches, after_patches), (0, 0)))
+            tokens, attention = block(shape, self.dtype, name=name)(tokens, context, turns)
+            sow_as(self, "taps", name, tokens[:, :outputs].mean(1))
+        sow_as(self, "attention", "weights", attention)
 
         tokens = _norm(shape, "norm")(tokens)
-        prompts = tokens[:, 1:]
+        if shape.attention_pool:
+            pooled = _AttentionPool(shape, self.dtype, name="pool")(tokens[:, :outputs])
+            tokens = jnp.concatenate([pooled, _after(tokens, outputs)], 1)
+        if shape.projection:
+            tokens = nn.Dense(shape.projection, name="projection")(tokens)
+        prompts = _after(tokens, 1)
         prompt = prompts[:, : self.supervised_prompts].mean(1) if self.num_prompts else None
         return Embeddings(tokens[:, 0], prompt, prompts)
-
-    @nn.nowrap
-    def _expose(self, collection: str, name: str, value: Array) -> None:
-        # Not `sow`, which refuses a name that a submodule already has.
-        if self.is_mutable_collection(collection) and not self.is_initializing():
-            earlier = self.get_variable(collection, name, ())
-            self.put_variable(collection, name, (*earlier, value))
 
 
 class _Embedding(nn.Module):
@@ -132,7 +167,7 @@ class _Embedding(nn.Module):
                 f"images must be [n, height, width, channels] and at least one {side}-pixel patch "
                 f"high and wide, not {images.shape}."
             )
-        n, channels = len(images), images.shape[3]
+        n, channels = images.shape[0], images.shape[3]
         stored: dict[str, Array] | None = self.get_variable("params", "patches")
         if stored is not None and len(stored["kernel"]) != side * side * channels:
             raise ValueError(
@@ -143,21 +178,24 @@ class _Embedding(nn.Module):
         patches = images[:, : rows * side, : columns * side]
         patches = patches.reshape(n, rows, side, columns, side, channels).swapaxes(2, 3)
         patches = patches.reshape(n, rows * columns, side * side * channels)
-        patches = nn.Dense(width, dtype=self.dtype, name="patches")(patches)
+        # The residual stream stays in float32: a few of DINOv2's activations dwarf the rest.
+        tokens = _dense(patches, width, self.dtype, "patches").astype(jnp.float32)
 
-        grid = shape.position_grid
         small, visible = nn.initializers.normal(0.02), nn.initializers.normal(width**-0.5)
-        positions = self.param("positions", visible, (1 + grid * grid, width))
-        table = positions[1:].reshape(grid, grid, width)
-        if (rows, columns) != (grid, grid):
-            down, across = (_bicubic(grid, to, shape.antialias_positions) for to in (rows, columns))
-            table = jnp.einsum("ri,cj,ijd->rcd", down, across, table, precision="highest")
-        lead = self.param("class_token", small, (1, width)) + positions[:1]
+        grid, classes = shape.position_grid, 0 if shape.attention_pool else 1
+        lead = self.param("class_token", small, (1, width)) if classes else jnp.zeros((0, width))
+        if not shape.rotary_base:
+            positions = self.param("positions", visible, (classes + grid * grid, width))
+            table = positions[classes:].reshape(grid, grid, width)
+            if (rows, columns) != (grid, grid):
+                resize = functools.partial(_bicubic, grid, antialias=shape.antialias_positions)
+                down, across = resize(rows), resize(columns)
+                table = jnp.einsum("ri,cj,ijd->rcd", down, across, table, precision="highest")
+            lead, tokens = lead + positions[:classes], tokens + table.reshape(-1, width)
         if shape.registers:
             lead = jnp.concatenate([lead, self.param("registers", small, (shape.registers, width))])
-        # The residual stream stays in float32: a few of DINOv2's activations dwarf the rest.
-        patches = patches.astype(jnp.float32) + table.reshape(rows * columns, width)
-        return jnp.concatenate([jnp.broadcast_to(lead, (n, *lead.shape)), patches], 1)
+        tokens = jnp.concatenate([jnp.broadcast_to(lead, (n, *lead.shape)), tokens], 1)
+        return _norm(shape, "norm")(tokens) if shape.input_norm else tokens
 
 
 class _Block(nn.Module):
@@ -168,14 +206,12 @@ class _Block(nn.Module):
 
     @nn.compact
     def __call__(
-        self, tokens: Float[Array, "n t d"], context: Float[Array, "n c d"]
+        self,
+        tokens: Float[Array, "n t d"],
+        context: Float[Array, "n c d"],
+        angles: Float[Array, "t+c head_width/2"] | None = None,
     ) -> tuple[Float[Array, "n t d"], Float[Array, "n heads t t+c"]]:
         shape = self.shape
-        head_width = shape.width // shape.heads
-        dense = functools.partial(nn.Dense, dtype=self.dtype)
-
-        def heads(name: str, x: Array) -> Array:
-            return dense(shape.width, name=name)(x).reshape(*x.shape[:2], shape.heads, head_width)
 
         def scaled(name: str, x: Array) -> Array:
             if not shape.layer_scale:
@@ -183,14 +219,71 @@ class _Block(nn.Module):
             return x * self.param(name, nn.initializers.ones, (shape.width,))
 
         x = _norm(shape, "attention_norm")(jnp.concatenate([tokens, context], 1))
-        query, key = heads("query", x[:, : tokens.shape[1]]), heads("key", x)
-        weights = attention_weights(query, key, head_width**-0.5)  # computed only if they are read
-        x = attend(query, key, heads("value", x), head_width**-0.5)
-        tokens += scaled("attention_scale", dense(shape.width, name="out")(x.reshape(tokens.shape)))
+        x, weights = _attention(shape, self.dtype, x[:, : tokens.shape[1]], x, angles)
+        tokens += scaled("attention_scale", x)
+        return tokens + scaled("mlp_scale", _mlp(shape, self.dtype, tokens)), weights
 
-        x = dense(shape.mlp_width, name="mlp_in")(_norm(shape, "mlp_norm")(tokens))
-        x = dense(shape.width, name="mlp_out")(gelu(x))
-        return tokens + scaled("mlp_scale", x), weights
+
+class _AttentionPool(nn.Module):
+    shape: ViTShape
+    dtype: DTypeLike
+
+    @nn.compact
+    def __call__(self, patches: Float[Array, "n t d"]) -> Float[Array, "n 1 d"]:
+        probe = self.param("probe", nn.initializers.normal(0.02), (1, self.shape.width))
+        x = _attention(self.shape, self.dtype, probe[None], patches)[0].astype(jnp.float32)
+        return x + _mlp(self.shape, self.dtype, x)
+
+
+def _after(tokens: Float[Array, "n t d"], count: int) -> Float[Array, "n t-count d"]:
+    """All but the first `count`. The compiler aborts on an empty slice of a concatenation."""
+    n, total, width = tokens.shape
+    return tokens[:, count:] if count < total else jnp.zeros((n, 0, width), tokens.dtype)
+
+
+def _attention(
+    shape: ViTShape, dtype: DTypeLike, asking: Array, asked: Array, angles: Array | None = None
+) -> tuple[Array, Array]:
+    """The output, and the weights, which are computed only if they are read."""
+    head_width = shape.width // shape.heads
+    query, key, value = (
+        _dense(x, shape.width, dtype, name).reshape(*x.shape[:2], shape.heads, head_width)
+        for name, x in (("query", asking), ("key", asked), ("value", asked))
+    )
+    query = jnp.broadcast_to(query, (key.shape[0], *query.shape[1:]))
+    if angles is not None:
+        query, key = _rotate(query, angles[: query.shape[1]]), _rotate(key, angles)
+    x = attend(query, key, value, head_width**-0.5).reshape(*query.shape[:2], shape.width)
+    return _dense(x, shape.width, dtype, "out"), attention_weights(query, key, head_width**-0.5)
+
+
+def _mlp(shape: ViTShape, dtype: DTypeLike, tokens: Array) -> Array:
+    x, activation = _norm(shape, "mlp_norm")(tokens), _ACTIVATIONS[shape.activation]
+    hidden = _dense(x, shape.mlp_width, dtype, "mlp_in")
+    if shape.gated_mlp:
+        hidden *= activation(_dense(x, shape.mlp_width, dtype, "mlp_gate"))
+    else:
+        hidden = activation(hidden)
+    return _dense(hidden, shape.width, dtype, "mlp_out")
+
+
+def _dense(x: Array, width: int, dtype: DTypeLike, name: str) -> Array:
+    return nn.Dense(width, dtype=dtype, name=name)(x)
+
+
+def _rotary_angles(shape: ViTShape, images: Array) -> Float[np.ndarray, "patches head_width/2"]:
+    """Each patch's row, then its column, in [-1, 1], times a range of frequencies."""
+    grid = np.array(images.shape[1:3]) // shape.patch_size
+    centres = (np.indices(tuple(grid)).reshape(2, -1).T + 0.5) / grid * 2 - 1
+    frequencies = shape.rotary_base ** -np.arange(0, 1, 4 * shape.heads / shape.width)
+    return (2 * np.pi * centres[:, :, None] * frequencies).reshape(len(centres), -1).astype("f4")
+
+
+def _rotate(x: Float[Array, "n t heads w"], angles: Float[Array, "t w/2"]) -> Array:
+    (first, second), cos, sin = jnp.split(x, 2, -1), jnp.cos(angles), jnp.sin(angles)
+    cos, sin = cos[:, None], sin[:, None]
+    turned = [first * cos - second * sin, second * cos + first * sin]
+    return jnp.concatenate(turned, -1).astype(x.dtype)
 
 
 def _norm(shape: ViTShape, name: str) -> nn.LayerNorm:

@@ -13,8 +13,8 @@ from jax.typing import DTypeLike
 class ImageFormat:
     """The input that pretrained weights expect.
 
-    The short side is resized to `resize`, the centre is cropped to `size`, and pixels in [0, 1] are
-    standardised by channel with `mean` and `std`.
+    The short side is resized to `resize` (with `stretch`, both sides are), the centre is cropped to
+    `size`, and pixels in [0, 1] are standardised by channel with `mean` and `std`.
     """
 
     size: int
@@ -22,6 +22,7 @@ class ImageFormat:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     interpolation: Literal["bicubic", "bilinear"] = "bicubic"
+    stretch: bool = False
 
 
 class Encoder(Protocol):
@@ -47,8 +48,16 @@ class Encoder(Protocol):
         """The input of the pretrained weights, or None if there are none."""
         ...
 
+    @property
+    def revision(self) -> str | None:
+        """Identifies the pretrained weights: a repository's commit, or a digest of a folder's."""
+        ...
+
     def module(self, *, dtype: DTypeLike = jnp.float32, remat: bool = False) -> nn.Module:
-        """A Linen module from standardised images [n, height, width, 3] to `Embeddings`."""
+        """A Linen module from standardised images [n, height, width, 3] to `Embeddings`.
+
+        It has "params" only, acts alike in training and evaluation, and declares its taps.
+        """
         ...
 
     def variables(self) -> dict[str, Any]:

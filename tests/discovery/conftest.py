@@ -1,14 +1,12 @@
 """A tiny pretrained model, and a folder of colours that even its random weights tell apart."""
 
 import csv
-import json
 
 import numpy as np
 import pytest
-import safetensors.numpy
 from PIL import Image
 
-from promptcal_jax.encoders.dino import _layout, pretrained_shape
+from benchmarks.random_checkpoint import write_checkpoint
 
 COLOURS = {"red": (220, 30, 30), "green": (30, 220, 30), "blue": (30, 30, 220)}
 
@@ -19,13 +17,7 @@ def tiny(tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
     sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "mlp_ratio": 1}
     config = {"model_type": "dinov2", "patch_size": 4, "image_size": 8, **sizes}
-    (folder / "config.json").write_text(json.dumps(config))
-    random = np.random.default_rng(0)
-    weights = {
-        name: random.normal(path[-1] == "scale" or "lambda" in name, 0.2, size).astype(np.float32)
-        for path, name, _, size in _layout(pretrained_shape(folder))
-    }
-    safetensors.numpy.save_file(weights, folder / "model.safetensors")
+    write_checkpoint(folder, config)
     return [f"model.name={folder}", "data.image_size=8"]
 
 

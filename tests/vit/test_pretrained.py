@@ -1,14 +1,17 @@
 """Finding and checking pretrained weights. Hugging Face is replaced by a stand-in."""
 
+import json
+from unittest import mock
+
 import chex
 import huggingface_hub as hub
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import safetensors.numpy
 
-from promptcal_jax import PromptedViT, load_pretrained
-from promptcal_jax.encoders.dino import pretrained_shape
+from promptcal_jax import load_encoder, load_pretrained
 
 
 @pytest.fixture(autouse=True)
@@ -16,16 +19,20 @@ def downloads(monkeypatch, tmp_path):
     """Serves `tmp_path` as "lab/tiny", with nothing cached; lists the files asked for."""
     asked = []
 
-    def download(repository, name):
+    def download(repository, name, revision):
         asked.append(name)
+        if repository == "lab/gated":
+            raise hub.errors.GatedRepoError("401", response=mock.MagicMock())
         if repository != "lab/tiny":
             raise ConnectionError("no route")
+        # Whatever follows the config must come from its commit, which names the cache's folder.
+        assert revision in ((None, "v1") if name == "config.json" else (tmp_path.name,))
         if not (tmp_path / name).exists():
             raise hub.errors.EntryNotFoundError(f"no {name}")
-        return str(tmp_path / name)
+        return str((tmp_path / revision if revision == "v1" else tmp_path) / name)
 
     monkeypatch.setattr(hub, "hf_hub_download", download)
-    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda repository, name: None)
+    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda *_, **__: None)
     return asked
 
 
@@ -54,8 +61,10 @@ def test_a_classifier_in_bfloat16_gives_its_backbone_in_float32(checkpoint):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"model_type": "bert"}, "model_type is 'bert'"),
-        ({"use_swiglu_ffn": True}, "use_swiglu_ffn is True"),
+        ({"model_type": "bert"}, "model_type is 'bert', .*SigLIP.*.npy"),
+        ({"architecture": "resnet50d"}, "architecture is 'resnet50d', .*timm's"),
+        ({"hidden_act": "mish"}, "activation must be one of"),
+        ({"num_channels": 1}, "num_channels is 1"),
         ({"model_type": "vit"}, "it has no 'intermediate_size'"),
         ({"num_attention_heads": 3}, "multiple of heads"),
         ({"hidden_size": 8.0}, "width must be"),
@@ -82,16 +91,43 @@ def test_a_truncated_or_missing_file(checkpoint, name):
 def test_a_name_is_downloaded_once(checkpoint, downloads, monkeypatch):
     expected = load_pretrained(checkpoint.save())[1]
     chex.assert_trees_all_equal(load_pretrained("lab/tiny")[1], expected)
-    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda _, n: str(checkpoint.folder / n))
+    assert set(downloads) == {"config.json", "model.safetensors"}
+    downloads.clear()
+    cached = checkpoint.folder.joinpath
+    monkeypatch.setattr(hub, "try_to_load_from_cache", lambda _, n, revision: str(cached(n)))
     chex.assert_trees_all_equal(load_pretrained("lab/tiny")[1], expected)
-    assert downloads == ["config.json", "model.safetensors"]
+    assert not downloads
+
+
+def test_a_repositorys_revision_is_the_commit_that_was_asked_for(checkpoint):
+    (checkpoint.save() / "v1").mkdir()
+    (checkpoint.folder / "v1/config.json").write_text(json.dumps(checkpoint.config))
+    assert load_encoder("lab/tiny").revision == checkpoint.folder.name
+    assert load_encoder("lab/tiny", "v1").revision == "v1"
+
+
+def test_a_gated_model_says_how_to_get_access():
+    with pytest.raises(ValueError, match=r"gated. Accept .*/lab/gated, then .*hf auth login"):
+        load_encoder("lab/gated")
+
+
+def test_shards_load_as_one_file(checkpoint):
+    expected = load_pretrained(checkpoint.save())[1]
+    (checkpoint.folder / "model.safetensors").unlink()
+    homes = {name: f"{i % 2}.safetensors" for i, name in enumerate(checkpoint.weights)}
+    for file in set(homes.values()):
+        shard = {name: x for name, x in checkpoint.weights.items() if homes[name] == file}
+        safetensors.numpy.save_file(shard, checkpoint.folder / file)
+    index = json.dumps({"weight_map": homes})
+    (checkpoint.folder / "model.safetensors.index.json").write_text(index)
+    chex.assert_trees_all_equal(load_pretrained(checkpoint.folder)[1], expected)
 
 
 def test_a_repository_without_safetensors_is_asked_for_its_bin(checkpoint, downloads):
     (checkpoint.save() / "model.safetensors").unlink()
     with pytest.raises(ValueError, match=r"no pytorch_model\.bin"):
         load_pretrained("lab/tiny")
-    assert downloads[1:] == ["model.safetensors", "pytorch_model.bin"]
+    assert downloads[-1] == "pytorch_model.bin"
 
 
 @pytest.mark.parametrize(
@@ -104,7 +140,7 @@ def test_an_unknown_source_names_the_known_ones(source, message):
 
 
 def test_a_well_known_shape_needs_no_download(downloads):
-    model = PromptedViT(pretrained_shape("facebook/dinov2-small"), num_prompts=0)
+    model = load_encoder("facebook/dinov2-small").module()
     shapes = jax.eval_shape(model.init, jax.random.key(0), np.zeros((1, 14, 14, 3), np.float32))
     # The published file's count, less its mask token.
     assert sum(x.size for x in jax.tree.leaves(shapes)) == 22_056_576 - 384

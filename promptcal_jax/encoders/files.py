@@ -1,0 +1,120 @@
+"""Finds a model's files, in a folder or on Hugging Face, and keeps them to one revision."""
+
+import functools
+import hashlib
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+EXAMPLES = "facebook/dinov2-small, google/siglip-base-patch16-224 or timm/resnet18.a1_in1k"
+_WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
+
+
+class MissingFile(ValueError):
+    """The model has no such file, or it could not be downloaded."""
+
+
+class ModelFiles:
+    """The files of `source`, a folder or a Hugging Face name. Cached files need no network.
+
+    With `revision`, a repository is read at that revision, and a folder must hold those weights.
+    """
+
+    def __init__(self, source: str, revision: str | None = None) -> None:
+        self.source, self._asked = source, revision
+        path = Path(source).expanduser()
+        self.folder = path if path.is_dir() else None
+        if not self.folder and (path.exists() or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source)):
+            raise ValueError(
+                f"{source!r} is neither a folder nor a Hugging Face name. Give the folder that "
+                f"holds config.json and the weights, or a name such as {EXAMPLES}."
+            )
+
+    @functools.cached_property
+    def config_path(self) -> Path:
+        return self._find(("config.json",), self._asked)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return read_json(self.config_path)
+
+    @property
+    def revision(self) -> str:
+        """A repository's commit, or a digest of a folder's weights."""
+        if not self.folder:
+            return self.config_path.parent.name  # The cache keeps a folder for each commit.
+        stamps = ((path, path.stat()) for path in self._weight_files())
+        return "-".join(_digest(path, stat.st_size, stat.st_mtime_ns) for path, stat in stamps)
+
+    def find(self, *names: str) -> Path:
+        """The first of the files `names` that the model has, at the revision of its config."""
+        return self._find(names, None if self.folder else self.revision)
+
+    def weights(self) -> list[Path]:
+        """The file of weights, or its shards."""
+        if self.folder and self._asked and self._asked != self.revision:
+            raise ValueError(
+                f"The weights in {self.folder} have changed: their revision is {self.revision}, "
+                f"not {self._asked}. Put the earlier ones back, or start anew."
+            )
+        return self._weight_files()
+
+    def _weight_files(self) -> list[Path]:
+        path = self.find(*_WEIGHT_FILES)
+        if path.suffix != ".json":
+            return [path]
+        return [self.find(name) for name in sorted({*read_json(path)["weight_map"].values()})]
+
+    def _find(self, names: tuple[str, ...], revision: str | None) -> Path:
+        if not self.folder:
+            return _download(self.source, names, revision)
+        for name in names:
+            if (self.folder / name).is_file():
+                return self.folder / name
+        raise MissingFile(
+            f"{self.folder} has no {' or '.join(names)}. Give a folder written by transformers' "
+            "save_pretrained, timm's save_for_hf or `hf download NAME --local-dir FOLDER`."
+        )
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise ValueError(f"Cannot read {path}: {error}. Delete it and fetch it again.") from error
+
+
+@functools.cache
+def _digest(path: Path, *_stamp: int) -> str:
+    """Cached while the file's size and time of change stay the same."""
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
+
+
+def _download(repository: str, names: tuple[str, ...], revision: str | None) -> Path:
+    import huggingface_hub as hub  # Slow to import, and folders do without it.
+
+    for name in names:
+        cached = hub.try_to_load_from_cache(repository, name, revision=revision)
+        if isinstance(cached, str):
+            return Path(cached)
+    for name in names:
+        try:
+            return Path(hub.hf_hub_download(repository, name, revision=revision))
+        except hub.errors.GatedRepoError as error:
+            raise ValueError(
+                f"{repository} is gated. Accept its licence at https://huggingface.co/{repository}"
+                ", then log in with `hf auth login` or set HF_TOKEN."
+            ) from error
+        except Exception as error:  # The types depend on the hub's HTTP library of the day.
+            failure = error
+            if not isinstance(error, hub.errors.EntryNotFoundError):
+                break
+    cause = str(failure).strip().partition("\n")[0]
+    raise MissingFile(
+        f"{repository!r} is not a folder, and its {' or '.join(names)} could not be downloaded "
+        f"from Hugging Face ({cause}). Check the name and the connection, log in with `hf auth "
+        "login` if the model is private, or download it elsewhere and give its folder. "
+        f"Names look like {EXAMPLES}."
+    ) from failure

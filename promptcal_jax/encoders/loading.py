@@ -1,0 +1,48 @@
+"""Finds the family that a model's files, or a stored record, belong to."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from promptcal_jax.encoders.family import FAMILIES, explained
+from promptcal_jax.encoders.files import ModelFiles
+from promptcal_jax.encoders.protocol import Encoder
+from promptcal_jax.encoders.vit import WELL_KNOWN, ViTEncoder
+
+
+def load_encoder(name_or_folder: str | os.PathLike[str], revision: str | None = None) -> Encoder:
+    """Finds a pretrained encoder by Hugging Face name or folder. `variables()` loads its weights.
+
+    `revision` is a repository's branch, tag or commit, or what `Encoder.revision` gave earlier.
+
+    >>> load_encoder("facebook/dinov2-small").width
+    384
+    """
+    source = os.fspath(name_or_folder)
+    if source in WELL_KNOWN and not Path(source).is_dir():
+        return ViTEncoder(WELL_KNOWN[source], source, revision)
+    files = ModelFiles(source, revision)
+    config = files.config
+    with explained(files.config_path):
+        key = "architecture" if "architecture" in config else "model_type"
+        for family in FAMILIES.values():
+            if re.fullmatch(family.architectures, config[key]):
+                return family(family.read_shape(config), source, revision)
+        known = "; ".join(sorted(family.title for family in FAMILIES.values()))
+        raise ValueError(
+            f"its {key} is {config[key]!r}, which is none of these: {known}. To find categories "
+            "with it, save its embeddings as a .npy file and give that to `graphprompt discover`"
+        )
+
+
+def restore_encoder(
+    record: Mapping[str, Any], source: str | None = None, revision: str | None = None
+) -> Encoder:
+    """Rebuilds an encoder from its `record()`. `source` is where its pretrained weights are."""
+    fields = {key: tuple(x) if isinstance(x, list) else x for key, x in record.items()}
+    name = fields.pop("family", ViTEncoder.family)
+    if name not in FAMILIES:
+        raise ValueError(f"No family of encoders is named {name!r}. Upgrade graphprompt-jax.")
+    return FAMILIES[name](FAMILIES[name].shape_type(**fields), source, revision)
