@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from graphprompt.config import Config, load_config
+from graphprompt.methods import Config, load_config
 from graphprompt.runtime.allocator import keep_freed_memory
 
 _SHORT = ["train.log_every=4", "train.report=false", "data.test_limit=32", "train.epochs=1"]
@@ -62,8 +62,8 @@ def _answer_seconds(command: str, status: int) -> float:
 
 def _measure(config: Config, out: Path) -> tuple[float, float, float]:
     """The run's first two logged rows, which include compiling, are left out."""
+    from graphprompt.runs.tasks import create_task
     from graphprompt.runs.training import train_task
-    from graphprompt.tasks import create_task
     from graphprompt.training.metrics import read_metrics
     from graphprompt.training.run_folder import RunFolder
 

@@ -12,13 +12,13 @@ import numpy as np
 import promptcal_jax
 from benchmarks import inputs
 from benchmarks.harness import Work
-from graphprompt.config import flatten, load_config
+from graphprompt.config import flatten
 from graphprompt.data import Preprocessing
-from graphprompt.runtime.cpu_compiler import tuned
+from graphprompt.methods import load_config
+from graphprompt.methods.gcr.method import GCR
+from graphprompt.methods.promptcal.method import PromptCAL
+from graphprompt.methods.protocol import Method
 from graphprompt.runtime.devices import replicate
-from graphprompt.tasks.gcr_step import GCRStage
-from graphprompt.tasks.promptcal_affinity import AffinityStage
-from graphprompt.tasks.promptcal_model import Embedder
 from graphprompt.training.loop import mapped_step
 from graphprompt.training.task import DataSummary, Stage, Tree, variables_of
 
@@ -34,10 +34,11 @@ _RECIPE = [
 
 def gcr(folder: Path, model: str, batch: int, side: int, taps: str | None = "full") -> Work:
     settings = [f"model.name={model}", f"gcr.placement={taps}" if taps else "gcr.weight=0"]
-    stage = GCRStage(load_config("gcr/cifar100", [*_RECIPE, *settings]), _summary(side))
+    method = GCR(load_config("gcr/cifar100", [*_RECIPE, *settings]), _summary(side))
+    stage = method.stage("gcr", {})
     state = jax.device_get(jax.jit(stage.init)(jax.random.key(0), {}))
     np.savez(folder / "weights.npz", **flatten(state["params"]))
-    return _training(stage, state, inputs.images(batch, side), inputs.labels(batch))
+    return _training(method, stage, state, inputs.images(batch, side), inputs.labels(batch))
 
 
 def promptcal(
@@ -47,7 +48,8 @@ def promptcal(
     settings.append("promptcal.affinity_ramp_epochs=0")
     config = load_config("promptcal/cifar100", [*_RECIPE, *settings])
     shape = promptcal_jax.ViTShape(*vit)
-    stage = AffinityStage(config, Embedder(config, _summary(side, shape)), inputs.CLASSES)
+    method = PromptCAL(config, _summary(side, shape))
+    stage = method.stage("stage2", {})
     state = jax.device_get(jax.jit(stage.init)(jax.random.key(0), {}))
     np.savez(folder / "weights.npz", **flatten(variables_of(state)["params"]))
     size = sizes["memory_size"]
@@ -56,7 +58,7 @@ def promptcal(
         state["memory"][name] = promptcal_jax.Memory(
             stored[0], stored[1], ~memory.filled, memory.cursor
         )
-    return _training(stage, state, inputs.images(batch, side, 2), inputs.labels(batch, 0.5))
+    return _training(method, stage, state, inputs.images(batch, side, 2), inputs.labels(batch, 0.5))
 
 
 def embed(folder: Path, model: str, batch: int, side: int) -> Work:
@@ -64,7 +66,9 @@ def embed(folder: Path, model: str, batch: int, side: int) -> Work:
     vit, params = promptcal_jax.PromptedViT(shape, num_prompts=0), jax.device_put(params)
     normalise, images = _summary(side).preprocessing.normalise, inputs.images(batch, side)[:, 0]
     forward = jax.jit(lambda params, x: vit.apply({"params": params}, normalise(x))[0])
-    run = tuned(forward, _summary(side, shape).has_large_vit)  # as `discover` does
+    run = PromptCAL(load_config("promptcal/dinov2"), _summary(side, shape)).tuned(
+        forward
+    )  # as `discover` does
     return lambda: np.asarray(run(params, images))
 
 
@@ -85,12 +89,16 @@ def kmeans(folder: Path, count: int, width: int) -> Work:
 def _summary(side: int, vit: Any = None) -> DataSummary:
     names = tuple(map(str, range(inputs.CLASSES)))
     pixels = Preprocessing(side, inputs.MEAN, inputs.STD)
-    return DataSummary(names, len(names), 50_000, pixels, "", vit)
+    return DataSummary(
+        names, len(names), 50_000, pixels, "", vit and promptcal_jax.ViTEncoder(vit).record()
+    )
 
 
-def _training(stage: Stage, state: Tree, images: np.ndarray, labels: np.ndarray) -> Work:
+def _training(
+    method: Method, stage: Stage, state: Tree, images: np.ndarray, labels: np.ndarray
+) -> Work:
     """On one device, as the peer is."""
-    step = tuned(mapped_step(stage, jax.local_devices()[:1]), stage.has_large_vit)
+    step = method.tuned(mapped_step(stage, jax.local_devices()[:1]))
     steps = itertools.count()
     rows = {"images": images, "labels": labels, "indices": np.arange(len(labels), dtype=np.int32)}
     batch = {name: x[None] for name, x in rows.items()}

@@ -6,16 +6,29 @@ from typing import TYPE_CHECKING, Any
 from graphprompt.runtime.errors import TrainingError, UserError
 
 if TYPE_CHECKING:
-    from graphprompt.config import Config, load_config
     from graphprompt.discovery import Discovery, discover
+    from graphprompt.methods import Config, load_config
+    from graphprompt.methods.classifying.method import ClassificationMethod
+    from graphprompt.methods.discovering.benchmark import Benchmark
+    from graphprompt.methods.discovering.method import DiscoveryMethod
+    from graphprompt.methods.protocol import Method
     from graphprompt.runs.exporting import ExportedModel, LabelledImages, load_export
     from graphprompt.runs.training import train
+    from graphprompt.training.optimizer import Optimizer
+    from graphprompt.training.task import Stage, StepOutput
 
 __all__ = [
+    "Benchmark",
+    "ClassificationMethod",
     "Config",
     "Discovery",
+    "DiscoveryMethod",
     "ExportedModel",
     "LabelledImages",
+    "Method",
+    "Optimizer",
+    "Stage",
+    "StepOutput",
     "TrainingError",
     "UserError",
     "discover",
@@ -26,9 +39,15 @@ __all__ = [
 
 # Imported on first use, so that `graphprompt --help` does not wait for JAX.
 _HOMES = {
-    **dict.fromkeys(("Config", "load_config"), "config"),
+    **dict.fromkeys(("Config", "load_config"), "methods"),
     **dict.fromkeys(("Discovery", "discover"), "discovery"),
     **dict.fromkeys(("ExportedModel", "LabelledImages", "load_export"), "runs.exporting"),
+    **dict.fromkeys(("Stage", "StepOutput"), "training.task"),
+    "Benchmark": "methods.discovering.benchmark",
+    "ClassificationMethod": "methods.classifying.method",
+    "DiscoveryMethod": "methods.discovering.method",
+    "Method": "methods.protocol",
+    "Optimizer": "training.optimizer",
     "train": "runs.training",
 }
 

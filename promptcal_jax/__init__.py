@@ -24,10 +24,17 @@ from promptcal_jax.heads import Branch, PromptCALModel
 from promptcal_jax.kmeans import KMeans, semi_supervised_kmeans
 from promptcal_jax.memory import Memory, empty_memory, update_memory
 from promptcal_jax.negatives import ContrastSets, contrast_sets, sample_negatives
+from promptcal_jax.objectives.promptcal import (
+    AffinityObjective,
+    affinity_objective,
+    warmup_objective,
+)
+from promptcal_jax.objectives.terms import Objective
 from promptcal_jax.vit import Embeddings, PromptedViT, ViTShape
 
 __all__ = [
     "Affinity",
+    "AffinityObjective",
     "Branch",
     "ClassCountCurve",
     "ClusterAccuracy",
@@ -40,11 +47,13 @@ __all__ = [
     "KMeans",
     "KMeansClusterer",
     "Memory",
+    "Objective",
     "PromptCALModel",
     "PromptedViT",
     "ViTEncoder",
     "ViTShape",
     "affinity_contrastive_loss",
+    "affinity_objective",
     "affinity_threshold",
     "class_count_curve",
     "cluster_accuracy",
@@ -66,4 +75,5 @@ __all__ = [
     "semiag",
     "supervised_contrastive_loss",
     "update_memory",
+    "warmup_objective",
 ]

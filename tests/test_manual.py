@@ -12,7 +12,8 @@ import graphprompt
 import promptcal_jax
 from gcr_jax.backbones import base, layers
 from graphprompt.cli.arguments import parsers
-from graphprompt.config import Config, flatten, load_config
+from graphprompt.config import flatten
+from graphprompt.methods import Config, load_config
 from graphprompt.runs.sweep import _parse_grid
 from tests import manual
 from tests.kernels.plain import normal, unit

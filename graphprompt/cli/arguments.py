@@ -4,6 +4,7 @@ import argparse
 
 from graphprompt.cli import discover
 
+DEFAULT_PRESET = "gcr/digits"
 _CONFIG = "a preset such as gcr/cifar100 (`graphprompt presets` lists them) or a YAML file"
 
 
@@ -22,7 +23,9 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         command.add_argument("overrides", nargs="*", default=[], metavar=form, help=text)
 
     train = command("train", "train a model; the same command again resumes the run")
-    train.add_argument("config", nargs="?", metavar="CONFIG", help=f"{_CONFIG}; default gcr/digits")
+    train.add_argument(
+        "config", nargs="?", metavar="CONFIG", help=f"{_CONFIG}; default {DEFAULT_PRESET}"
+    )
     overrides(train, "config values to change, such as train.epochs=5")
     train.add_argument("--out", metavar="RUN", help="the run folder; by default one under runs/")
 
@@ -70,6 +73,15 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     prepare.add_argument("--out", required=True, metavar="DIR")
 
     command("presets", "list the presets")
+
+    for opening in (evaluate, predict, export, report):
+        opening.add_argument(
+            "--method",
+            action="append",
+            default=[],
+            metavar="MODULE:NAME",
+            help="your own method, to import for a run that was trained with it",
+        )
 
     for several in (train, evaluate, sweep):
         hosts = several.add_argument_group("several hosts, each running the same command")

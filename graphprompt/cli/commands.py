@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 import re
 import shlex
 import sys
@@ -10,7 +11,10 @@ from argparse import Namespace
 from pathlib import Path
 
 from graphprompt.cli import discover as discover_command
-from graphprompt.config import list_presets, load_config, warn_of_idle_keys
+from graphprompt.cli.arguments import DEFAULT_PRESET
+from graphprompt.config import list_presets, names_a_run
+from graphprompt.methods import Config, load_config, method_class
+from graphprompt.methods.idle import warn_of_idle_keys
 from graphprompt.runtime.allocator import keep_freed_memory
 
 
@@ -18,12 +22,12 @@ def train(arguments: Namespace) -> None:
     source, overrides = arguments.config, arguments.overrides
     if source is None or ("=" in source and not Path(source).is_file()):
         overrides = [source, *overrides] if source else overrides
-        source = "promptcal/digits" if "method=promptcal" in overrides else "gcr/digits"
-    config = load_config(source, overrides)
-    warn_of_idle_keys([config], [text.partition("=")[0] for text in overrides])
-    out = arguments.out or _default_run(source, overrides)
+        source = _digits_preset(overrides)
     keep_freed_memory()
+    config = load_config(source, overrides)
+    out = arguments.out or _default_run(config, source, overrides)
     _start_jax(arguments)
+    warn_of_idle_keys([config], [text.partition("=")[0] for text in overrides])
     from graphprompt.runs import training
     from graphprompt.runtime.devices import say
     from graphprompt.training import results
@@ -34,6 +38,7 @@ def train(arguments: Namespace) -> None:
 
 def evaluate(arguments: Namespace) -> None:
     _start_jax(arguments)
+    _import_methods(arguments)
     from graphprompt.runs import training
     from graphprompt.runtime.devices import say
     from graphprompt.training import results
@@ -44,6 +49,7 @@ def evaluate(arguments: Namespace) -> None:
 
 def predict(arguments: Namespace) -> None:
     _start_jax()
+    _import_methods(arguments)
     from graphprompt.cli.predict import predict_to_csv
 
     count = predict_to_csv(arguments.run, arguments.images, arguments.out)
@@ -52,14 +58,17 @@ def predict(arguments: Namespace) -> None:
 
 def export(arguments: Namespace) -> None:
     _start_jax()
+    _import_methods(arguments)
+    from graphprompt.cli.predict import open_model
     from graphprompt.runs.exporting import export
 
-    export(arguments.run, arguments.out)
+    export(arguments.run, arguments.out, open_model)
     print(f"exported {arguments.run} to {arguments.out}")
 
 
 def report(arguments: Namespace) -> None:
     _start_jax()
+    _import_methods(arguments)
     from graphprompt.runs.report import write_report
 
     print(f"wrote {write_report(arguments.runs, arguments.out)}")
@@ -71,6 +80,7 @@ def discover(arguments: Namespace) -> None:
 
 
 def plan(arguments: Namespace) -> None:
+    os.environ["JAX_PLATFORMS"] = "cpu"  # importing a user's method must not take the TPU
     config = load_config(arguments.config, arguments.overrides)
     from graphprompt.runs.planning import format_plan, plan
 
@@ -110,8 +120,21 @@ def _start_jax(hosts: Namespace | None = None) -> None:
         join_hosts(hosts.coordinator, hosts.num_processes, hosts.process_id, hosts.detect_cluster)
 
 
+def _import_methods(arguments: Namespace) -> None:
+    """Imports the user's own methods that --method names, so that stored runs may use them."""
+    for name in arguments.method:
+        method_class(name)
+
+
+def _digits_preset(overrides: list[str]) -> str:
+    """The offline preset of the method that the overrides name, or else the default."""
+    named = [text.removeprefix("method=") for text in overrides if text.startswith("method=")]
+    own = [f"{name}/digits" for name in named if f"{name}/digits" in list_presets()]
+    return own[-1] if own else DEFAULT_PRESET
+
+
 def _quiet_failed_saves() -> None:
-    """Orbax prints a traceback from each thread and write of a failed save. We report it once."""
+    """Silences the traceback that Orbax prints for each write of a failed save, which we report."""
 
     def unless_abandoned_write(error: "sys.UnraisableHookArgs") -> None:
         if str(error.exc_value) != "Event loop is closed":
@@ -123,11 +146,9 @@ def _quiet_failed_saves() -> None:
     sys.unraisablehook = unless_abandoned_write
 
 
-def _default_run(source: str, overrides: list[str]) -> str:
-    """The same command gives the same folder, and other overrides another."""
-    from graphprompt.training.run_folder import names_a_run
-
-    overrides = [text for text in overrides if names_a_run(text.partition("=")[0])]
+def _default_run(config: Config, source: str, overrides: list[str]) -> str:
+    """Names a run folder. The same command gives the same one, and other overrides another."""
+    overrides = [text for text in overrides if names_a_run(config, text.partition("=")[0])]
     name = source if source in list_presets() else Path(source).stem
     folder = "runs/" + re.sub(r"[^\w-]", "-", name)
     digest = hashlib.sha256(json.dumps(sorted(overrides)).encode()).hexdigest()[:6]

@@ -1,5 +1,6 @@
 """`graphprompt predict`: from a stored model and image files to a table."""
 
+import os
 from collections.abc import Callable
 
 from graphprompt import data
@@ -35,7 +36,10 @@ def predict_to_csv(model: str, images: str, out: str) -> int:
     return len(examples)
 
 
+def open_model(path: str | os.PathLike[str]) -> Predictor:
+    """The model of a run or of a discovery."""
+    return (load_predictor if is_discovery(path) else Predictor.from_run)(path)
+
+
 def _open(model: str) -> Callable[[data.Examples], Predictions | LabelledImages]:
-    if is_export(model):
-        return load_export(model)
-    return (load_predictor if is_discovery(model) else Predictor.from_run)(model).predict
+    return load_export(model) if is_export(model) else open_model(model).predict

@@ -1,36 +1,22 @@
 """Typed configs, read from presets, YAML files and `key=value` overrides. Imports no JAX."""
 
-from graphprompt.config.idle import is_idle, warn_of_idle_keys
-from graphprompt.config.loading import (
-    dump_config,
-    flatten,
-    list_presets,
-    load_config,
-    parse_config,
-    with_values,
-)
-from graphprompt.config.schema import (
-    SCRATCH,
-    Config,
-    DataConfig,
-    GCRConfig,
-    OptimizerConfig,
-    SplitConfig,
-)
+from graphprompt.config.keys import Needs, Role, changed_keys, flatten, keys_with, names_a_run
+from graphprompt.config.loading import dump_config, list_presets, with_values
+from graphprompt.config.schema import SCRATCH, BaseConfig, DataConfig, OptimizerConfig, SplitConfig
 
 __all__ = [
     "SCRATCH",
-    "Config",
+    "BaseConfig",
     "DataConfig",
-    "GCRConfig",
+    "Needs",
     "OptimizerConfig",
+    "Role",
     "SplitConfig",
+    "changed_keys",
     "dump_config",
     "flatten",
-    "is_idle",
+    "keys_with",
     "list_presets",
-    "load_config",
-    "parse_config",
-    "warn_of_idle_keys",
+    "names_a_run",
     "with_values",
 ]

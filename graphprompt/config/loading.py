@@ -1,19 +1,21 @@
-"""From a preset or YAML file, and overrides, to a validated `Config`."""
+"""From a preset or YAML file, and overrides, to a validated config."""
 
 import contextlib
 import json
-import os
 import re
 import typing
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import pydantic
 import yaml
 
-from graphprompt.config.schema import SCRATCH, Config
+from graphprompt.config.keys import flatten, marks
+from graphprompt.config.schema import BaseConfig
 from graphprompt.runtime.errors import UserError, unknown
+
+Schema = TypeVar("Schema", bound=BaseConfig)
 
 _MAX_BYTES = 1 << 20
 _OPTIONS = "model.options"
@@ -44,17 +46,17 @@ def list_presets() -> list[str]:
     return sorted(f"{file.parent.name}/{file.stem}" for file in _PRESETS.glob("*/*.yaml"))
 
 
-def load_config(source: str | Path | None = None, overrides: Iterable[str] = ()) -> Config:
-    """Reads a preset or YAML file, applies `key=value` overrides, and validates the result."""
+def read_values(source: str | Path | None, overrides: Iterable[str] = ()) -> dict[str, Any]:
+    """The dotted keys of a preset or YAML file and of its bases, after `key=value` overrides."""
     return _override(_read(str(source), Path.cwd(), ()) if source else {}, overrides)
 
 
-def parse_config(text: str | bytes, origin: str, overrides: Iterable[str] = ()) -> Config:
-    """As `load_config`, for the text of a config that has no `base`."""
+def parse_values(text: str | bytes, origin: str, overrides: Iterable[str] = ()) -> dict[str, Any]:
+    """As `read_values`, for the text of a config that has no `base`."""
     return _override(_merge({}, flatten(_parse_mapping(text, origin))), overrides)
 
 
-def _override(values: dict[str, Any], overrides: Iterable[str]) -> Config:
+def _override(values: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
     for override in [overrides] if isinstance(overrides, str) else overrides:
         key, equals, text = override.partition("=")
         if not equals:
@@ -62,28 +64,17 @@ def _override(values: dict[str, Any], overrides: Iterable[str]) -> Config:
         # Only lists and mappings need YAML, which would cut a path at its " #" or ": ".
         is_yaml = text.strip() in ("null", "") or text.lstrip().startswith(("[", "{"))
         values = _merge(values, flatten({key.strip(): _parse(text, key) if is_yaml else text}))
-    return _validate(values)
+    return values
 
 
-def with_values(config: Config, section: str, **values: Any) -> Config:
+def with_values(config: Schema, section: str, **values: Any) -> Schema:
     """A copy with other values in one section. They are not validated."""
     return config.model_copy(update={section: getattr(config, section).model_copy(update=values)})
 
 
-def dump_config(config: Config) -> str:
+def dump_config(config: BaseConfig) -> str:
     """YAML that `load_config` reads back as the same config."""
     return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
-
-
-def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested mappings as one mapping with dotted keys."""
-    flat: dict[str, Any] = {}
-    for key, value in tree.items():
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat
 
 
 def _read(source: str, folder: Path, children: tuple[Path, ...]) -> dict[str, Any]:
@@ -127,22 +118,18 @@ def _parse_mapping(text: str | bytes, origin: str) -> dict[str, Any]:
 
 
 def _merge(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    """Later values win. A null option is removed, and a null section keeps what it has."""
+    """Lays `new` over `old`. A null model option is removed."""
     merged = dict(old)
     for key, value in new.items():
         if value is None and key.startswith(_OPTIONS):
             merged = {k: v for k, v in merged.items() if not f"{k}.".startswith(f"{key}.")}
-        elif value is not None or key not in _sections():
+        else:
             merged[key] = value
     return merged
 
 
-def _sections() -> list[str]:
-    return [key for key, value in Config().model_dump().items() if isinstance(value, dict)]
-
-
 def _typed(value: Any) -> Any:
-    """Model options have no schema, so text that reads as a number or a truth value is one."""
+    """Reads a model option's text as a number or a truth value, since options have no schema."""
     if isinstance(value, list):
         return [_typed(item) for item in value]
     if isinstance(value, str):
@@ -151,10 +138,13 @@ def _typed(value: Any) -> Any:
     return value
 
 
-def _validate(values: dict[str, Any]) -> Config:
-    keys = flatten(Config().model_dump())
+def validate(values: Mapping[str, Any], schema: type[Schema]) -> Schema:
+    """Types and checks dotted keys. A null section keeps the values that it has."""
+    keys = {key: own for key, own in marks(schema).items() if key != _OPTIONS}
     tree: dict[str, Any] = {}
     for key, value in values.items():
+        if value is None and key in schema.model_fields and key not in keys:
+            continue
         if key.startswith(f"{_OPTIONS}."):
             value = _typed(value)
         elif key not in keys:
@@ -166,13 +156,9 @@ def _validate(values: dict[str, Any]) -> Config:
             branch = branch.setdefault(parent, {})
         branch[leaf] = value
     try:
-        config = Config.model_validate(tree)
+        return schema.model_validate(tree)
     except pydantic.ValidationError as error:
         raise UserError(_explain(error, keys)) from None
-    weights = os.path.expanduser(config.model.name)
-    if config.method == "promptcal" and weights != SCRATCH and os.path.isdir(weights):
-        return with_values(config, "model", name=os.path.realpath(weights))  # as other paths are
-    return config
 
 
 def _explain(error: pydantic.ValidationError, keys: Mapping[str, Any]) -> str:

@@ -8,13 +8,14 @@ import jax
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from graphprompt.config import Config
 from graphprompt.discovery.labels import Labels
 from graphprompt.discovery.output import OutputFolder, digest
-from graphprompt.runs.prediction import cluster_probabilities, novel_names
+from graphprompt.methods import Config
+from graphprompt.methods.discovering.names import novel_names
 from graphprompt.runtime.errors import UserError
 from promptcal_jax import class_count_curve, semi_supervised_kmeans
 from promptcal_jax.class_count import ClassCountCurve
+from promptcal_jax.clusterers.kmeans import _closeness as cluster_probabilities
 
 _NOVEL = re.compile(r"novel_\d+")
 _COUNTED_POINTS = 5000  # the estimate's memory grows with the square of this

@@ -16,14 +16,15 @@ import jax
 import numpy as np
 
 from graphprompt import data
-from graphprompt.config import Config, with_values
+from graphprompt.config import with_values
 from graphprompt.data.examples import load
 from graphprompt.data.images import UnreadableImage
 from graphprompt.discovery.output import OutputFolder, digest
-from graphprompt.runtime.cpu_compiler import tuned
+from graphprompt.methods import Config, stored_config
+from graphprompt.methods.discovering.encoder import find_encoder
+from graphprompt.methods.promptcal.method import PromptCAL
 from graphprompt.runtime.devices import per_device, progress_bar, replicate, say
 from graphprompt.runtime.errors import as_user_error
-from graphprompt.tasks.promptcal_model import Embedder, vit_shape
 from graphprompt.training.checkpoints import load_checkpoint, stored_summary
 from graphprompt.training.run_folder import RunFolder
 from graphprompt.training.task import DataSummary, Tree, variables_of
@@ -62,9 +63,8 @@ class Backbone:
 
     def __init__(self, config: Config, summary: DataSummary, weights: Callable[[], Tree]) -> None:
         self.config, self.summary, self._weights = config, summary, weights
-        self._mapped = tuned(
-            jax.pmap(Embedder(config, summary).embed, in_axes=(None, 0)), summary.has_large_vit
-        )
+        self.method = PromptCAL(config, summary)
+        self._mapped = self.method.tuned(jax.pmap(self.method.embed, in_axes=(None, 0)))
         self._batch_size = _IMAGES_PER_DEVICE * jax.local_device_count()
 
     @classmethod
@@ -76,20 +76,20 @@ class Backbone:
         config = with_values(
             config, "promptcal", stage1_epochs=0, stage2_epochs=0, stage1_from=None
         )
-        shape = vit_shape(config, preprocessing.image_size)
+        record = find_encoder(config, preprocessing.image_size).record()
         identity = [config.model.name, config.train.precision, preprocessing.to_dict()]
         if (local := Path(config.model.name)).is_dir():
             files = sorted(file for file in local.iterdir() if file.is_file())
             identity += [f"{file.stat().st_size} {file.stat().st_mtime_ns}" for file in files]
         fingerprint = digest(json.dumps(identity).encode())
-        return cls(config, DataSummary((), 0, 0, preprocessing, fingerprint, shape), weights)
+        return cls(config, DataSummary((), 0, 0, preprocessing, fingerprint, record), weights)
 
     @classmethod
     def trained(cls, run: RunFolder) -> Self:
         def weights() -> Tree:
             return variables_of(load_checkpoint(run).weights())["params"]["backbone"]
 
-        return cls(run.config(), stored_summary(run), weights)
+        return cls(stored_config(run), stored_summary(run), weights)
 
     @functools.cached_property
     def variables(self) -> Tree:
@@ -107,9 +107,8 @@ class Backbone:
         self, images: Collection, folder: OutputFolder, cache: Path
     ) -> tuple[np.ndarray, dict[int, str]]:
         """An embedding for each image, and by row, why some could not be decoded."""
-        assert self.summary.vit
         file = cache / f"embeddings-{self.summary.fingerprint}.npz"
-        points = np.zeros((len(images.stamps), self.summary.vit.width), np.float32)
+        points = np.zeros((len(images.stamps), self.method.encoder.width), np.float32)
         done = np.zeros(len(points), bool)
         if stored := folder.read_cache(file):
             _, here, there = np.intersect1d(images.stamps, stored["stamps"], return_indices=True)

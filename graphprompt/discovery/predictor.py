@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from graphprompt.config import parse_config
 from graphprompt.data import Preprocessing
 from graphprompt.discovery.embedding import Backbone
 from graphprompt.discovery.output import OutputFolder
+from graphprompt.methods import parse_config
 from graphprompt.runs.prediction import Predictor
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.run_folder import RunFolder
@@ -46,11 +46,10 @@ def load_predictor(path: str | os.PathLike[str]) -> Predictor:
 
 def _check_weights(backbone: Backbone, record: dict[str, Any], remedy: str) -> None:
     """A copy of the same weights has other times of change, so only another width is certain."""
-    assert backbone.summary.vit
     problem = (
         f"The files of {backbone.config.model.name} have changed since the clusters were made."
     )
-    if backbone.summary.vit.width != len(record["centers"][0]):
+    if backbone.method.encoder.width != len(record["centers"][0]):
         raise UserError(f"{problem} {remedy}")
     if backbone.summary.fingerprint != record["fingerprint"]:
         warnings.warn(f"{problem} If the weights differ, labels are wrong. {remedy}", stacklevel=2)

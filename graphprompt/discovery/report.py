@@ -9,9 +9,8 @@ from numpy.typing import ArrayLike
 
 from graphprompt.data import Examples
 from graphprompt.report import clusters
-from graphprompt.report.curves import run_curves
 from graphprompt.report.page import Figure, Page, Section, destination, table, write_page
-from graphprompt.report.settings import run_settings
+from graphprompt.runs.report import training_sections
 from graphprompt.training.run_folder import RunFolder
 from promptcal_jax.class_count import ClassCountCurve
 
@@ -74,7 +73,7 @@ def write_discovery_report(
     ]
     if run is not None:
         run = run if isinstance(run, RunFolder) else RunFolder(run)
-        sections += [run_curves(run), run_settings(run.config())]
+        sections += training_sections(run)
     counts = {
         f"{found.noun}s": len(labels),
         "labelled beforehand": given.sum(),

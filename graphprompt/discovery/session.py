@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphprompt import data
-from graphprompt.config import Config, dump_config
+from graphprompt.config import dump_config
 from graphprompt.discovery import clustering
 from graphprompt.discovery.assignments import assignments_csv
 from graphprompt.discovery.corrections import Corrections
@@ -18,6 +18,7 @@ from graphprompt.discovery.names import warn_about
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.discovery.result import Discovery, Kept
 from graphprompt.discovery.training import MIN_HELD_OUT, Training
+from graphprompt.methods import Config
 from graphprompt.runtime.devices import say
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.tables import csv_bytes, printable

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 import jax
 
-from graphprompt.config import Config, is_idle, load_config
+from graphprompt.methods import Config, is_idle, load_config
+from graphprompt.methods.discovering.encoder import find_encoder, is_pretrained
 from graphprompt.runtime.errors import UserError
-from graphprompt.tasks.promptcal_model import is_pretrained, vit_shape
 
 _PRESET = "promptcal/dinov2"
 _DEFAULTS = ("data.source=folder", "data.limit=20000", "data.validation_fraction=0.2")
@@ -19,12 +19,12 @@ def discovery_config(overrides: Iterable[str], fitted: Iterable[str] = ()) -> Co
     overrides = list(overrides)
     config = load_config(_PRESET, [*_DEFAULTS, *fitted, *overrides, "train.report=false"])
     for key in (override.partition("=")[0].strip() for override in overrides):
-        if key.startswith(_FIXED) or is_idle("promptcal", key):
+        if key.startswith(_FIXED) or is_idle(config.method, key):
             hint = " Set promptcal.stage1_epochs and stage2_epochs." * (key == "train.epochs")
             raise UserError(f"`discover` does not use {key}. Leave it out.{hint}")
     if not is_pretrained(config):
         raise UserError("`discover` starts from a pretrained model. Choose one for model.name.")
-    vit_shape(config, 1)  # refuses a misspelt model before any image is read
+    find_encoder(config, 1)  # refuses a misspelt model before any image is read
     return config
 
 

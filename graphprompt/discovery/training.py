@@ -8,17 +8,19 @@ import jax
 import numpy as np
 
 from graphprompt import data
-from graphprompt.config import Config
+from graphprompt.config import changed_keys
 from graphprompt.discovery.clustering import encode
 from graphprompt.discovery.embedding import Backbone, Collection
 from graphprompt.discovery.labels import Labels
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.discovery.settings import discovery_config, fitted_overrides
+from graphprompt.methods import Config, stored_config
+from graphprompt.methods.promptcal.method import PromptCAL
+from graphprompt.methods.promptcal.task import PromptCALTask
 from graphprompt.runs.training import train_task
 from graphprompt.runtime.devices import check_batch_size, say
 from graphprompt.runtime.errors import UserError
-from graphprompt.tasks.promptcal_task import PromptCALTask
-from graphprompt.training.run_folder import DISCOVERY_PLAN, RunFolder, changed_keys
+from graphprompt.training.run_folder import DISCOVERY_PLAN, RunFolder
 
 MIN_HELD_OUT = 4
 _MIN_IMAGES = 16
@@ -39,7 +41,7 @@ class Training:
         self._root, self._file = root, folder.run / DISCOVERY_PLAN
         self.run = RunFolder(folder.run)
         self._plan = folder.read_json(self._file) if self.run.has_checkpoint() else {}
-        if self._plan and (changed := changed_keys(self.run.config(), self._config())):
+        if self._plan and (changed := changed_keys(stored_config(self.run), self._config())):
             used = " ".join(f"{key}={old}" for key, (old, _) in changed.items())
             raise UserError(
                 f"The training in {self.run} used {used}. Repeat that to reuse "
@@ -74,7 +76,7 @@ class Training:
         check_batch_size(config.train.batch_size, jax.device_count())
         dataset = data.Dataset("folder", (), images.examples)
         pipeline = data.pipeline(dataset, config.data, pretrained=True)
-        task = PromptCALTask(config, self._split(images), *pipeline)
+        task = PromptCALTask(PromptCAL, config, self._split(images), *pipeline)
         if not self.run.has_checkpoint():
             self._folder.write_json(self._file, self._plan)
         passes = sum(_STAGE_COSTS[stage] * epochs for stage, epochs in task.epochs.items())

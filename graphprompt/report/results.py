@@ -18,9 +18,7 @@ _FIGURES = {
     "new_star": ("New*", ".1%"),
     "labelled_accuracy": ("Labelled accuracy", ".1%"),
     "validation_accuracy": ("Validation accuracy", ".1%"),
-    "reconstruction_loss": ("Reconstruction loss", ".4f"),
     "num_classes": ("Clusters", ",d"),
-    "final_loss": ("Final loss", ".4f"),
 }
 _SOURCES = {
     "split": "Measured on",
@@ -78,9 +76,11 @@ def compared_results(results: Mapping[str, Figures]) -> Section:
 
 
 def _figures(results: Figures) -> dict[str, str]:
+    losses = [key for key in results if key.endswith("_loss")]
+    styles = _FIGURES | {key: (key.replace("_", " ").capitalize(), ".4f") for key in losses}
     return {
         name: format(results[key], style)
-        for key, (name, style) in _FIGURES.items()
+        for key, (name, style) in styles.items()
         if results.get(key) is not None
     }
 

@@ -1,20 +1,23 @@
 """Tables of configs."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from graphprompt.config import Config, dump_config, flatten, is_idle
+from graphprompt.config import BaseConfig, dump_config, flatten
 from graphprompt.report.page import Figure, Section, part, table
 
-_ALWAYS = ("method", "seed", "data.source", "model.name", "train.batch_size", "gcr.weight")
+_ALWAYS = ("method", "seed", "data.source", "model.name", "train.batch_size")
+
+IsIdle = Callable[[str, str], bool]  # whether a method ignores a key
 
 
-def run_settings(config: Config) -> Section:
-    defaults = _values(Config(method=config.method))
+def run_settings(config: BaseConfig, is_idle: IsIdle) -> Section:
+    """A table of the keys that matter to one run."""
+    defaults = _values(type(config).model_construct(method=config.method), is_idle)
     rows = [
         (key, _text(value))
-        for key, value in _values(config).items()
+        for key, value in _values(config, is_idle).items()
         if key in _ALWAYS or value != defaults.get(key)
     ]
     body = table(rows) + part("folded", summary="config.yaml", text=dump_config(config))
@@ -22,8 +25,9 @@ def run_settings(config: Config) -> Section:
     return Section("Config", [Figure("Settings", caption, body)])
 
 
-def compared_settings(configs: Mapping[str, Config]) -> Section:
-    values = [_values(config) for config in configs.values()]
+def compared_settings(configs: Mapping[str, BaseConfig], is_idle: IsIdle) -> Section:
+    """A table of the keys on which runs differ."""
+    values = [_values(config, is_idle) for config in configs.values()]
     keys = dict.fromkeys(key for own in values for key in own)
     cells = {key: [_text(own[key]) if key in own else "–" for own in values] for key in keys}
     methods = [config.method for config in configs.values()]
@@ -41,7 +45,7 @@ def compared_settings(configs: Mapping[str, Config]) -> Section:
     return Section("Config", [figure])
 
 
-def _values(config: Config) -> dict[str, Any]:
+def _values(config: BaseConfig, is_idle: IsIdle) -> dict[str, Any]:
     values = flatten(config.model_dump(mode="json")).items()
     return {key: value for key, value in values if not is_idle(config.method, key)}
 

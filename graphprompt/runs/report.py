@@ -8,24 +8,19 @@ from typing import NamedTuple
 
 from etils import epath
 
-from graphprompt.report.curves import compared_curves, run_curves
-from graphprompt.report.gcr import gcr_sections
+from graphprompt.methods import is_idle, method_class, stored_config
+from graphprompt.methods.protocol import MethodTask
+from graphprompt.report.curves import Logged, compared_curves, read_curves, run_curves
 from graphprompt.report.page import Figure, Page, Section, destination, write_page
-from graphprompt.report.promptcal import promptcal_sections
 from graphprompt.report.results import compared_results, headline_cards, latest_results, run_results
 from graphprompt.report.settings import compared_settings, run_settings
-from graphprompt.runs.training import check_same_data
+from graphprompt.runs.tasks import check_same_data, create_task
 from graphprompt.runtime.errors import UserError
-from graphprompt.tasks import create_task
-from graphprompt.tasks.gcr_task import GCRTask
-from graphprompt.tasks.promptcal_task import PromptCALTask
 from graphprompt.training.checkpoints import load_checkpoint, stored_summary
 from graphprompt.training.results import name_checkpoint
 from graphprompt.training.run_folder import RunFolder
-from graphprompt.training.task import Task
 
 _FILE = "report.html"
-_METHODS = {"gcr": "GCR", "promptcal": "PromptCAL", "mae": "MAE pre-training"}
 _MOST_DRAWN = 6  # each run's figures cost a compilation, and a sweep may have dozens of runs
 
 
@@ -51,14 +46,14 @@ def write_report(
     if not folders:
         raise UserError("There is nothing to report on. Give at least one run folder.")
     for run in folders:
-        run.config()
+        stored_config(run)
     alone = len(folders) == 1
     file = destination(out or (folders[0].path / _FILE if alone else _FILE))
     return write_page(file, _run_page(folders[0], None) if alone else _comparison(folders))
 
 
-def write_run_report(task: Task, run: RunFolder) -> epath.Path | None:
-    """RUN/report.html from the task that trained it. Only this host takes part.
+def write_run_report(task: MethodTask, run: RunFolder) -> epath.Path | None:
+    """Writes RUN/report.html from the task that trained it. Only this host takes part.
 
     A page that cannot be written gives a warning and None: the run itself has succeeded.
     """
@@ -69,12 +64,22 @@ def write_run_report(task: Task, run: RunFolder) -> epath.Path | None:
         return None
 
 
-def _run_page(run: RunFolder, task: Task | None) -> Page:
-    config, results, drawn = run.config(), latest_results(run), _draw(run, task)
-    is_baseline = config.method == "gcr" and not config.gcr.weight
-    method = "Baseline without GCR" if is_baseline else _METHODS[config.method]
-    title = f"{run.path.name}: {method}, {config.model.name} on {config.data.source}"
-    sections = [run_results(results), *drawn.sections, run_curves(run), run_settings(config)]
+def training_sections(run: RunFolder) -> list[Section]:
+    """A run's curves and its config."""
+    return [run_curves(_logged(run)), run_settings(stored_config(run), is_idle)]
+
+
+def _logged(run: RunFolder) -> Logged:
+    config = stored_config(run)
+    return read_curves(run, config, method_class(config.method).charts)
+
+
+def _run_page(run: RunFolder, task: MethodTask | None) -> Page:
+    config, results, drawn = stored_config(run), latest_results(run), _draw(run, task)
+    model = "" if is_idle(config.method, "model.name") else f", {config.model.name}"
+    method = method_class(config.method).title(config)
+    title = f"{run.path.name}: {method}{model} on {config.data.source}"
+    sections = [run_results(results), *drawn.sections, *training_sections(run)]
     return Page(title, sections, headline_cards(results), drawn.notices, drawn.reduced)
 
 
@@ -94,30 +99,26 @@ def _comparison(folders: list[RunFolder]) -> Page:
                 alike.setdefault(figure.title, []).append(figure._replace(title=name))
     sections = [
         compared_results({name: latest_results(run) for name, run in runs.items()}),
-        compared_settings({name: run.config() for name, run in runs.items()}),
-        compared_curves(runs),
+        compared_settings({name: stored_config(run) for name, run in runs.items()}, is_idle),
+        compared_curves({name: _logged(run) for name, run in runs.items()}),
         *(Section(title, figures) for title, figures in alike.items()),
     ]
     reduced = any(own.reduced for own in drawn.values())
     return Page(f"{len(runs)} runs side by side", sections, (), notices, reduced)
 
 
-def _draw(run: RunFolder, task: Task | None) -> _Drawn:
-    config = run.config()
+def _draw(run: RunFolder, task: MethodTask | None) -> _Drawn:
+    config = stored_config(run)
     notices = [] if run.results() else ["This run has not finished."]
-    if config.method == "mae":
-        notices.append("Pre-training names no classes, so there are only curves to show.")
+    if method_class(config.method).why_no_predictions(run):
+        notices.append("This run names no classes, so there are only curves to show.")
         return _Drawn([], notices)
     try:
         run.check_standalone()
         checkpoint = load_checkpoint(run)
         task = task or create_task(config, stored_summary(run))
         check_same_data(run, task.summary)
-        if isinstance(task, PromptCALTask):
-            sections = promptcal_sections(task, checkpoint)
-        else:
-            assert isinstance(task, GCRTask)
-            sections = gcr_sections(task, checkpoint)
+        sections = task.method.sections(task, checkpoint)
     except Exception as error:  # a user's model may raise anything, and the curves are still good
         cause = str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
         notice = f"Figures that need the model and its images are left out. {cause}"

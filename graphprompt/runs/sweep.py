@@ -7,16 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import jax
 
-from graphprompt.config import Config, flatten, load_config, warn_of_idle_keys
+from graphprompt.config import Role, flatten, keys_with, names_a_run
+from graphprompt.methods import Config, load_config, method_class, stored_config
+from graphprompt.methods.idle import warn_of_idle_keys
 from graphprompt.runs.sweep_table import Cell, check_measures, choose_columns, write_tables
+from graphprompt.runs.tasks import check_accepts
 from graphprompt.runs.training import train
 from graphprompt.runtime.devices import check_batch_size, say
 from graphprompt.runtime.errors import Diverged, TrainingError, UserError
 from graphprompt.runtime.files import as_path
-from graphprompt.tasks import check_model
-from graphprompt.training.run_folder import RunFolder, names_a_run
-
-_EARLIER_RUNS = ("promptcal.stage1_from", "model.init_from")
+from graphprompt.training.run_folder import RunFolder
 
 
 def sweep(source: str, assignments: Sequence[str], out: str, figures: Sequence[str] = ()) -> str:
@@ -32,16 +32,16 @@ def sweep(source: str, assignments: Sequence[str], out: str, figures: Sequence[s
         overrides = [f"{key}={value}" for key, value in chosen.items()]
         config = load_config(source, [*overrides, *_runs_of_seed(load_config(source, overrides))])
         # Naming every given key lets a later sweep widen any of them and keep these runs.
-        named = {key: x for key, x in chosen.items() if key in axes or names_a_run(key)}
+        named = {key: x for key, x in chosen.items() if key in axes or names_a_run(config, key)}
         run = RunFolder(as_path(out) / _folder_name({**named, "seed": str(config.seed)}))
-        run.check_accepts(config)
+        check_accepts(run, config)
         check_batch_size(config.train.batch_size, jax.device_count())
-        check_model(config)
+        method_class(config.method).check(config)
         cells.append(Cell(tuple(chosen[key] for key in axes), config, run))
     if len(methods := {cell.config.method for cell in cells}) > 1:
         raise UserError(f"One table cannot hold {' and '.join(methods)}. Sweep each on its own.")
 
-    columns = choose_columns(methods.pop(), figures)
+    columns = choose_columns(cells[0].config, figures)
     for cell in cells:
         check_measures(cell.config, columns)
     warn_of_idle_keys([cell.config for cell in cells], grid)
@@ -62,13 +62,13 @@ def sweep(source: str, assignments: Sequence[str], out: str, figures: Sequence[s
 
 
 def _runs_of_seed(config: Config) -> Iterator[str]:
-    """Where a key names another sweep in place of a run, that sweep's run with the same seed."""
+    """Overrides that replace a sweep, where a key wants a run, by its run with the same seed."""
     values = flatten(config.model_dump())
-    for key in _EARLIER_RUNS:
+    for key in keys_with(config, Role.EARLIER_RUN):
         if not values[key] or not ((folder := as_path(values[key])) / "table.csv").exists():
             continue
         runs = [run for run in map(RunFolder, folder.iterdir()) if run.path.is_dir()]
-        runs = [run for run in runs if run.exists() and run.config().seed == config.seed]
+        runs = [run for run in runs if run.exists() and stored_config(run).seed == config.seed]
         if len(runs) != 1:
             raise UserError(
                 f"{key}: the sweep {folder} has {len(runs)} runs with seed {config.seed}. "

@@ -5,30 +5,14 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from graphprompt.config import Config, flatten
+from graphprompt.config import flatten
+from graphprompt.methods import Config, method_class
 from graphprompt.runtime.devices import is_primary
 from graphprompt.runtime.errors import UserError, unknown
 from graphprompt.runtime.files import as_path, write_whole
 from graphprompt.runtime.tables import csv_bytes, markdown
-from graphprompt.tasks.promptcal_model import is_pretrained
 from graphprompt.training.results import PERCENTAGES, SOURCES
 from graphprompt.training.run_folder import RunFolder
-
-# Keys of results.json: those shown by default, then those on request. All are shown times 100.
-_FIGURES = {
-    "gcr": (["accuracy"], ["validation_accuracy", "cohesion", "separation"]),
-    "promptcal": (
-        ["all", "known", "new"],
-        [
-            "known_star",
-            "new_star",
-            "labelled_accuracy",
-            "validation_accuracy",
-            "validation_silhouette",
-        ],
-    ),
-    "mae": (["reconstruction_loss"], []),
-}
 
 
 class Cell(NamedTuple):
@@ -39,39 +23,38 @@ class Cell(NamedTuple):
     run: RunFolder
 
 
-def choose_columns(method: str, asked: Sequence[str]) -> dict[str, str]:
-    """Each figure's dotted key in results.json, and its heading."""
-    usual, others = _FIGURES[method]
-    evaluations = ["", "last.", *["frozen."] * (method == "promptcal")]
-    headings = {
-        f"{evaluation}{key}": evaluation.replace(".", " ")
-        + PERCENTAGES.get(key, f"{key.replace('_', ' ')} × 100")
-        for evaluation in evaluations
-        for key in usual + others
-    }
-    for key in asked:
-        if key not in headings:
-            raise unknown(f"figure of {method}", key, headings)
-    return {key: headings[key] for key in asked or usual}
+def choose_columns(config: Config, asked: Sequence[str]) -> dict[str, str]:
+    """Each figure's dotted key in results.json, and its heading. All are shown times 100."""
+    offered, headings = _measures(config), {}
+    for key in asked or method_class(config.method).figures:
+        if key not in offered:
+            raise unknown(f"figure of {config.method}", key, offered)
+        *evaluation, name = key.split(".")
+        heading = PERCENTAGES.get(name, f"{name.replace('_', ' ')} × 100")
+        headings[key] = " ".join([*evaluation, heading])
+    return headings
 
 
 def check_measures(config: Config, columns: Iterable[str]) -> None:
     """Refuses a column that the run would leave empty."""
-    inductive = config.method == "promptcal" and config.split.protocol == "inductive"
-    needs = {
-        "validation_": (inductive or config.data.validation_fraction, "data.validation_fraction"),
-        "_star": (inductive, "split.protocol=inductive"),
-        "frozen.": (is_pretrained(config), "a pretrained model"),
-    }
-    for column, (mark, (is_met, need)) in itertools.product(columns, needs.items()):
-        if mark in column and not is_met:
+    for column in columns:
+        if need := _measures(config)[column]:
             raise UserError(f"The figure {column} needs {need}. Set that, or leave the figure out.")
+
+
+def _measures(config: Config) -> dict[str, str | None]:
+    """The method's figures, of the selected checkpoint and of the last."""
+    own = method_class(config.method).measures(config)
+    return own | {f"last.{key}": need for key, need in own.items() if "." not in key}
 
 
 def write_tables(
     axes: Mapping[str, list[str]], cells: Sequence[Cell], figures: Mapping[str, str], out: str
 ) -> str:
-    """table.csv has a row for each setting. table.md lays the first of several keys across."""
+    """Writes table.csv, with a row for each setting, and table.md, which it returns.
+
+    table.md lays the first of several keys across.
+    """
     finished: dict[tuple[str, ...], list[dict[str, Any]]] = {cell.setting: [] for cell in cells}
     for cell in cells:
         if results := cell.run.results():

@@ -9,17 +9,12 @@ import jax
 # XLA then multiplies through Eigen. That is quicker for a large ViT, a tenth slower for the same
 # one at 56 px, and far slower for a CNN.
 _OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
-_LEAST_WIDTH, _LEAST_PATCHES = 384, 196
 
 
-def is_large_vit(width: int, patches: int) -> bool:
-    return width >= _LEAST_WIDTH and patches >= _LEAST_PATCHES
-
-
-def tuned(mapped: Any, large_vit: bool) -> Callable[..., Any]:
-    """`mapped` is from `pmap` or `jit`. It is returned as it is wherever no gain was measured."""
+def with_fast_products(mapped: Any) -> Callable[..., Any]:
+    """Compiles a function from `pmap` or `jit` with these options, on one x86 CPU only."""
     is_one_x86 = platform.machine() == "x86_64" and jax.process_count() == 1
-    if not (large_vit and is_one_x86 and jax.default_backend() == "cpu"):
+    if not (is_one_x86 and jax.default_backend() == "cpu"):
         return mapped
     programs: dict[Any, Callable[..., Any]] = {}
 

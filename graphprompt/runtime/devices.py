@@ -12,7 +12,6 @@ from jax.experimental import multihost_utils
 from jax.typing import DTypeLike
 from tqdm import tqdm
 
-from graphprompt.runtime.cpu_compiler import tuned
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.files import cache_folder
 
@@ -105,7 +104,9 @@ def highest_of_hosts(value: int) -> int:
 class ShardedForward:
     """Applies `forward(variables, images)` to a data set, its batches divided among all devices."""
 
-    def __init__(self, forward: Callable[[Any, jax.Array], Any], large_vit: bool = False) -> None:
+    def __init__(
+        self, forward: Callable[[Any, jax.Array], Any], tuned: Callable[[Any], Any] | None = None
+    ) -> None:
         mapped = jax.pmap(
             lambda variables, images: jax.lax.all_gather(
                 forward(variables, images), AXIS, tiled=True
@@ -114,7 +115,7 @@ class ShardedForward:
             in_axes=(None, 0),
             out_axes=None,
         )
-        self._mapped = tuned(mapped, large_vit)
+        self._mapped = tuned(mapped) if tuned else mapped
 
     def __call__(self, variables: Any, batches: Iterable[Mapping[str, Any]], count: int) -> Any:
         """The outputs for the first `count` images; those after them are padding."""

@@ -11,7 +11,6 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
-from graphprompt.runtime.cpu_compiler import tuned
 from graphprompt.runtime.devices import (
     AXIS,
     from_primary,
@@ -95,11 +94,11 @@ class _Loop:
             self._save()
             return
 
-        step = tuned(mapped_step(stage), stage.has_large_vit)
+        step = self.task.tuned(mapped_step(stage))
         remaining = range(self.progress.step, steps.stop)
         done = remaining.start - steps.start
         self.bar = progress_bar(desc=name, total=len(steps), initial=done, unit="step")
-        batches = self.task.batches(remaining.start, remaining.stop)
+        batches = self.task.batches(remaining.start, remaining.stop, stage.views)
         self._restart_clock()
         with self.bar, contextlib.closing(batches):
             for index in remaining:

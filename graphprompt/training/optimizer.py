@@ -14,13 +14,17 @@ from graphprompt.training.task import Tree
 
 
 class Optimizer:
-    """Keeps the "params", "optimizer" and "step" of a state."""
+    """The optimiser and schedule of a config's `optimizer` section, for a stage of this length.
+
+    It keeps the "params", "optimizer" and "step" of a state.
+    """
 
     def __init__(self, config: OptimizerConfig, epochs: int, steps_per_epoch: int) -> None:
         self.schedule = rate_schedule(config, epochs, steps_per_epoch)
         self._direction = _direction(config)
 
     def init(self, params: Tree) -> Tree:
+        """A first state, which trains `params`."""
         step = jnp.zeros((), jnp.int32)
         return {"params": params, "optimizer": self._direction.init(params), "step": step}
 
@@ -66,7 +70,7 @@ def rate_schedule(config: OptimizerConfig, epochs: int, steps_per_epoch: int) ->
 
 
 def _direction(config: OptimizerConfig) -> optax.GradientTransformation:
-    """Links are named, so that their states keep their places in a checkpoint."""
+    """The update before the rate. Its links are named, to keep their places in a checkpoint."""
     links = {}
     if config.clip_norm:
         links["clip"] = optax.clip_by_global_norm(config.clip_norm)

@@ -28,8 +28,8 @@ def headline(figures: dict[str, Any]) -> str:
     """The main figures of an evaluation, on one line."""
     shown = {key: value for key, value in figures.items() if value is not None}
     parts = [f"{name} {shown[key]:.1%}" for key, name in PERCENTAGES.items() if key in shown]
-    if "reconstruction_loss" in shown:
-        parts.append(f"reconstruction loss {shown['reconstruction_loss']:.4f}")
+    losses = [key for key in shown if key.endswith("_loss") and key != "final_loss"]
+    parts += [f"{key.replace('_', ' ')} {shown[key]:.4f}" for key in losses]
     if "num_classes" in shown:
         parts.append(f"{shown['num_classes']} clusters")
     return ", ".join(parts)

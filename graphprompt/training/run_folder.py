@@ -10,7 +10,7 @@ from typing import Any
 import filelock
 from etils import epath
 
-from graphprompt.config import Config, dump_config, flatten, parse_config
+from graphprompt.config import BaseConfig, dump_config
 from graphprompt.runtime.errors import TrainingError, UserError, check_format
 from graphprompt.runtime.files import as_path, is_local, write_whole
 
@@ -18,36 +18,6 @@ FORMAT_VERSION = 1
 DISCOVERY_PLAN = "plan.json"
 
 _OURS = ("config.yaml", "metrics.jsonl", "results.json", "checkpoints", "tensorboard")
-# A moved data set is recognised by its fingerprint.
-_FREE_KEYS = (
-    "data.path",
-    "data.threads",
-    "model.remat",
-    "promptcal.distill_path",
-    "train.checkpoint_every",
-    "train.checkpoint_minutes",
-    "train.log_every",
-    "train.report",
-)
-
-
-def changed_keys(old: Config, new: Config) -> dict[str, tuple[str, str]]:
-    """The differing keys that can change a run's result, with old and new value as overrides."""
-    before, after = (flatten(config.model_dump(mode="json")) for config in (old, new))
-    return {
-        key: (_typed(before.get(key)), _typed(after.get(key)))
-        for key in before | after
-        if key not in _FREE_KEYS and before.get(key) != after.get(key)
-    }
-
-
-def _typed(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
-
-
-def names_a_run(key: str) -> bool:
-    """Whether another value of this key calls for another folder. A path may hold other images."""
-    return key == "data.path" or key not in _FREE_KEYS
 
 
 class RunFolder:
@@ -85,35 +55,26 @@ class RunFolder:
         check_format(manifest["format_version"], FORMAT_VERSION, self)
         return manifest
 
-    def config(self, overrides: tuple[str, ...] = ()) -> Config:
+    def config_file(self) -> epath.Path:
+        """Where the run's config is. Refuses a folder that is no run, or has lost it."""
         self.manifest()
         file = self.path / "config.yaml"
         if not file.exists():
             raise UserError(f"{file} is missing. Restore it, or train into another folder.")
-        return parse_config(file.read_bytes(), str(file), overrides)
+        return file
 
     def results(self) -> dict[str, Any] | None:
-        """None until the run has finished."""
+        """The content of results.json, or None until the run has finished."""
         return self._read_json("results.json") if (self.path / "results.json").exists() else None
 
-    def check_accepts(self, config: Config) -> None:
-        """Refuses to train here if that would overwrite other files or another run."""
+    def check_writable(self) -> None:
+        """Refuses a place where training would overwrite files that are not a run's."""
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self} is a file. Give --out a folder.")
-        if not self.exists():
-            if taken := [name for name in _OURS if (self.path / name).exists()]:
-                raise UserError(
-                    f"{self} is not a run folder, and training would overwrite its {taken[0]}. "
-                    "Give --out another folder."
-                )
-            return
-        if not (self.has_checkpoint() or self.results()):
-            return
-        if changed := changed_keys(self.config(), config):
-            lines = "".join(f"\n  {key}: {old} -> {new}" for key, (old, new) in changed.items())
+        if not self.exists() and (taken := [x for x in _OURS if (self.path / x).exists()]):
             raise UserError(
-                f"{self} holds a run with another config:{lines}\n"
-                "Restore these values to resume it, or give --out another folder."
+                f"{self} is not a run folder, and training would overwrite its {taken[0]}. "
+                "Give --out another folder."
             )
 
     @contextlib.contextmanager
@@ -141,7 +102,7 @@ class RunFolder:
         if not is_local(self.path) and (self.path / ".owner").read_text() != self._token:
             raise TrainingError(f"A newer run has taken over {self}, so this one has stopped.")
 
-    def begin(self, config: Config, data: dict[str, Any]) -> None:
+    def begin(self, config: BaseConfig, data: dict[str, Any]) -> None:
         self._write_json("run.json", {"format_version": FORMAT_VERSION, "data": data})
         write_whole(self.path / "config.yaml", dump_config(config))
 

@@ -2,30 +2,30 @@
 
 import abc
 import dataclasses
-from collections.abc import Generator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from graphprompt.config import Config
+from graphprompt.config import BaseConfig
 from graphprompt.data import Examples, Preprocessing, eval_batches
-from graphprompt.runtime.cpu_compiler import is_large_vit
-from graphprompt.runtime.devices import ShardedForward, host_shard
-from promptcal_jax import ViTShape
+from graphprompt.runtime.devices import AXIS, ShardedForward, host_shard
 
 Tree = dict[str, Any]
 Batch = Mapping[str, Any]
 Figures = dict[str, Any]
+
+_STORED_AS = {"encoder": "vit"}  # its key in format 1
 
 
 @dataclasses.dataclass(frozen=True)
 class DataSummary:
     """All that a model and its step need to know of the data, so that both exist without it.
 
-    `vit` likewise stands in for a pretrained model's files. `unlabelled_known` lists the known
-    classes of which no label was drawn.
+    `encoder`, an `Encoder.record()`, likewise stands in for a pretrained model's files.
+    `unlabelled_known` lists the known classes of which no label was drawn.
     """
 
     class_names: tuple[str, ...]
@@ -33,35 +33,31 @@ class DataSummary:
     train_size: int
     preprocessing: Preprocessing
     fingerprint: str
-    vit: ViTShape | None = None
+    encoder: Mapping[str, Any] | None = None
     unlabelled_known: tuple[int, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        return {**dataclasses.asdict(self), "preprocessing": self.preprocessing.to_dict()}
+        stored = {**dataclasses.asdict(self), "preprocessing": self.preprocessing.to_dict()}
+        return {_STORED_AS.get(key, key): value for key, value in stored.items()}
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, Any]) -> Self:
-        rebuilt = {
-            "class_names": tuple(stored["class_names"]),
-            "preprocessing": Preprocessing.from_dict(stored["preprocessing"]),
-            "vit": stored["vit"] and ViTShape(**stored["vit"]),
-            "unlabelled_known": tuple(stored.get("unlabelled_known", ())),
-        }
-        return cls(**{**stored, **rebuilt})
-
-    @property
-    def has_large_vit(self) -> bool:
-        if self.vit is None:
-            return False
-        patches = (self.preprocessing.image_size // self.vit.patch_size) ** 2
-        return is_large_vit(self.vit.width, patches)
+        return cls(
+            tuple(stored["class_names"]),
+            stored["num_known"],
+            stored["train_size"],
+            Preprocessing.from_dict(stored["preprocessing"]),
+            stored["fingerprint"],
+            stored[_STORED_AS["encoder"]],
+            tuple(stored.get("unlabelled_known", ())),
+        )
 
     def known_clusters(self) -> dict[int, str]:
         """The clusters that labels tie to a class, with its name."""
         known = enumerate(self.class_names[: self.num_known])
         return {index: name for index, name in known if index not in self.unlabelled_known}
 
-    def steps_per_epoch(self, config: Config) -> int:
+    def steps_per_epoch(self, config: BaseConfig) -> int:
         return max(self.train_size // config.train.batch_size, 1)
 
     def image_shape(self, *leading: int) -> tuple[int, ...]:
@@ -70,16 +66,20 @@ class DataSummary:
 
 
 class StepOutput(NamedTuple):
-    """`scalars` are logged and include "loss". `details` go to `Task.inspect` at logged steps."""
+    """What a step reports. `scalars` are logged, and include those of `Optimizer.descend`.
+
+    `details` go to `Task.inspect` at logged steps.
+    """
 
     scalars: dict[str, Array]
     details: Any = None
 
 
 class Evaluation(NamedTuple):
-    """`score` selects the checkpoint, so it may only use labels that training may see.
+    """How good some weights are. `fitted` holds arrays that predictions need.
 
-    Without one the last checkpoint is kept. `fitted` holds arrays that predictions need.
+    `score` selects the checkpoint, so it may only use labels that training may see. Without one
+    the last checkpoint is kept.
     """
 
     figures: Figures
@@ -92,10 +92,16 @@ class Stage(abc.ABC):
 
     A state is a dict of arrays. Its "params" are trained, and with any "buffers" they are what a
     selected checkpoint keeps; "frozen" never changes.
+
+    Attributes:
+        views: How many augmented views of each image a batch holds.
+        extra_images: The batch's other entries that hold one image a row, for `plan`.
+        axis_name: The mapped axis over the devices.
     """
 
     views = 1
-    has_large_vit = False
+    extra_images: tuple[str, ...] = ()
+    axis_name = AXIS
 
     @abc.abstractmethod
     def init(self, key: PRNGKeyArray, given: Tree) -> Tree:
@@ -103,13 +109,16 @@ class Stage(abc.ABC):
 
     @abc.abstractmethod
     def step(self, state: Tree, batch: Batch, key: PRNGKeyArray) -> tuple[Tree, StepOutput]:
-        """Trains on one device's rows, under the axis `AXIS`. All devices get the same key."""
+        """Trains on one device's rows. All devices get the same key.
+
+        A batch holds "images" (uint8 [n, views, side, side, 3]), "labels" and "indices".
+        """
 
 
 class Task(abc.ABC):
     """A method joined to its data. `epochs` names its stages in order."""
 
-    config: Config
+    config: BaseConfig
     summary: DataSummary
     epochs: dict[str, int]
 
@@ -122,11 +131,12 @@ class Task(abc.ABC):
         """Pretrained variables for the first stage's `init`."""
 
     @abc.abstractmethod
-    def batches(self, start: int, stop: int) -> Generator[Batch]:
+    def batches(self, start: int, stop: int, views: int = 1) -> Generator[Batch]:
         """This host's share of the batches for these steps of the run."""
 
     @abc.abstractmethod
-    def evaluate(self, stage: str, weights: Tree) -> Evaluation: ...
+    def evaluate(self, stage: str, weights: Tree) -> Evaluation:
+        """Measures a state or a selected checkpoint."""
 
     @abc.abstractmethod
     def describe(self) -> Figures:
@@ -144,21 +154,32 @@ class Task(abc.ABC):
         """Warnings about the last evaluation of a stage."""
         return []
 
+    def tuned(self, mapped: Any) -> Callable[..., Any]:
+        """A mapped step, compiled with the options that suit the model."""
+        return mapped
+
     @property
     def steps_per_epoch(self) -> int:
         return self.summary.steps_per_epoch(self.config)
 
     def outputs(self, forward: ShardedForward, variables: Tree, examples: Examples) -> Any:
         """What `forward` gives for each example, without augmentation."""
-        devices = jax.device_count()  # `evaluate` may run on other devices than training did
-        batches = eval_batches(
-            examples,
-            self.summary.preprocessing,
-            -(-self.config.train.batch_size // devices) * devices,
-            shard=host_shard(),
-            threads=self.config.data.threads,
-        )
-        return forward(variables, batches, len(examples))
+        return outputs(self.config, self.summary.preprocessing, forward, variables, examples)
+
+
+def outputs(
+    config: BaseConfig,
+    preprocessing: Preprocessing,
+    forward: ShardedForward,
+    variables: Tree,
+    examples: Examples,
+) -> Any:
+    """Runs `forward` over the examples, in batches of about the config's size."""
+    devices = jax.device_count()  # `evaluate` may run on other devices than training did
+    batch_size = -(-config.train.batch_size // devices) * devices
+    threads = config.data.threads
+    batches = eval_batches(examples, preprocessing, batch_size, shard=host_shard(), threads=threads)
+    return forward(variables, batches, len(examples))
 
 
 def variables_of(weights: Tree) -> Tree:

@@ -10,12 +10,13 @@ import pytest
 from PIL import Image
 
 from graphprompt import cli, data
+from graphprompt.cli.predict import open_model
 from graphprompt.discovery import clustering, discover, embedding, load_predictor, settings
 from graphprompt.discovery.settings import discovery_config, fitted_overrides
 from graphprompt.discovery.training import _subset
+from graphprompt.methods.promptcal.task import PromptCALTask
 from graphprompt.runs.exporting import export, load_export
 from graphprompt.runtime.errors import Interrupted, UserError
-from graphprompt.tasks.promptcal_task import PromptCALTask
 from tests import manual
 
 SHORT = [
@@ -89,7 +90,7 @@ def test_a_frozen_result_is_exported_and_notices_other_weights(photos, out, tiny
     found = discover(
         photos, classes=3, train=False, out=out, overrides=[*tiny, f"model.name={model}"]
     )
-    export(out, tmp_path / "model")
+    export(out, tmp_path / "model", open_model)
     assert load_export(tmp_path / "model")(photos).labels == found.labels
     os.utime(model / "model.safetensors", (0, 0))
     with pytest.warns(UserWarning, match="have changed since"):
@@ -128,12 +129,12 @@ def test_training_resumes_is_judged_fairly_and_is_reused(
     def run(overrides=SHORT):
         return discover(photos, classes=3, out=out, overrides=[*tiny, *overrides])
 
-    def batches(task, start, stop, original=PromptCALTask.batches):
+    def batches(task, start, stop, views, original=PromptCALTask.batches):
         train = task.split.train
         seen.update(train.take(train.labels >= 0).names)
         if start == 0:
             signal.raise_signal(signal.SIGINT)
-        return original(task, start, stop)
+        return original(task, start, stop, views)
 
     monkeypatch.setattr(PromptCALTask, "batches", batches)
     with pytest.raises(Interrupted):
@@ -160,10 +161,10 @@ def test_training_resumes_is_judged_fairly_and_is_reused(
     predicted = load_predictor(out).predict(data.image_files(photos)[0])
     assert predicted.labels == trained.labels
     np.testing.assert_allclose(predicted.confidence, trained.confidence, atol=1e-4)
-    export(out, out.parent / "model")
+    export(out, out.parent / "model", open_model)
     assert load_export(out.parent / "model")(photos).labels == trained.labels
     with pytest.raises(UserError, match="only the training of `discover`"):
-        export(out / "run", out.parent / "model")
+        export(out / "run", out.parent / "model", open_model)
 
     with pytest.raises(UserError, match=r"used promptcal\.stage1_epochs=3"):
         run(SHORT[1:])

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from graphprompt import data
-from graphprompt.config import DataConfig, load_config
+from graphprompt.config import DataConfig
+from graphprompt.methods import load_config
 from graphprompt.runs.exporting import export
 from graphprompt.runs.training import train
 

@@ -11,13 +11,13 @@ import pytest
 import safetensors.numpy
 
 from gcr_jax import list_models
-from graphprompt.config import load_config
 from graphprompt.data import Preprocessing
+from graphprompt.methods import load_config
+from graphprompt.methods.classifying.classifier import Classifier
 from graphprompt.runs.exporting import export, folder, is_export, load_export, writing
 from graphprompt.runs.exporting.program import trace_program
 from graphprompt.runs.prediction import Predictor
 from graphprompt.runtime.errors import UserError
-from graphprompt.tasks.classifier import Classifier
 from graphprompt.training.task import DataSummary
 
 

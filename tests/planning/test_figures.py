@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pytest
 
-from graphprompt.config import load_config
+from graphprompt.methods import load_config
 from graphprompt.runs.planning import format_plan
 from graphprompt.runs.planning.figures import find_remedies, plan_for, step_figures
 from graphprompt.runtime.errors import UserError

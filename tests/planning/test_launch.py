@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from graphprompt.cli import main
-from graphprompt.config import Config, load_config
+from graphprompt.methods import Config, load_config
 from graphprompt.runs.planning import format_plan, plan
 from graphprompt.runtime.errors import TrainingError, UserError
 

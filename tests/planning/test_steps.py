@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from graphprompt import data
-from graphprompt.config import list_presets, load_config
+from graphprompt.config import list_presets
+from graphprompt.methods import load_config
 from graphprompt.runs.planning.collectives import count_collectives
 from graphprompt.runs.planning.shapes import imagined_data
 from graphprompt.runs.planning.steps import abstract_step, stage_names
@@ -84,7 +85,8 @@ def test_sizes_follow_the_config_and_guesses_are_stated():
 
 def test_only_stages_that_train_are_planned():
     def names(*overrides):
-        return stage_names(load_config("promptcal/digits", overrides))
+        config = load_config("promptcal/digits", overrides)
+        return stage_names(config, imagined_data(config)[0])
 
     assert names() == ["stage1", "stage2"]
     assert names("promptcal.stage1_from=run") == names("promptcal.stage1_epochs=0") == ["stage2"]

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from graphprompt.config import load_config
 from graphprompt.data import Examples
+from graphprompt.methods import load_config
+from graphprompt.runs.tasks import create_task
 from graphprompt.runs.training import train_task
-from graphprompt.tasks import create_task
 from graphprompt.training.run_folder import RunFolder
 
 

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from sklearn.datasets import load_digits
 from sklearn.manifold import trustworthiness
 
+from graphprompt.methods.gcr.sections import _cohesion, _energy
 from graphprompt.report.charts import line_chart
 from graphprompt.report.confusion import confusion
-from graphprompt.report.gcr import _cohesion, _energy
 from graphprompt.report.pictures import Tile, heat_sheet
 from graphprompt.report.sampling import describe, draw
 from graphprompt.report.tsne import tsne

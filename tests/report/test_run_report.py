@@ -9,9 +9,9 @@ from sklearn.datasets import load_digits
 
 from graphprompt.cli import main
 from graphprompt.discovery.report import write_discovery_report
+from graphprompt.methods.gcr.sections import gcr_sections
+from graphprompt.methods.promptcal.sections import promptcal_sections
 from graphprompt.report import sampling
-from graphprompt.report.gcr import gcr_sections
-from graphprompt.report.promptcal import promptcal_sections
 from graphprompt.runs.report import write_report, write_run_report
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.checkpoints import load_checkpoint

@@ -12,16 +12,13 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from graphprompt.cli import main
-from graphprompt.config import (
-    dump_config,
-    list_presets,
-    load_config,
-    parse_config,
-    warn_of_idle_keys,
-)
-from graphprompt.runs.prediction import Predictor, cluster_names
+from graphprompt.config import dump_config, list_presets
+from graphprompt.methods import load_config, method_class, parse_config, stored_config
+from graphprompt.methods.discovering.names import cluster_names
+from graphprompt.methods.idle import warn_of_idle_keys
+from graphprompt.runs.prediction import Predictor
+from graphprompt.runs.tasks import create_task
 from graphprompt.runtime.tables import escape_cell, markdown, unescape_cell
-from graphprompt.tasks import check_model, create_task
 from graphprompt.training.run_folder import RunFolder
 from promptcal_jax import cluster_accuracy
 from tests.training import tiny
@@ -36,6 +33,10 @@ def read_csv(file):
     ("command", "remedy"),
     [
         ("trian", "Did you mean train"),
+        ("train method=simgdc", "Did you mean simgcd"),
+        ("train method=json:loads", "subclass of graphprompt.Method"),
+        ("train method=graphprompt:ClassificationMethod", "probabilities, stage"),
+        ("train method=no_such_module:Mine", "Install it"),
         ("train gcr/digit", "gcr/digits"),
         ("train gcr/digits train.epoch=3", "train.epochs"),
         ("train epochs=3", "train.epochs"),
@@ -103,7 +104,7 @@ def test_help_and_config_errors_do_without_jax():
 @pytest.mark.parametrize("preset", list_presets())
 def test_presets_are_valid_and_survive_being_stored(preset):
     config = load_config(preset)
-    check_model(config)
+    method_class(config.method).check(config)
     assert parse_config(dump_config(config), preset) == config
 
 
@@ -180,7 +181,11 @@ def test_a_sweep_tabulates_its_runs_and_skips_the_finished(tmp_path, capsys):
     assert capsys.readouterr().out.count("already finished") == 2
 
     runs = [RunFolder(folder) for folder in tmp_path.iterdir() if folder.is_dir()]
-    late = [100 * run.results()["accuracy"] for run in runs if run.config().gcr.placement == "late"]
+    late = [
+        100 * run.results()["accuracy"]
+        for run in runs
+        if stored_config(run).gcr.placement == "late"
+    ]
     listed, row = read_csv(tmp_path / "table.csv")
     assert (listed["gcr.placement"], row["gcr.placement"], row["runs"]) == (
         "[stem,pool]",
@@ -192,7 +197,7 @@ def test_a_sweep_tabulates_its_runs_and_skips_the_finished(tmp_path, capsys):
     assert cell in (tmp_path / "table.md").read_text()
 
     assert main([*command, str(tmp_path), "seed=0,1", "--figures", "last.cohesion"]) == 0
-    late = [run.results()["cohesion"] for run in runs if run.config().gcr.placement == "late"]
+    late = [run.results()["cohesion"] for run in runs if stored_config(run).gcr.placement == "late"]
     mean = read_csv(tmp_path / "table.csv")[1]["last.cohesion_mean"]
     assert float(mean) == pytest.approx(100 * np.mean(late), abs=0.01)
 
@@ -207,7 +212,7 @@ def test_a_sweep_continues_each_seed_from_another_sweeps_run(tmp_path, capsys):
     assert "has 0 runs with seed 5" in capsys.readouterr().err
     assert main([*command, "seed=4"]) == 0
     (run,) = (RunFolder(folder) for folder in second.iterdir() if folder.is_dir())
-    assert RunFolder(run.config().promptcal.stage1_from).config().seed == 4
+    assert stored_config(RunFolder(stored_config(run).promptcal.stage1_from)).seed == 4
 
 
 @given(st.text("='+-@ \t\ra1", max_size=5))

@@ -5,10 +5,11 @@ import numpy as np
 import pytest
 
 from graphprompt.data import Preprocessing
+from graphprompt.methods.promptcal.method import PromptCAL
 from graphprompt.runs.training import train
 from graphprompt.runtime import cpu_compiler
 from graphprompt.training.task import DataSummary
-from promptcal_jax import ViTShape
+from promptcal_jax import ViTEncoder, ViTShape
 from tests.training import tiny
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86 is tuned")
@@ -19,8 +20,10 @@ pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86
 )
 def test_only_large_vits_are_tuned(width, side, expected):
     pixels, double = Preprocessing(side, (0, 0, 0), (1, 1, 1)), jax.jit(lambda x: 2 * x)
-    summary = DataSummary((), 0, 0, pixels, "", ViTShape(width, 1, 6, 8, 16, 2))
-    assert (cpu_compiler.tuned(double, summary.has_large_vit) is not double) == expected
+    summary = DataSummary(
+        (), 0, 0, pixels, "", ViTEncoder(ViTShape(width, 1, 6, 8, 16, 2)).record()
+    )
+    assert (PromptCAL(tiny.config("promptcal"), summary).tuned(double) is not double) == expected
 
 
 def test_this_xla_takes_the_options():
@@ -35,7 +38,7 @@ def test_this_xla_takes_the_options():
 @pytest.mark.parametrize("options", [cpu_compiler._OPTIONS, {"xla_cpu_no_such_option": ""}])
 def test_any_shape_runs_whether_or_not_xla_knows_the_options(options, monkeypatch):
     monkeypatch.setattr(cpu_compiler, "_OPTIONS", options)
-    double = cpu_compiler.tuned(jax.jit(lambda x: 2 * x), True)
+    double = cpu_compiler.with_fast_products(jax.jit(lambda x: 2 * x))
     assert [double(np.ones(n, np.float32)).sum() for n in (2, 3, 2)] == [4, 6, 4]
 
 
@@ -43,7 +46,7 @@ def test_a_tuned_run_equals_a_plain_one_and_compiles_each_step_once(
     finished, tmp_path, monkeypatch, caplog
 ):
     plain = finished("promptcal")
-    monkeypatch.setattr(DataSummary, "has_large_vit", True)
+    monkeypatch.setattr(PromptCAL, "has_large_vit", True)
     with jax.log_compiles():
         train(tiny.config("promptcal"), tmp_path)
     assert sum("Compiling" in x and "uint8[4,4,2,8,8,3]" in x for x in caplog.messages) == 2

@@ -5,12 +5,12 @@ import jax
 import numpy as np
 import pytest
 
-from graphprompt.config import load_config
+from graphprompt.methods import load_config
+from graphprompt.methods.gcr.mixing import mix
+from graphprompt.runs.tasks import create_task
 from graphprompt.runs.training import evaluate, train
 from graphprompt.runtime.devices import AXIS
 from graphprompt.runtime.errors import UserError
-from graphprompt.tasks import create_task
-from graphprompt.tasks.mixing import mix
 from graphprompt.training.checkpoints import load_checkpoint
 from graphprompt.training.optimizer import rate_schedule
 from graphprompt.training.run_folder import RunFolder

@@ -5,13 +5,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from graphprompt.config import GCRConfig, load_config
+from graphprompt.methods import load_config
+from graphprompt.methods.gcr.config import GCRConfig
+from graphprompt.methods.gcr.pseudo_pairs import guess_pairs
+from graphprompt.methods.pair_scores import cohesion
+from graphprompt.methods.promptcal.affinity import AffinityStage
+from graphprompt.runs.tasks import create_task
 from graphprompt.runs.training import train_task
 from graphprompt.runtime.devices import AXIS, per_device, replicate
-from graphprompt.tasks import create_task
-from graphprompt.tasks.pair_scores import cohesion
-from graphprompt.tasks.promptcal_affinity import AffinityStage
-from graphprompt.tasks.pseudo_pairs import guess_pairs
 from graphprompt.training.loop import mapped_step
 from graphprompt.training.run_folder import RunFolder
 from promptcal_jax import empty_memory, update_memory
@@ -104,7 +105,7 @@ def test_cross_entropy_is_the_mean_over_the_labelled_rows():
 def test_promptcal_adds_the_weighted_alignment_of_its_blocks():
     def stage2(*settings):
         task = create_task(tiny.config("promptcal", *settings, "optimizer.learning_rate=1e-12"))
-        return task, AffinityStage(task.config, task.embedder, 10)
+        return task, AffinityStage(task.method, 10)
 
     state, output = same_on_one_device_and_four(*stage2(*ALIGNED))
     plain_state, plain = two_steps(*stage2(), 4)

@@ -1,17 +1,20 @@
+import chex
 import jax
 import numpy as np
 import pytest
 
 import promptcal_jax as kernels
-from graphprompt.config import load_config
+from graphprompt.methods import load_config
+from graphprompt.methods.discovering import scores
+from graphprompt.methods.pair_scores import pair_quality
+from graphprompt.methods.promptcal.affinity import affinity_sizes
 from graphprompt.runs.prediction import Predictor
+from graphprompt.runs.tasks import create_task
 from graphprompt.runs.training import evaluate, train, train_task
-from graphprompt.runtime.devices import AXIS
+from graphprompt.runtime.devices import AXIS, per_device
 from graphprompt.runtime.errors import UserError
-from graphprompt.tasks import create_task, promptcal_scores, promptcal_task
-from graphprompt.tasks.pair_scores import pair_quality
-from graphprompt.tasks.promptcal_affinity import affinity_sizes
 from graphprompt.training.checkpoints import load_checkpoint
+from graphprompt.training.loop import mapped_step
 from graphprompt.training.run_folder import RunFolder
 from graphprompt.training.task import variables_of
 from tests.training import tiny
@@ -31,8 +34,9 @@ def pretrained(monkeypatch):
     shape = kernels.ViTShape(8, 2, 2, 16, 4, 2)
     model = kernels.PromptedViT(shape, num_prompts=0)
     params = jax.jit(model.init)(jax.random.key(5), np.zeros((1, 8, 8, 3)))["params"]
-    monkeypatch.setattr("graphprompt.tasks.promptcal_model.pretrained_shape", lambda _: shape)
-    monkeypatch.setattr(promptcal_task, "load_pretrained", lambda _: (shape, params))
+    encoder = kernels.ViTEncoder(shape)
+    monkeypatch.setattr("graphprompt.methods.discovering.encoder.load_encoder", lambda _: encoder)
+    monkeypatch.setattr(kernels.ViTEncoder, "variables", lambda _: {"params": params})
     return ["model.name=some/model", "model.options=null", "data.image_size=8"]
 
 
@@ -99,7 +103,7 @@ def test_stage_2_computes_the_published_loss(finished):
     @jax.jit
     def expected():
         student, teacher = (
-            task.embedder.model.apply(variables_of(state | {"params": state[who]}), pixels)
+            task.method.model.apply(variables_of(state | {"params": state[who]}), pixels)
             for who in ("params", "teacher")
         )
         total, labels, beta = 0, batch["labels"], 0.3
@@ -116,6 +120,21 @@ def test_stage_2_computes_the_published_loss(finished):
         return total
 
     assert one_step(stage, state, batch)["loss"] == pytest.approx(float(expected()), rel=1e-4)
+
+
+def test_the_teacher_is_a_moving_average_of_the_student():
+    settings = ["promptcal.teacher_momentum=0.75", "optimizer.learning_rate=0.5"]
+    task = create_task(tiny.config("promptcal", *settings))
+    stage = task.stage("stage2", {})
+    step = mapped_step(stage)
+    state = jax.device_get(jax.jit(stage.init)(jax.random.key(0), {}))
+    for batch in task.batches(0, 2):
+        before = state["teacher"]
+        state = jax.device_get(step(state, per_device(batch), np.zeros((4, 4), np.uint32))[0])
+        expected = jax.tree.map(lambda old, new: 0.75 * old + 0.25 * new, before, state["params"])
+        chex.assert_trees_all_close(state["teacher"], expected, atol=1e-7)
+    lag = jax.tree.map(lambda a, b: np.abs(a - b).max(), state["teacher"], state["params"])
+    assert max(jax.tree.leaves(lag)) > 1e-3
 
 
 def test_stage_2_can_start_from_another_runs_stage_1(finished, tmp_path):
@@ -146,7 +165,7 @@ def test_a_stage_1_that_does_not_fit_is_refused(change, message, finished, tmp_p
 def test_ranking_statistics_without_prompts():
     settings = ["promptcal.affinity=ranking", "promptcal.prompts=0"]
     task = create_task(tiny.config("promptcal", *settings))
-    stage = task.stage("stage2", {"stage1": {"fitted": {"centers": np.zeros((10, 8))}}})
+    stage = task.stage("stage2", {"stage1": {"fitted": {"centers": np.zeros((10, 16))}}})
     state = jax.jit(stage.init)(jax.random.key(0), {})
     assert set(state["params"]) == {"backbone", "class_head"}
     scalars = one_step(stage, state, next(task.batches(0, 1)))
@@ -168,7 +187,7 @@ def test_frozen_k_means_under_the_inductive_protocol(pretrained, tmp_path):
 
 def test_starred_figures_match_known_and_new_classes_apart():
     truth, clusters = np.array([0, 0, 0, 1, 1]), np.zeros(5, int)
-    figures = promptcal_scores.accuracies(truth, clusters, 1, separate=True)
+    figures = scores.accuracies(truth, clusters, 1, separate=True)
     assert (figures["known"], figures["new"], figures["known_star"], figures["new_star"]) == (
         1,
         0,
@@ -196,7 +215,7 @@ def test_distillation_lasts_its_epochs_and_the_frozen_backbone_is_reported(pretr
 def test_collapse_and_lost_accuracy_are_warned_of():
     review = create_task(tiny.config("promptcal")).review
     frozen, healthy = {"labelled_accuracy": 0.8}, {"labelled_accuracy": 0.9, "spread": 0.5}
-    collapsed = healthy | {"spread": promptcal_scores.spread(np.tile([0.6, 0.8], (9, 1)))}
+    collapsed = healthy | {"spread": scores.spread(np.tile([0.6, 0.8], (9, 1)))}
     assert review(healthy, frozen) == []
     assert "collapsed" in review(collapsed, frozen)[0]
     assert "below the frozen" in review(healthy | {"labelled_accuracy": 0.7}, frozen)[0]
@@ -204,7 +223,7 @@ def test_collapse_and_lost_accuracy_are_warned_of():
 
 def test_labelled_accuracy_leaves_each_point_out_of_its_own_mean():
     points, labels = np.array([[0.0], [3.0], [4.6], [5.0], [9.0]]), np.array([0, 0, 1, 1, -1])
-    assert promptcal_scores.labelled_accuracy(points, labels) == 0.75
+    assert scores.labelled_accuracy(points, labels) == 0.75
 
 
 def test_pair_quality_judges_only_pairs_with_true_classes():

@@ -13,10 +13,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from graphprompt.methods import stored_config
 from graphprompt.runs.prediction import Predictor
+from graphprompt.runs.tasks import create_task
 from graphprompt.runs.training import evaluate, train, train_task
 from graphprompt.runtime.errors import Interrupted, TrainingError, UserError
-from graphprompt.tasks import create_task
 from graphprompt.training.checkpoints import load_checkpoint
 from graphprompt.training.run_folder import RunFolder
 from tests.training import tiny
@@ -41,8 +42,8 @@ def train_with_hook(config, folder, hook):
     task = create_task(config)
     batches = task.batches
 
-    def hooked(start, stop):
-        for step, batch in enumerate(batches(start, stop), start):
+    def hooked(start, stop, views):
+        for step, batch in enumerate(batches(start, stop, views), start):
             hook(step)
             yield batch
 
@@ -195,7 +196,7 @@ def test_two_runs_cannot_share_a_folder(unfinished):
 
 
 def test_in_a_bucket_a_newer_run_stops_the_older(finished, tmp_path, monkeypatch):
-    for module in ("files", "training.metrics", "training.run_folder"):
+    for module in ("runtime.files", "training.metrics", "training.run_folder"):
         monkeypatch.setattr(f"graphprompt.{module}.is_local", lambda _: False)
 
     def start_another(step):
@@ -271,4 +272,6 @@ def test_runs_of_format_1_still_open_and_resume(method, tmp_path):
 
     (tmp_path / "results.json").unlink()
     shutil.rmtree(tmp_path / "checkpoints" / str(stored["steps"]))
-    assert train(run.config(), tmp_path)["final_loss"] == pytest.approx(stored["final_loss"], 1e-3)
+    assert train(stored_config(run), tmp_path)["final_loss"] == pytest.approx(
+        stored["final_loss"], 1e-3
+    )

@@ -8,9 +8,9 @@ import jax
 import numpy as np
 import pytest
 
+from graphprompt.runs.tasks import create_task
 from graphprompt.runs.training import train
 from graphprompt.runtime.errors import UserError
-from graphprompt.tasks import create_task
 from graphprompt.training.checkpoints import fit_into, load_checkpoint
 from graphprompt.training.loop import mapped_step
 from graphprompt.training.run_folder import RunFolder

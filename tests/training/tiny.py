@@ -10,7 +10,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 
-from graphprompt.config import load_config
+from graphprompt.methods import load_config
 from graphprompt.training.checkpoints import load_checkpoint
 from graphprompt.training.metrics import read_metrics
 from graphprompt.training.run_folder import RunFolder

@@ -13,7 +13,7 @@ from flax import traverse_util
 from jaxtyping import Float
 
 from graphprompt import data
-from graphprompt.config import parse_config
+from graphprompt.methods import parse_config
 from graphprompt.runs.exporting import folder
 from graphprompt.runs.exporting.program import SEPARATOR, trace_program
 from graphprompt.runs.prediction import Predictor
@@ -102,10 +102,10 @@ def _read_safetensors(content: bytes) -> dict[str, np.ndarray]:
 def _retraced(
     root: epath.Path, manifest: dict[str, Any], weights: dict[str, np.ndarray], cause: Exception
 ) -> jax.export.Exported:
-    """JAX reads its own exports for a limited time. A built-in model outlasts that."""
+    """Rebuilds a built-in model's program, since JAX reads its own exports for a limited time."""
     config = parse_config(folder.read_checked(root, folder.CONFIG, manifest), folder.CONFIG)
     problem = f"JAX {jax.__version__} cannot read {root / folder.PROGRAM}"
-    if config.method == "gcr" and ":" in config.model.name:
+    if ":" in config.model.name and not os.path.isabs(config.model.name):  # a user's factory
         raise UserError(
             f"{problem}. Install JAX {manifest['jax_version']}, or export the run again."
         ) from cause

@@ -3,6 +3,7 @@
 import json
 import os
 import warnings
+from collections.abc import Callable
 
 import jax
 import orbax.checkpoint as ocp
@@ -10,7 +11,6 @@ import safetensors.numpy
 from etils import epath
 
 from graphprompt.config import dump_config, with_values
-from graphprompt.discovery import is_discovery, load_predictor
 from graphprompt.runs.exporting import folder
 from graphprompt.runs.exporting.program import flat_weights, trace_program
 from graphprompt.runs.prediction import Predictor
@@ -19,17 +19,17 @@ from graphprompt.runtime.files import as_path, write_whole
 from graphprompt.training.run_folder import RunFolder
 
 
-def export(run: str | os.PathLike[str], out: str | os.PathLike[str]) -> None:
-    """Writes a run's or a discovery's model to `out`: a new or empty folder, or an export."""
-    target = as_path(out)
+def export(
+    run: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    load: Callable[[str | os.PathLike[str]], Predictor] = Predictor.from_run,
+) -> None:
+    """Writes the model that `load` finds in `run` to `out`: a new or empty folder, or an export."""
+    target, source = as_path(out), RunFolder(run)
     folder.check_replaceable(target)
-    results = None
-    if is_discovery(run):
-        predictor = _portable(load_predictor(run))
-    else:
-        predictor = _portable(Predictor.from_run(run))
-        if (results := RunFolder(run).results()) is None:
-            warnings.warn(f"{run} has not finished. Exporting its checkpoint so far.", stacklevel=2)
+    predictor = _portable(load(run))
+    if (results := source.results()) is None and source.exists():
+        warnings.warn(f"{run} has not finished. Exporting its checkpoint so far.", stacklevel=2)
 
     files = {
         folder.CONFIG: dump_config(predictor.config).encode(),
@@ -65,7 +65,7 @@ def export(run: str | os.PathLike[str], out: str | os.PathLike[str]) -> None:
 
 
 def _portable(predictor: Predictor) -> Predictor:
-    """One program serves all platforms, so `auto` must not depend on the exporting machine."""
+    """Turns the precision `auto` into float32, since one program serves all platforms."""
     config = predictor.config
     if config.train.precision != "auto":
         return predictor

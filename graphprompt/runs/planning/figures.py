@@ -7,7 +7,8 @@ from typing import Any
 
 import jax
 
-from graphprompt.config import Config, with_values
+from graphprompt.config import with_values
+from graphprompt.methods import Config
 from graphprompt.runs.planning.collectives import count_collectives
 from graphprompt.runs.planning.shapes import imagined_data
 from graphprompt.runs.planning.steps import abstract_step, stage_names
@@ -27,7 +28,7 @@ def plan_for(config: Config, devices: Sequence[Any], memory_limit: int) -> Figur
         print(f"compiling {name} at batch {config.train.batch_size}{remat}", file=sys.stderr)
         return step_figures(step.lower(*arguments), len(devices), memory_limit)
 
-    stages = {name: measure(config, name) for name in stage_names(config)}
+    stages = {name: measure(config, name) for name in stage_names(config, summary)}
     # A stage that fits at this batch also fits at a smaller one, or with remat.
     oversized = [name for name, stage in stages.items() if not stage["fits"]]
     suggestions = []

@@ -10,7 +10,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from graphprompt.config import Config, with_values
+from graphprompt.config import with_values
+from graphprompt.methods import Config
 from graphprompt.runtime.errors import TrainingError, UserError
 
 # Without these libtpu asks the cloud's metadata server what it runs on. The topology to compile

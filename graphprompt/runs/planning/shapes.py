@@ -5,9 +5,8 @@ import re
 import numpy as np
 
 from graphprompt import data
-from graphprompt.config import Config
+from graphprompt.methods import Config, method_class
 from graphprompt.runtime.errors import unknown
-from graphprompt.tasks.promptcal_model import is_pretrained
 from graphprompt.training.task import DataSummary
 
 # Classes and training images. The second only sets the schedule and PromptCAL's default memory,
@@ -41,23 +40,18 @@ def imagined_data(config: Config) -> tuple[DataSummary, list[str]]:
 
     classes, size = _SIZES.get(name, _ASSUMED)
     size = min(size, config.data.limit or size) if name in _SIZES else config.data.limit or size
-    is_discovery = config.method == "promptcal"
-    if is_discovery and isinstance(config.promptcal.num_classes, int):
-        classes = config.promptcal.num_classes
+    method = method_class(config.method)
+    count_key, count = method.planned_classes(config)
+    classes = count or classes
     names = tuple(map(str, range(classes)))
     no_images = data.Examples(np.empty((0, 1, 1, 3), np.uint8), np.empty(0), [])
-    preprocessing, _ = data.pipeline(
-        data.Dataset(name, names, no_images),
-        config.data,
-        pretrained=is_discovery and is_pretrained(config),
-    )
+    preprocessing = method.planned_input(config, data.Dataset(name, names, no_images))
 
     assumed = []
     if name not in _SIZES:
-        keys = "data.limit and data.image_size"
+        keys = f"{count_key}, " * bool(count_key) + "data.limit and data.image_size"
         assumed.append(
             f"{source} was not read, so {classes:,} classes and {size:,} images of "
-            f"{preprocessing.image_size} px are assumed. Give other sizes with "
-            f"{'promptcal.num_classes, ' if is_discovery else ''}{keys}."
+            f"{preprocessing.image_size} px are assumed. Give other sizes with {keys}."
         )
     return DataSummary(names, classes, size, preprocessing, fingerprint=""), assumed

@@ -13,7 +13,7 @@ from typing import Any
 import jax
 from jax.experimental import topologies
 
-from graphprompt.config import Config
+from graphprompt.methods import method_class
 from graphprompt.runs.planning.figures import plan_for
 from graphprompt.runtime.errors import UserError
 
@@ -43,8 +43,9 @@ def describe_devices(topology: str) -> tuple[list[Any], int]:
 
 def main(topology: str, file: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's handler would wait for the compiler
-    config = Config.model_validate_json(sys.stdin.buffer.read())
     try:
+        values = json.load(sys.stdin.buffer)
+        config = method_class(values["method"]).schema.model_validate(values)
         devices, chips = describe_devices(topology)
         figures = {"topology": topology, "chips": chips}
         figures |= plan_for(config, devices, devices[0].device_memory_bytes_limit)

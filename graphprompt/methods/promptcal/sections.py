@@ -2,31 +2,25 @@
 
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jaxtyping import Array
-from threadpoolctl import threadpool_limits
 
 from gcr_jax.arrays import unit_rows
-from graphprompt.report import clusters, maps
-from graphprompt.report.confusion import confusion
+from graphprompt.methods.discovering.sections import batch_size, cluster_sections, sample_rows
+from graphprompt.methods.promptcal.task import PromptCALTask
+from graphprompt.report import maps
 from graphprompt.report.curves import stage_name
 from graphprompt.report.page import Figure, Section, part
 from graphprompt.report.pictures import Tile, heat_sheet
 from graphprompt.report.sampling import LocalForward, describe, draw, in_turns
 from graphprompt.report.tsne import squared_distances, tsne
-from graphprompt.runs.prediction import cluster_names, cluster_probabilities
-from graphprompt.tasks.promptcal_task import PromptCALTask
 from graphprompt.training.checkpoints import Checkpoint
 from graphprompt.training.task import Tree, variables_of
-from promptcal_jax.class_count import class_count_curve
 
-_BATCH = 16  # more for tiny images, where starting a batch costs more than running it
-_MAP_SIZE, _TOKEN_MAP_SIZE = 500, 300
+_TOKEN_MAP_SIZE = 300
 _PICTURES = 12
 _TOKENS = ("class token", "supervised prompts", "other prompts")
 _MOST_PROMPTS = 10
-_FEWEST_PER_CLASS = 8  # `class_count_curve` usually tries no count that leaves fewer
 
 
 class _Seen(NamedTuple):
@@ -38,16 +32,15 @@ class _Seen(NamedTuple):
 
 
 def promptcal_sections(task: PromptCALTask, checkpoint: Checkpoint) -> list[Section]:
+    """Draws the clusters, and the tokens of a sample of the training images."""
     split = task.split
     stages = list(checkpoint.progress.evaluations) or [checkpoint.progress.stage]
     weights = {stage: checkpoint.weights(stage) for stage in stages}
     backbones = {stage: variables_of(own)["params"]["backbone"] for stage, own in weights.items()}
-    batch_size = 100 if task.summary.preprocessing.image_size <= 16 else _BATCH
-    forward = LocalForward(task, _tokens_and_attention(task), backbones[stages[-1]], batch_size)
-    size = forward.affordable(passes=len(stages))
-    # A few images from each of many classes would show no clusters.
-    narrowed = size < len(split.train) and task.num_clusters and (split.truth >= 0).all()
-    rows = draw(split.truth, size, size // _FEWEST_PER_CLASS if narrowed else None)
+    forward = LocalForward(
+        task, _tokens_and_attention(task), backbones[stages[-1]], batch_size(task)
+    )
+    rows = sample_rows(task, forward.affordable(passes=len(stages)))
     # The first batch gives the attention maps, so it gets images of different classes.
     few = draw(split.truth[rows], len(rows), maps.MOST_CLASSES)
     compared = few[in_turns(split.truth[rows[few]])[:_TOKEN_MAP_SIZE]]
@@ -72,39 +65,11 @@ def promptcal_sections(task: PromptCALTask, checkpoint: Checkpoint) -> list[Sect
     ]
     figures = [_token_maps(task, seen, rows[: len(compared)]), _attention(task, last, heads)]
     prompts = Section("Tokens", figures, compared=True)
-    if "fitted" not in weights[stages[-1]]:
-        return [Section("Clusters", [], "Clusters appear after the first evaluation."), prompts]
-
-    centers, given = weights[stages[-1]]["fitted"]["centers"], sample.labels >= 0
-    probabilities = np.asarray(jax.jit(cluster_probabilities)(last.tokens[0], centers))
-    known = task.summary.known_clusters()
-    found = clusters.Clustering(
-        sample,
-        last.tokens[0],
-        np.where(given, sample.labels, probabilities.argmax(1)),
-        cluster_names(known, len(centers)),
-        given,
-        probabilities.max(1),
-        np.isin(np.arange(len(centers)), list(known)),
-    )
-    described = describe(split.truth, rows, "training image")
-    overview = [clusters.cluster_map(found, _MAP_SIZE, whole=len(rows) == len(split.train))]
-    if (scored := ~given & (truth >= 0)).any():
-        images = f"the {scored.sum():,} unlabelled ones among {described}"
-        predicted = found.assignments[scored]
-        overview.append(confusion(truth[scored], predicted, split.class_names, images, found.names))
-    if not task.num_clusters or len(rows) >= 2 * _FEWEST_PER_CLASS * len(centers):
-        overview.append(_count_curve(task, found, rows))
-    return [
-        Section("Classes", overview, compared=True),
-        clusters.gallery(found, f"Pictures and counts come from {described}."),
-        Section("Neighbours", clusters.neighbours(found)),
-        prompts,
-    ]
+    return [*cluster_sections(task, weights[stages[-1]], rows, last.tokens[0]), prompts]
 
 
 def _tokens_and_attention(task: PromptCALTask) -> Any:
-    backbone, preprocessing = task.embedder.backbone, task.summary.preprocessing
+    backbone, preprocessing = task.method.backbone, task.summary.preprocessing
     grid = preprocessing.image_size // backbone.shape.patch_size
 
     def forward(params: Tree, images: Array) -> tuple[list[Array], Array]:
@@ -148,7 +113,7 @@ def _agreement(points: np.ndarray, labels: np.ndarray) -> str:
 
 
 def _attention(task: PromptCALTask, seen: _Seen, heads: list[Tile]) -> Figure:
-    backbone = task.embedder.backbone
+    backbone = task.method.backbone
     names = ["class token"] + [
         f"prompt {index + 1}" + " (supervised)" * (index < backbone.supervised_prompts)
         for index in range(min(backbone.num_prompts, _MOST_PROMPTS))
@@ -161,17 +126,3 @@ def _attention(task: PromptCALTask, seen: _Seen, heads: list[Tile]) -> Figure:
         "map is scaled by itself."
     )
     return Figure("Attention maps", caption, heat_sheet(images, heads, attention, "least", "most"))
-
-
-def _count_curve(task: PromptCALTask, found: clusters.Clustering, rows: np.ndarray) -> Figure:
-    if task.num_clusters:  # the curve is then only a check, which needs fewer images
-        rows = rows[: 64 * task.num_clusters]
-    described = describe(task.split.truth, rows, "training image")
-    # In the data's order and with the run's key, the whole set repeats the run's own estimate.
-    order, key = np.argsort(rows), jax.random.key(task.config.seed)
-    labels = task.split.train.labels[rows[order]]
-    with threadpool_limits(1, "blas"):  # its many small products only make more threads spin
-        curve = class_count_curve(key, found.embeddings[order], labels)
-    how = "was given its count" if task.num_clusters else "estimated its count on every image"
-    remark = f"The curve is from {described}; the run {how}."
-    return clusters.count_curve(curve, len(found.names), remark)

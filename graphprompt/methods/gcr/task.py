@@ -1,32 +1,52 @@
-"""Training a classifier with GCR."""
+"""GCR's data and evaluation: partly labelled batches, cohesion, and the quality of guesses."""
 
 import numpy as np
 from jaxtyping import Array
 
-from graphprompt.config import Config
+from graphprompt import data
 from graphprompt.data import Examples
-from graphprompt.runtime.devices import ShardedForward, warn
-from graphprompt.tasks.gcr_step import GCRStage
-from graphprompt.tasks.labelled_task import LabelledTask
-from graphprompt.tasks.pair_scores import cohesion, pair_quality
-from graphprompt.tasks.warm_start import variables_from_run
+from graphprompt.methods.classifying.task import ClassificationTask
+from graphprompt.methods.gcr.config import Schema
+from graphprompt.methods.gcr.step import GCRStage
+from graphprompt.methods.pair_scores import cohesion, pair_quality
+from graphprompt.methods.protocol import Method
+from graphprompt.runtime.devices import warn
+from graphprompt.runtime.errors import UserError
 from graphprompt.training.task import Evaluation, Tree, variables_of
 
 # CIFAR-100 at the paper's batch of 128 pairs 72% of its images, and Tiny ImageNet 47%.
 _FEWEST_PAIRED = 1 / 3
 
 
-class GCRTask(LabelledTask):
-    only_stage: GCRStage
+class GCRTask(ClassificationTask):
+    config: Schema
 
-    def __init__(self, config: Config) -> None:
-        super().__init__(config)
-        self.only_stage = GCRStage(config, self.summary)
-        self._embed = ShardedForward(self._classes_and_embeddings)
+    def __init__(self, method: type[Method], config: Schema) -> None:
+        super().__init__(method, config)
+        stage = self.method.stage("gcr", {})  # checks the model against the data
+        assert isinstance(stage, GCRStage)
+        self.only_stage = stage
+        self._embed = self.method.sharded(self._classes_and_embeddings)
+
+    def divide(self, dataset: data.Dataset) -> data.ClassificationSplit:
+        config, is_mixed = self.config, self.config.gcr.unlabelled != "drop"
+        fraction = config.split.labelled_fraction
+        return data.classification_split(dataset, config.data, fraction, is_mixed)
+
+    def sample(self, labels: np.ndarray) -> data.Sampler:
+        config = self.config
+        if config.gcr.unlabelled == "drop":
+            return super().sample(labels)
+        if np.all(labels >= 0):
+            raise UserError(
+                f"gcr.unlabelled={config.gcr.unlabelled}, but every training image has a label. "
+                "Add unlabelled images, or hide labels with split.labelled_fraction=0.1."
+            )
+        return data.half_labelled_sampler(labels, config.train.batch_size, config.seed)
 
     def first_variables(self) -> Tree:
         self._warn_of_rare_pairs()
-        return variables_from_run(self.config, self.summary, self.only_stage.classifier.init)
+        return super().first_variables()
 
     def evaluate(self, stage: str, weights: Tree) -> Evaluation:
         def measure(examples: Examples) -> tuple[float, np.ndarray]:

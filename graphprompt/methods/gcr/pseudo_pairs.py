@@ -8,9 +8,10 @@ from jaxtyping import Array, Bool, Float, Int
 from gcr_jax import confident_labels
 from gcr_jax.arrays import same_label, unit_rows
 from gcr_jax.collectives import gather_rows, global_rows
-from graphprompt.config import GCRConfig
+from graphprompt.methods.gcr.config import GCRConfig
+from graphprompt.methods.graphs import calibrated_graph, usual_neighbours
 from graphprompt.runtime.devices import AXIS
-from promptcal_jax import Memory, diffusion_affinity, semi_prior, update_memory
+from promptcal_jax import Memory, diffusion_affinity, update_memory
 
 
 class Pairs(NamedTuple):
@@ -35,6 +36,7 @@ def guess_pairs(
     images: Int[Array, " n"],
     memory: Memory | None,
 ) -> Pairs:
+    """Pairs the batch by its labels and, as `gcr.unlabelled` says, by guesses for the rest."""
     if settings.unlabelled == "confident":
         return Pairs(confident_labels(logits, labels, threshold=settings.confidence))
     if memory is None:
@@ -52,19 +54,3 @@ def guess_pairs(
     graph = calibrated_graph(guessed.positive[:, : -settings.memory_size], labels, images)
     own_rows = graph[global_rows(len(labels), AXIS)]
     return Pairs(labels, own_rows, update_memory(memory, nodes, labels, axis_name=AXIS))
-
-
-def usual_neighbours(memory_size: int, classes: int) -> int:
-    """PromptCAL's rule for SemiAG's K."""
-    return max(memory_size // (4 * classes), 1)
-
-
-def calibrated_graph(
-    guessed: Bool[Array, "n all"], labels: Int[Array, " n"], images: Int[Array, " n"]
-) -> Bool[Array, "all all"]:
-    """SemiAG's pairs within the global batch, and rows that show the same one of the `images`.
-
-    Diffusion is directed, so either direction counts.
-    """
-    guessed, labels, images = (gather_rows(x, AXIS) for x in (guessed, labels, images))
-    return semi_prior(guessed | guessed.T | same_label(images, images), labels, labels)

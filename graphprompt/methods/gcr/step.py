@@ -1,7 +1,6 @@
 """The training step of a classifier with GCR."""
 
 import functools
-from collections.abc import Iterable
 from typing import Any
 
 import jax
@@ -9,17 +8,17 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from gcr_jax import GCRLoss, gcr_loss, global_batch, with_taps
+from gcr_jax import gcr_loss, global_batch, with_taps
 from gcr_jax.collectives import gather_rows
-from graphprompt.config import Config
+from graphprompt.methods.classifying.classifier import Classifier, as_vectors
+from graphprompt.methods.gcr.config import Schema
+from graphprompt.methods.gcr.mixing import mix
+from graphprompt.methods.gcr.pseudo_pairs import Pairs, guess_pairs
+from graphprompt.methods.graphs import graph_terms
 from graphprompt.runtime.devices import AXIS
-from graphprompt.tasks.classifier import Classifier, as_vectors
-from graphprompt.tasks.mixing import mix
-from graphprompt.tasks.pseudo_pairs import Pairs, guess_pairs
 from graphprompt.training.optimizer import Optimizer
 from graphprompt.training.task import (
     Batch,
-    DataSummary,
     Stage,
     StepOutput,
     Tree,
@@ -38,11 +37,11 @@ _LOSS_OPTIONS = {
 
 
 class GCRStage(Stage):
-    """A step's details are the pairs that it took as one class, if it had to guess any."""
+    """Cross-entropy plus GCR. A step's details are the pairs that it guessed, if any."""
 
-    def __init__(self, config: Config, summary: DataSummary) -> None:
-        self.config, self.summary = config, summary
-        self.classifier = Classifier(config, summary)
+    def __init__(self, config: Schema, classifier: Classifier) -> None:
+        self.config, self.classifier = config, classifier
+        self.summary = summary = classifier.summary
         self.depths = self.classifier.place(config.gcr.placement)
         self.deepest = self.classifier.deepest_tap(config.gcr.placement)
         self._has_memory = bool(config.gcr.weight) and config.gcr.unlabelled == "semiag"
@@ -108,16 +107,7 @@ class GCRStage(Stage):
         return state, StepOutput(scalars | terms, details)
 
 
-def graph_terms(graph: GCRLoss, taps: Iterable[str]) -> dict[str, Array]:
-    """The loss and its parts, under the names that they are logged by."""
-    terms = {"gcr": graph.loss}
-    for place, tap in enumerate(taps):
-        terms[f"layer_loss/{tap}"] = graph.per_layer[place]
-        terms[f"layer_weight/{tap}"] = graph.weights[place]
-    return terms
-
-
 def _labelled_means(values: Array, labels: Array) -> Array:
-    """Scaled so that their mean over devices is that over the labelled rows of the global batch."""
+    """Means over labelled rows, scaled so that their mean over devices is the global batch's."""
     count = jax.lax.psum((labels >= 0).sum(), AXIS)
     return values.sum(1, where=labels >= 0) * jax.lax.axis_size(AXIS) / jnp.maximum(count, 1)

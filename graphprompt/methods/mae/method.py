@@ -1,16 +1,21 @@
 """Masked pre-training of `mae_tiny`'s encoder (He et al., 2022). Labels take no part."""
 
+from collections.abc import Mapping
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
 from gcr_jax.backbones.mae import MaskedAutoencoder
 from gcr_jax.collectives import row_keys
-from graphprompt.config import Config
-from graphprompt.runtime.devices import AXIS, ShardedForward, compute_dtype
+from graphprompt import data
+from graphprompt.methods.classifying.task import ClassificationTask
+from graphprompt.methods.classifying.warm_start import variables_from_run
+from graphprompt.methods.mae.config import Schema
+from graphprompt.methods.protocol import Method
+from graphprompt.report.curves import loss_chart
+from graphprompt.runtime.devices import AXIS, compute_dtype
 from graphprompt.runtime.errors import UserError, as_user_error, unknown
-from graphprompt.tasks.labelled_task import LabelledTask
-from graphprompt.tasks.warm_start import variables_from_run
 from graphprompt.training.optimizer import Optimizer
 from graphprompt.training.task import (
     Batch,
@@ -26,7 +31,8 @@ from graphprompt.training.task import (
 _OPTIONS = ("width", "depth", "heads", "patch_size", "decoder_depth")
 
 
-def build_autoencoder(config: Config) -> MaskedAutoencoder:
+def build_autoencoder(config: Schema) -> MaskedAutoencoder:
+    """The model that the config names, which must be `mae_tiny`."""
     model = config.model
     if model.name != "mae_tiny":
         raise UserError(f"method=mae cannot train {model.name}. Set model.name=mae_tiny.")
@@ -38,7 +44,7 @@ def build_autoencoder(config: Config) -> MaskedAutoencoder:
 
 
 class MAEStage(Stage):
-    def __init__(self, config: Config, summary: DataSummary) -> None:
+    def __init__(self, config: Schema, summary: DataSummary) -> None:
         self.summary, self.model = summary, build_autoencoder(config)
         steps_per_epoch = summary.steps_per_epoch(config)
         self.optimizer = Optimizer(config.optimizer, config.train.epochs, steps_per_epoch)
@@ -67,18 +73,62 @@ class MAEStage(Stage):
         return {"params": self.model.init(key, images, noise)["params"]}
 
 
-class MAETask(LabelledTask):
-    only_stage: MAEStage
+class MAETask(ClassificationTask):
+    """Trains on all images, labelled or not, and scores the reconstruction of the test part."""
 
-    def __init__(self, config: Config) -> None:
-        super().__init__(config)
-        self.only_stage = stage = MAEStage(config, self.summary)
+    method: "MAE"
+
+    def __init__(self, method: type["MAE"], config: Schema) -> None:
+        super().__init__(method, config)
+        stage = self.method.only_stage
         # Every evaluation hides the same patches.
-        self._losses = ShardedForward(lambda v, x: stage.losses(v, x, jax.random.key(0)))
+        self._losses = self.method.sharded(lambda v, x: stage.losses(v, x, jax.random.key(0)))
 
-    def first_variables(self) -> Tree:
-        return variables_from_run(self.config, self.summary, self.only_stage.variables)
+    def divide(self, dataset: data.Dataset) -> data.ClassificationSplit:
+        return data.classification_split(dataset, self.config.data, keep_unlabelled=True)
 
     def evaluate(self, stage: str, weights: Tree) -> Evaluation:
         losses = self.outputs(self._losses, variables_of(weights), self.split.test)
         return Evaluation({"reconstruction_loss": float(losses.mean())})
+
+
+class MAE(Method):
+    ignored = ("split.", "train.label_smoothing", "train.mixup", "train.cutmix")
+    figures = ("reconstruction_loss",)
+    charts = (loss_chart(reconstruction_loss="held-out reconstruction"),)
+
+    def __init__(self, config: Schema, summary: DataSummary) -> None:
+        super().__init__(config, summary)
+        self.only_stage = MAEStage(config, summary)
+
+    @classmethod
+    def check(cls, config: Schema) -> None:
+        build_autoencoder(config)
+
+    @classmethod
+    def create_task(cls, config: Schema, stored: DataSummary | None) -> MAETask:
+        return MAETask(cls, config)
+
+    @classmethod
+    def title(cls, config: Schema) -> str:
+        return "MAE pre-training"
+
+    @classmethod
+    def why_no_predictions(cls, run: object) -> str:
+        return (
+            f"{run} only pre-trained an encoder, which names no classes. "
+            f"Fine-tune it with `graphprompt train gcr/mae_finetune model.init_from={run}`."
+        )
+
+    @property
+    def epochs(self) -> dict[str, int]:
+        return {"mae": self.config.train.epochs}
+
+    def stage(self, name: str, selected: Mapping[str, Tree]) -> MAEStage:
+        return self.only_stage
+
+    def first_variables(self) -> Tree:
+        return variables_from_run(self.config, self.summary, self.only_stage.variables)
+
+    def probabilities(self, variables: Tree, images: Array) -> Array:
+        raise UserError(self.why_no_predictions("RUN"))

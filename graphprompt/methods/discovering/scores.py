@@ -1,20 +1,11 @@
 """How good a set of embeddings is, by the category-discovery protocols. Runs on the host."""
 
-import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray
 
 from graphprompt.training.task import Figures
-from promptcal_jax import cluster_accuracy, semi_supervised_kmeans
+from promptcal_jax import cluster_accuracy
 
 _SILHOUETTE_SAMPLE = 5000  # it needs the distance between every two points
-
-
-def plain_clusters(key: PRNGKeyArray, points: np.ndarray, count: int, restarts: int) -> np.ndarray:
-    """k-means++ without labels."""
-    none = np.full(len(points), -1)
-    found = semi_supervised_kmeans(key, points, none, min(count, len(points)), restarts=restarts)
-    return jax.device_get(found.assignments)
 
 
 def accuracies(

@@ -11,6 +11,9 @@ from jaxtyping import Array, Float
 from PIL import ImageColor
 
 from gcr_jax import feature_graph, prediction_graph, with_taps
+from graphprompt.methods.classifying.classifier import as_vectors
+from graphprompt.methods.gcr.task import GCRTask
+from graphprompt.methods.pair_scores import graph_cohesion
 from graphprompt.report import maps
 from graphprompt.report.charts import line_chart
 from graphprompt.report.colours import BLUES, shade
@@ -20,9 +23,6 @@ from graphprompt.report.pictures import Tile, encoded, heat_sheet
 from graphprompt.report.sampling import LocalForward, describe, draw, in_turns
 from graphprompt.report.tsne import tsne
 from graphprompt.runtime.errors import UserError
-from graphprompt.tasks.classifier import as_vectors
-from graphprompt.tasks.gcr_task import GCRTask
-from graphprompt.tasks.pair_scores import graph_cohesion
 from graphprompt.training.checkpoints import Checkpoint
 from graphprompt.training.task import Tree, variables_of
 
@@ -41,6 +41,7 @@ class _Seen(NamedTuple):
 
 
 def gcr_sections(task: GCRTask, checkpoint: Checkpoint) -> list[Section]:
+    """Draws the classes, graphs and activations of a sample of the test images."""
     test, class_names = task.split.test, task.summary.class_names
     classifier, taps = task.only_stage.classifier, _taps(task)
 

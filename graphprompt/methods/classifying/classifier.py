@@ -1,10 +1,6 @@
 """The classifier that a config names, built in or the user's own, and its active taps."""
 
-import importlib
 import inspect
-import os
-import sys
-from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
@@ -13,16 +9,18 @@ import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray, UInt8
 
 from gcr_jax import create_model, list_taps, place_taps, with_taps
-from graphprompt.config import Config
+from graphprompt.config import BaseConfig
 from graphprompt.runtime.devices import compute_dtype
-from graphprompt.runtime.errors import UserError, as_user_error, unknown
+from graphprompt.runtime.errors import UserError, as_user_error
+from graphprompt.runtime.imports import import_named
 from graphprompt.training.task import DataSummary, Tree
 
 _SOWN = ("taps", "intermediates")
 _UNUSUAL_BATCH = 13  # a size that no other axis is likely to have
 
 
-def build_classifier(config: Config, num_classes: int) -> nn.Module:
+def build_classifier(config: BaseConfig, num_classes: int) -> nn.Module:
+    """The model that `model.name` names: a backbone, or what a user's factory returns."""
     name, options = config.model.name, config.model.options
     if ":" not in name:
         if reserved := sorted({"name", "num_classes", "dtype", "remat"} & set(options)):
@@ -34,7 +32,7 @@ def build_classifier(config: Config, num_classes: int) -> nn.Module:
         with as_user_error():
             return create_model(name, num_classes, dtype=dtype, remat=config.model.remat, **options)
 
-    factory = _import_factory(name)
+    factory = import_named(name, "model.name", "factory")
     signature = inspect.signature(factory)
     if "dtype" in signature.parameters:
         options = {"dtype": compute_dtype(config.train.precision), **options}
@@ -59,27 +57,10 @@ def as_vectors(activations: Array) -> Array:
     return activations.reshape(len(activations), -1, channels).mean(1, jnp.float32)
 
 
-def _import_factory(name: str) -> Callable[..., Any]:
-    module_name, _, attribute = name.partition(":")
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    try:
-        module = importlib.import_module(module_name)
-    except (ImportError, ValueError, TypeError) as error:
-        raise UserError(
-            f"Cannot import {module_name!r} for model.name={name}: {error}. "
-            "Install it, or run from the folder that holds it."
-        ) from None
-    if not callable(factory := getattr(module, attribute, None)):
-        public = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
-        raise unknown(f"factory in {module_name}", attribute, public)
-    return factory
-
-
 class Classifier:
     """A model on this data's images, called alike whether or not it has a `train` argument."""
 
-    def __init__(self, config: Config, summary: DataSummary) -> None:
+    def __init__(self, config: BaseConfig, summary: DataSummary) -> None:
         self.summary = summary
         self.model = build_classifier(config, len(summary.class_names))
         self._has_mode = "train" in inspect.signature(self.model.__call__).parameters
@@ -105,9 +86,9 @@ class Classifier:
         return logits, as_vectors(features[tap])
 
     def deepest_tap(self, placement: str | tuple[str, ...]) -> str:
-        """The same for every named placement, so that their runs can be compared.
+        """The last tap with a row for each image, unlike a submodule that gives class prototypes.
 
-        A submodule may give something other than a row for each image, such as class prototypes.
+        It is the same for every named placement, so that their runs can be compared.
         """
         depths = self.place("full" if isinstance(placement, str) else placement)
         shapes = self._capture(tuple(depths), self._example(_UNUSUAL_BATCH))

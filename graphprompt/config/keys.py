@@ -1,0 +1,70 @@
+"""Dotted config keys, and the marks that a schema puts on them with `Annotated`."""
+
+import dataclasses
+import enum
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel
+
+
+class Role(enum.Enum):
+    FREE = "changes no result, so a run may resume with another value"
+    EVALUATION = "`evaluate` may change it"
+    EARLIER_RUN = "names a run folder, or a sweep whose run with the same seed is meant"
+
+
+@dataclasses.dataclass(frozen=True)
+class Needs:
+    """Marks a key that is read only where another key has this value."""
+
+    key: str
+    value: str
+
+
+def marks(schema: type[BaseModel], prefix: str = "") -> dict[str, list[Any]]:
+    """Every dotted key of a schema, with its marks."""
+    found: dict[str, list[Any]] = {}
+    for name, field in schema.model_fields.items():
+        if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
+            found |= marks(field.annotation, f"{prefix}{name}.")
+        else:
+            found[prefix + name] = field.metadata
+    return found
+
+
+def keys_with(config: BaseModel, role: Role) -> list[str]:
+    """The keys that have this role."""
+    return [key for key, own in marks(type(config)).items() if role in own]
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested mappings as one mapping with dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
+
+
+def changed_keys(old: BaseModel, new: BaseModel) -> dict[str, tuple[str, str]]:
+    """The differing keys that can change a run's result, with old and new value as overrides."""
+    before, after = (flatten(config.model_dump(mode="json")) for config in (old, new))
+    free = keys_with(new, Role.FREE)
+    return {
+        key: (_as_override(before.get(key)), _as_override(after.get(key)))
+        for key in before | after
+        if key not in free and before.get(key) != after.get(key)
+    }
+
+
+def names_a_run(config: BaseModel, key: str) -> bool:
+    """Whether another value of this key calls for another folder. A path may hold other images."""
+    return key == "data.path" or key not in keys_with(config, Role.FREE)
+
+
+def _as_override(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))

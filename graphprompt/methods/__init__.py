@@ -1,0 +1,12 @@
+"""The methods, each in a folder, and their registry. Importing this imports no JAX."""
+
+from graphprompt.methods.registry import (
+    Config,
+    is_idle,
+    load_config,
+    method_class,
+    parse_config,
+    stored_config,
+)
+
+__all__ = ["Config", "is_idle", "load_config", "method_class", "parse_config", "stored_config"]

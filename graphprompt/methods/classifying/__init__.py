@@ -1,0 +1,1 @@
+"""What the methods that train on labelled images share."""

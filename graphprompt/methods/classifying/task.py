@@ -1,0 +1,76 @@
+"""The data and the evaluation of a method that trains on labelled images."""
+
+import hashlib
+from collections.abc import Callable, Generator
+
+import numpy as np
+
+from graphprompt import data
+from graphprompt.config import BaseConfig
+from graphprompt.methods.protocol import Method, MethodTask
+from graphprompt.runtime.devices import host_shard, warn_of_skipped
+from graphprompt.training.task import Batch, DataSummary, Evaluation, Figures, Tree
+
+
+class ClassificationTask(MethodTask):
+    """Trains on the labelled images, and scores the accuracy on the test part."""
+
+    def __init__(self, method: Callable[..., Method], config: BaseConfig) -> None:
+        dataset = data.load_dataset(config.data)
+        warn_of_skipped(dataset.skipped)
+        self.config = config
+        self.split = self.divide(dataset)
+        preprocessing, self.augment = data.pipeline(dataset, config.data, pretrained=False)
+        labels = self.split.train.labels
+        self.sampler = self.sample(labels)
+
+        digest = hashlib.sha256(np.asarray(labels, "<i4").tobytes())
+        for name in self.split.train.names:
+            digest.update(name.encode(errors="backslashreplace") + b"\0")
+        names = tuple(dataset.class_names)
+        fingerprint = digest.hexdigest()[:16]
+        summary = DataSummary(names, len(names), len(labels), preprocessing, fingerprint)
+        super().__init__(method(config, summary))
+        self._classes = self.method.sharded(lambda v, x: self.method.probabilities(v, x).argmax(1))
+
+    def divide(self, dataset: data.Dataset) -> data.ClassificationSplit:
+        """Splits the data set into its training, validation and test parts."""
+        config = self.config
+        return data.classification_split(dataset, config.data, config.split.labelled_fraction)
+
+    def sample(self, labels: np.ndarray) -> data.Sampler:
+        """Chooses how batches are drawn from the training images."""
+        config, batch_size = self.config, self.config.train.batch_size
+        if config.data.sampler == "class_balanced":
+            per_class = config.data.samples_per_class
+            return data.class_balanced_sampler(labels, batch_size, config.seed, per_class)
+        return data.shuffle_sampler(labels, batch_size, config.seed)
+
+    def batches(self, start: int, stop: int, views: int = 1) -> Generator[Batch]:
+        yield from data.train_batches(
+            self.split.train,
+            self.sampler,
+            self.augment,
+            seed=self.config.seed,
+            start=start,
+            stop=stop,
+            views=views,
+            shard=host_shard(),
+            threads=self.config.data.threads,
+        )
+
+    def predict(self, weights: Tree, examples: data.Examples) -> np.ndarray:
+        """The most likely class of each example."""
+        return self.outputs(self._classes, self.method.prediction_variables(weights), examples)
+
+    def evaluate(self, stage: str, weights: Tree) -> Evaluation:
+        parts = {"accuracy": self.split.test, "validation_accuracy": self.split.validation}
+        figures = {
+            name: float((self.predict(weights, examples) == examples.labels).mean())
+            for name, examples in parts.items()
+            if examples
+        }
+        return Evaluation(figures, figures.get("validation_accuracy"))
+
+    def describe(self) -> Figures:
+        return {"split": f"{self.split.test_name}, {len(self.split.test):,} images"}

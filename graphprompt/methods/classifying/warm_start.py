@@ -1,0 +1,54 @@
+"""Starting from another run's weights, with `model.init_from`."""
+
+from collections.abc import Callable
+
+import jax
+from flax import traverse_util
+from jaxtyping import PRNGKeyArray
+
+from graphprompt.config import BaseConfig
+from graphprompt.methods.registry import stored_config
+from graphprompt.runtime.devices import say
+from graphprompt.runtime.errors import UserError
+from graphprompt.training.checkpoints import load_checkpoint, stored_summary
+from graphprompt.training.run_folder import RunFolder
+from graphprompt.training.task import DataSummary, Tree, variables_of
+
+
+def variables_from_run(
+    config: BaseConfig, summary: DataSummary, init: Callable[[PRNGKeyArray], Tree]
+) -> Tree:
+    """The other run's variables for the model of `init`; none without `model.init_from`.
+
+    An MAE run gives a classifier its encoder. A classifier gives all but a head of another size.
+    """
+    if config.model.init_from is None:
+        return {}
+    run = RunFolder(config.model.init_from)
+    source = stored_config(run)
+    allowed = {config.method, "mae"}
+    if source.method not in allowed or source.model.name != config.model.name:
+        raise UserError(
+            f"model.init_from: {run} trained {source.model.name} with {source.method}. "
+            f"Give a run that trained {config.model.name} with {' or '.join(sorted(allowed))}."
+        )
+    if run.results() is None:
+        raise UserError(f"model.init_from: {run} has not finished. Resume it first.")
+    stored = traverse_util.flatten_dict(variables_of(load_checkpoint(run).weights()))
+    if source.method != config.method:
+        stored = {path: x for path, x in stored.items() if path[1] == "encoder"}
+    wanted = traverse_util.flatten_dict(jax.eval_shape(init, jax.random.key(0)))
+    classes = len(stored_summary(run).class_names), len(summary.class_names)
+
+    taken = {}
+    for path, array in stored.items():
+        shape = wanted[path].shape if path in wanted else None
+        if shape == array.shape:
+            taken[path] = array
+        elif not shape or (*array.shape[-1:], shape[-1]) != classes:
+            raise UserError(
+                f"model.init_from: {'/'.join(path)} is {array.shape} in {run}, but "
+                f"{shape or 'absent'} here. Use that run's model.options and data.image_size."
+            )
+    say(f"starting from {len(taken)} of the model's {len(wanted)} arrays in {run}")
+    return traverse_util.unflatten_dict(taken)

@@ -1,0 +1,1 @@
+"""What the category-discovery methods share."""

@@ -1,0 +1,64 @@
+"""The encoder that a category-discovery config names, and which of its weights train."""
+
+import difflib
+from pathlib import Path
+from typing import Literal
+
+from graphprompt.config import SCRATCH, BaseConfig
+from graphprompt.runtime.errors import UserError, as_user_error, unknown
+from graphprompt.training.task import Tree
+from promptcal_jax import Encoder, ViTEncoder, ViTShape, load_encoder
+
+_SCRATCH_OPTIONS = {"width": 48, "depth": 2, "heads": 3, "patch_size": 4}
+_SUGGESTIONS = (SCRATCH, "facebook/dinov2-small", "facebook/dinov2-base", "facebook/dino-vitb16")
+
+Blocks = int | Literal["all"]
+
+
+def is_pretrained(config: BaseConfig) -> bool:
+    return config.model.name != SCRATCH
+
+
+def find_encoder(config: BaseConfig, image_size: int) -> Encoder:
+    """The pretrained encoder of `model.name`, or a small ViT from scratch for this image size."""
+    name, options = config.model.name, config.model.options
+    if not is_pretrained(config):
+        for option, value in options.items():
+            if option not in _SCRATCH_OPTIONS:
+                raise unknown(f"option of {SCRATCH}", option, _SCRATCH_OPTIONS)
+            if type(value) is not int or value < 1:
+                raise UserError(
+                    f"model.options.{option} must be a positive integer, not {value!r}."
+                )
+        sizes = _SCRATCH_OPTIONS | options
+        sizes["position_grid"] = max(image_size // sizes["patch_size"], 1)
+        with as_user_error():
+            return ViTEncoder(ViTShape(**sizes, mlp_width=4 * sizes["width"]))  # type: ignore[arg-type]
+    if options:
+        raise UserError(f"{name} is pretrained and takes no options. Set model.options=null.")
+    if "/" not in name and not Path(name).expanduser().exists():
+        guess = difflib.get_close_matches(name, _SUGGESTIONS, cutoff=0.5) or _SUGGESTIONS
+        raise UserError(
+            f"Unknown model {name!r}. Category discovery takes a Hugging Face name, a folder of "
+            f"weights, or {SCRATCH}. Did you mean {' or '.join(guess)}?"
+        )
+    with as_user_error():
+        return load_encoder(name)
+
+
+def trained_blocks(encoder: Encoder, blocks: Blocks, key: str) -> tuple[str, ...]:
+    """The names of the last `blocks` blocks, which the config key `key` asks to train."""
+    depth = len(encoder.taps)
+    if blocks != "all" and blocks > depth:
+        raise UserError(
+            f"{key}={blocks}, but the model has {depth} blocks. Lower it, or use `all`."
+        )
+    return encoder.taps if blocks == "all" else encoder.taps[depth - blocks :]
+
+
+def partition(params: Tree, moving: tuple[str, ...]) -> tuple[Tree, Tree]:
+    """The trainable parameters and the frozen ones. Of the "backbone", only `moving` trains."""
+    backbone = params["backbone"]
+    trainable = {name: tree for name, tree in backbone.items() if name in moving}
+    frozen = {name: tree for name, tree in backbone.items() if name not in moving}
+    return params | {"backbone": trainable}, {"backbone": frozen}

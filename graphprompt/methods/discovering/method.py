@@ -1,0 +1,175 @@
+"""The base of methods that find known and novel categories."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray, UInt8
+
+from gcr_jax.arrays import unit_rows
+from graphprompt import data
+from graphprompt.config import BaseConfig, flatten
+from graphprompt.methods.discovering.benchmark import load_split
+from graphprompt.methods.discovering.encoder import find_encoder, is_pretrained
+from graphprompt.methods.discovering.names import cluster_names
+from graphprompt.methods.discovering.sections import sampled_clusters
+from graphprompt.methods.discovering.task import DiscoveryTask
+from graphprompt.methods.protocol import Method
+from graphprompt.report.curves import Chart, loss_chart
+from graphprompt.report.page import Section
+from graphprompt.runtime.cpu_compiler import with_fast_products
+from graphprompt.runtime.devices import compute_dtype
+from graphprompt.runtime.errors import UserError, as_user_error
+from graphprompt.training.checkpoints import Checkpoint
+from graphprompt.training.task import DataSummary, Tree, variables_of
+from promptcal_jax import Clusterer, Clustering, KMeansClusterer, ViTEncoder, restore_encoder
+
+CLUSTERING_CHART = Chart(
+    "Clustering accuracy",
+    "Higher is better. Known and New split All by whether a class had any labels.",
+    {"all": "All", "known": "Known", "new": "New", "labelled_accuracy": "labelled images"},
+    percent=True,
+    compared=True,
+)
+_LARGE_WIDTH, _LARGE_PATCHES = 384, 196
+
+
+class DiscoveryMethod(Method):
+    """A method that trains an encoder on partly labelled images, and is scored by its clusters.
+
+    A subclass defines `stage`, and keeps the encoder's parameters under "backbone".
+
+    Attributes:
+        encoder: The one that `model.name` names.
+        backbone: Its Linen module.
+        clusterer: Groups the embeddings, and places new images in the groups.
+        count_key: The key, if any, that holds the number of classes, "given" or "auto".
+    """
+
+    ignored: ClassVar[tuple[str, ...]] = (
+        "model.init_from",
+        "data.sample",
+        "train.label_smoothing",
+        "train.mixup",
+        "train.cutmix",
+    )
+    figures: ClassVar[tuple[str, ...]] = ("all", "known", "new")
+    charts: ClassVar[tuple[Chart, ...]] = (loss_chart(), CLUSTERING_CHART)
+    count_key: ClassVar[str | None] = None
+
+    def __init__(self, config: BaseConfig, summary: DataSummary) -> None:
+        super().__init__(config, summary)
+        side, source = summary.preprocessing.image_size, config.model.name
+        record = summary.encoder or find_encoder(config, side).record()
+        self.encoder = restore_encoder(record, source if is_pretrained(config) else None)
+        if side < (least := self.encoder.smallest_image):
+            raise UserError(
+                f"data.image_size={side} is below the model's patch size. Use {least} or more."
+            )
+        self.dtype = compute_dtype(config.train.precision)
+        self.backbone: nn.Module = self.encoder.module(dtype=self.dtype, remat=config.model.remat)
+        self.clusterer: Clusterer = KMeansClusterer()
+
+    def embed(self, variables: Tree, images: UInt8[Array, "n side side 3"]) -> Float[Array, "n d"]:
+        """The class token at unit length, which is what gets clustered."""
+        return self.embed_with(self.backbone, variables, images)
+
+    def embed_with(self, backbone: nn.Module, variables: Tree, images: Array) -> Array:
+        """As `embed`, through another module that takes the same parameters."""
+        pixels = self.summary.preprocessing.normalise(images)
+        found: Any = backbone.apply({"params": variables["params"]["backbone"]}, pixels)
+        return unit_rows(found.cls)
+
+    def cluster(
+        self,
+        key: PRNGKeyArray,
+        variables: Tree,
+        embeddings: np.ndarray,
+        labels: np.ndarray,
+        count: int | None,
+    ) -> Clustering:
+        """Groups embeddings for an evaluation. A method with a head of its own overrides it."""
+        return self.clusterer.fit(key, embeddings, labels, count)
+
+    def shares(self, fitted: Mapping[str, ArrayLike], embeddings: ArrayLike) -> Array:
+        """Each embedding's share in each of the clusters that `cluster` fitted."""
+        return self.clusterer.probabilities(fitted, embeddings)
+
+    def count_clusters(self, fitted: Mapping[str, ArrayLike]) -> int:
+        one = np.zeros((1, self.encoder.width), np.float32)
+        return jax.eval_shape(self.shares, dict(fitted), one).shape[1]
+
+    def selected_by(self, stage: str) -> tuple[str, ...]:
+        """The validation figures whose mean selects this stage's checkpoint."""
+        return ("validation_accuracy", "validation_silhouette")
+
+    def first_variables(self) -> Tree:
+        with as_user_error():
+            return {kind: {"backbone": tree} for kind, tree in self.encoder.variables().items()}
+
+    def prediction_variables(self, weights: Tree) -> Tree:
+        if "fitted" not in weights:
+            raise UserError("This run has no cluster centres yet. Resume its training first.")
+        backbone = variables_of(weights)["params"]["backbone"]
+        return {"params": {"backbone": backbone}, **weights["fitted"]}
+
+    def probabilities(self, variables: Tree, images: Array) -> Array:
+        return self.shares(_fitted(variables), self.embed(variables, images))
+
+    def output_names(self, variables: Tree) -> tuple[str, ...]:
+        count = self.count_clusters(_fitted(variables))
+        return cluster_names(self.summary.known_clusters(), count)
+
+    def sections(self, task: Any, checkpoint: Checkpoint) -> list[Section]:
+        return sampled_clusters(task, checkpoint.weights())
+
+    def tuned(self, mapped: Any) -> Callable[..., Any]:
+        return with_fast_products(mapped) if self.has_large_vit else mapped
+
+    @functools.cached_property
+    def has_large_vit(self) -> bool:
+        """Whether the model is of the size at which the CPU's other matrix products gain."""
+        patches = (self.summary.preprocessing.image_size // self.encoder.smallest_image) ** 2
+        is_large = self.encoder.width >= _LARGE_WIDTH and patches >= _LARGE_PATCHES
+        return is_large and isinstance(self.encoder, ViTEncoder)
+
+    @classmethod
+    def asked_count(cls, config: BaseConfig) -> int | str:
+        """The number of classes that the config gives, or "given" or "auto"."""
+        return flatten(config.model_dump())[cls.count_key] if cls.count_key else "given"
+
+    @classmethod
+    def check(cls, config: Any) -> None:
+        find_encoder(config, 1)
+
+    @classmethod
+    def create_task(cls, config: Any, stored: DataSummary | None) -> DiscoveryTask:
+        return DiscoveryTask(cls, config, *load_split(config), stored)
+
+    @classmethod
+    def measures(cls, config: Any) -> dict[str, str | None]:
+        inductive = config.split.protocol == "inductive"
+        starred = None if inductive else "split.protocol=inductive"
+        held = None if inductive or config.data.validation_fraction else "data.validation_fraction"
+        return {
+            **super().measures(config),
+            **dict.fromkeys(["known_star", "new_star"], starred),
+            "labelled_accuracy": None,
+            **dict.fromkeys(["validation_accuracy", "validation_silhouette"], held),
+        }
+
+    @classmethod
+    def planned_input(cls, config: Any, dataset: data.Dataset) -> data.Preprocessing:
+        return data.pipeline(dataset, config.data, pretrained=is_pretrained(config))[0]
+
+    @classmethod
+    def planned_classes(cls, config: Any) -> tuple[str | None, int | None]:
+        count = cls.asked_count(config)
+        return cls.count_key, count if isinstance(count, int) else None
+
+
+def _fitted(variables: Tree) -> Tree:
+    return {name: array for name, array in variables.items() if name != "params"}

@@ -1,0 +1,115 @@
+"""The data and the evaluation of a category-discovery method."""
+
+import functools
+from collections.abc import Generator
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+
+from graphprompt import data
+from graphprompt.config import BaseConfig
+from graphprompt.methods.discovering.benchmark import Benchmark, Scored, score, true_count
+from graphprompt.methods.discovering.encoder import find_encoder
+from graphprompt.methods.protocol import MethodTask
+from graphprompt.runtime.devices import ShardedForward
+from graphprompt.runtime.errors import UserError
+from graphprompt.training.task import Batch, DataSummary, Evaluation, Figures, Tree, variables_of
+
+if TYPE_CHECKING:
+    from graphprompt.methods.discovering.method import DiscoveryMethod
+
+_COLLAPSED_SPREAD = 0.01
+
+
+class DiscoveryTask(MethodTask):
+    """Trains on a benchmark's split, and scores the clusters of its unlabelled images.
+
+    Hidden labels, in `split.truth` and `split.test`, reach only the figures that are logged.
+    """
+
+    method: "DiscoveryMethod"
+
+    def __init__(
+        self,
+        method: type["DiscoveryMethod"],
+        config: BaseConfig,
+        split: data.DiscoverySplit,
+        preprocessing: data.Preprocessing,
+        augment: data.Augment,
+        stored: DataSummary | None = None,
+    ) -> None:
+        self.split, self.augment = split, augment
+        self.benchmark = Benchmark(config, split, preprocessing, augment)
+        summary = DataSummary(
+            tuple(split.class_names),
+            split.num_known,
+            len(split.train),
+            preprocessing,
+            split.fingerprint,
+            stored.encoder if stored else find_encoder(config, preprocessing.image_size).record(),
+            tuple(np.setdiff1d(np.arange(split.num_known), split.train.labels).tolist()),
+        )
+        super().__init__(method(config, summary))
+        self.num_clusters = self._given_count()
+        if any(self.epochs.values()):  # refuses a batch larger than the data now
+            data.half_labelled_sampler(split.train.labels, config.train.batch_size, config.seed)
+        self._embed = self.method.sharded(self.method.embed)
+
+    def batches(self, start: int, stop: int, views: int = 2) -> Generator[Batch]:
+        return self.benchmark.batches(start, stop, views)
+
+    def evaluate(self, stage: str, weights: Tree) -> Evaluation:
+        figures, clustering = self.measure(self._embed, variables_of(weights))
+        criteria = [figures.get(key) for key in self.method.selected_by(stage)]
+        if figures.get("validation_accuracy") is None:
+            criteria = [figures.get("validation_silhouette")]
+        chosen_by = None if None in criteria else float(np.mean(np.array(criteria)))
+        return Evaluation(figures, chosen_by, clustering.fitted)
+
+    def measure(self, forward: ShardedForward, variables: Tree) -> Scored:
+        """Clusters and scores the embeddings that `forward` gives."""
+        embed = functools.partial(self.outputs, forward, variables)
+        cluster = functools.partial(
+            self.method.cluster, jax.random.key(self.config.seed), variables
+        )
+        return score(self.config, self.split, embed, cluster, self.num_clusters)
+
+    def review(self, figures: Figures, baseline: Figures | None) -> list[str]:
+        remedy = "Lower optimizer.learning_rate, or set optimizer.clip_norm=1."
+        found = []
+        if any(self.epochs.values()) and figures["spread"] < _COLLAPSED_SPREAD:
+            cosine = 1 - figures["spread"]
+            found.append(
+                f"The embeddings have collapsed: their mean cosine is {cosine:.4f}. {remedy}"
+            )
+        now, before = figures["labelled_accuracy"], (baseline or {}).get("labelled_accuracy")
+        if now is not None and before is not None and now < before:
+            found.append(
+                f"Training left the labelled accuracy at {now:.1%}, below the frozen backbone's "
+                f"{before:.1%}. {remedy}"
+            )
+        return found
+
+    def describe(self) -> Figures:
+        scored, matching = "unlabelled training images", "joint"
+        if self.config.split.protocol == "inductive":
+            scored, matching = "test images", "joint; separate for Known* and New*"
+        return {
+            "split": f"{scored} ({self.split.description})",
+            "protocol": self.config.split.protocol,
+            "matching": matching,
+            "class_count": "given" if self.num_clusters else "estimated",
+        }
+
+    def _given_count(self) -> int | None:
+        """The number of clusters, or None if it must be estimated."""
+        count, split = self.method.asked_count(self.config), self.split
+        if isinstance(count, str):
+            return true_count(split) if count == "given" else None
+        if not split.num_known <= count <= len(split.train):
+            raise UserError(
+                f"{self.method.count_key}={count} counts known and novel classes together, so it "
+                f"must lie between {split.num_known} and the {len(split.train)} images."
+            )
+        return count

@@ -1,0 +1,1 @@
+"""Graph consistency regularisation of a classifier."""

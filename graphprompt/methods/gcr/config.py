@@ -1,0 +1,45 @@
+"""GCR's config section."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import NonNegativeFloat, PositiveInt, model_validator
+
+from graphprompt.config import BaseConfig, Needs
+from graphprompt.config.schema import Fraction, Section, Taps
+
+Weighting = Literal[
+    "equal", "linear", "sqrt", "squared", "cosine", "arccos", "adaptive", "adaptive_hard"
+]
+_SEMIAG = Needs("gcr.unlabelled", "semiag")
+
+
+class GCRConfig(Section):
+    weight: NonNegativeFloat = 1.0
+    placement: Taps = "late"
+    weighting: Weighting = "adaptive"
+    reduction: Literal["mean", "sum"] = "mean"
+    similarity: Literal["cosine", "rbf"] = "cosine"
+    stop_target_gradient: bool = True
+    stop_weight_gradient: bool = True
+
+    unlabelled: Literal["drop", "unpaired", "confident", "semiag"] = "drop"
+    confidence: Annotated[Fraction, Needs("gcr.unlabelled", "confident")] = 0.95
+    memory_size: Annotated[PositiveInt, _SEMIAG] = 512
+    neighbours: Annotated[PositiveInt | None, _SEMIAG] = None
+    quantile: Annotated[Fraction, _SEMIAG] = 0.5
+
+
+class Schema(BaseConfig):
+    gcr: GCRConfig = GCRConfig()
+
+    @model_validator(mode="after")
+    def _unlabelled_images_fit(self) -> Self:
+        mode = self.gcr.unlabelled
+        if self.method != "gcr" or mode == "drop":
+            return self
+        if self.train.mixup or self.train.cutmix or self.data.sampler != "shuffle":
+            raise ValueError(
+                f"gcr.unlabelled={mode} draws half-labelled batches and cannot blend their "
+                "targets. Set train.mixup=0 train.cutmix=0 data.sampler=shuffle"
+            )
+        return self

@@ -1,0 +1,76 @@
+"""GCR as a method."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+from jaxtyping import Array
+
+from graphprompt.methods.classifying.classifier import Classifier, build_classifier
+from graphprompt.methods.classifying.method import (
+    ACCURACY_CHART,
+    DISCOVERY_KEYS,
+    ClassificationMethod,
+)
+from graphprompt.methods.classifying.warm_start import variables_from_run
+from graphprompt.methods.gcr.config import Schema
+from graphprompt.methods.gcr.sections import gcr_sections
+from graphprompt.methods.gcr.step import GCRStage
+from graphprompt.methods.gcr.task import GCRTask
+from graphprompt.methods.graphs import LAYER_CHARTS, pair_chart
+from graphprompt.report.curves import loss_chart
+from graphprompt.report.page import Section
+from graphprompt.training.checkpoints import Checkpoint
+from graphprompt.training.task import DataSummary, Tree
+
+
+class GCR(ClassificationMethod):
+    config: Schema
+    ignored = DISCOVERY_KEYS
+    charts = (
+        loss_chart(cross_entropy="cross-entropy", gcr="GCR term"),
+        ACCURACY_CHART,
+        *LAYER_CHARTS,
+        pair_chart("pairs"),
+    )
+
+    def __init__(self, config: Schema, summary: DataSummary) -> None:
+        super().__init__(config, summary)
+        self.classifier = Classifier(config, summary)
+
+    @classmethod
+    def check(cls, config: Schema) -> None:
+        build_classifier(config, 2)
+
+    @classmethod
+    def create_task(cls, config: Schema, stored: DataSummary | None) -> GCRTask:
+        return GCRTask(cls, config)
+
+    @classmethod
+    def title(cls, config: Schema) -> str:
+        return "GCR" if config.gcr.weight else "Baseline without GCR"
+
+    @classmethod
+    def measures(cls, config: Schema) -> dict[str, str | None]:
+        return super().measures(config) | dict.fromkeys(["cohesion", "separation"])
+
+    @property
+    def epochs(self) -> dict[str, int]:
+        return {"gcr": self.config.train.epochs}
+
+    def stage(self, name: str, selected: Mapping[str, Tree]) -> GCRStage:
+        return self._stage
+
+    def first_variables(self) -> Tree:
+        return variables_from_run(self.config, self.summary, self.classifier.init)
+
+    def probabilities(self, variables: Tree, images: Array) -> Array:
+        return jax.nn.softmax(self.classifier.logits(variables, images))
+
+    def sections(self, task: Any, checkpoint: Checkpoint) -> list[Section]:
+        return gcr_sections(task, checkpoint)
+
+    @functools.cached_property
+    def _stage(self) -> GCRStage:
+        return GCRStage(self.config, self.classifier)

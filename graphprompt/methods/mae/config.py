@@ -1,0 +1,16 @@
+"""The config section of masked pre-training."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from graphprompt.config import BaseConfig
+from graphprompt.config.schema import Section
+
+
+class MAEConfig(Section):
+    mask_ratio: Annotated[float, Field(gt=0, lt=1)] = 0.75
+
+
+class Schema(BaseConfig):
+    mae: MAEConfig = MAEConfig()

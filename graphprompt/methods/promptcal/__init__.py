@@ -1,0 +1,1 @@
+"""PromptCAL: category discovery with prompts and affinity learning."""

@@ -1,0 +1,83 @@
+"""PromptCAL as a method."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from graphprompt.methods.discovering.benchmark import load_split
+from graphprompt.methods.discovering.encoder import is_pretrained
+from graphprompt.methods.discovering.method import CLUSTERING_CHART, DiscoveryMethod
+from graphprompt.methods.graphs import LAYER_CHARTS, pair_chart
+from graphprompt.methods.promptcal.affinity import AffinityStage
+from graphprompt.methods.promptcal.config import Schema
+from graphprompt.methods.promptcal.model import PromptedMethod
+from graphprompt.methods.promptcal.sections import promptcal_sections
+from graphprompt.methods.promptcal.task import PromptCALTask
+from graphprompt.methods.promptcal.warm_start import stage1_from_run
+from graphprompt.methods.promptcal.warmup import WarmupStage
+from graphprompt.report.curves import Chart, loss_chart
+from graphprompt.report.page import Section
+from graphprompt.training.checkpoints import Checkpoint
+from graphprompt.training.task import DataSummary, Stage, Tree
+from promptcal_jax import KMeansClusterer
+
+
+def _terms(branch: str) -> dict[str, str]:
+    kinds = {"self": "self-supervised", "supervised": "supervised", "affinity": "affinity"}
+    return {f"{branch}/{key}": label for key, label in kinds.items()}
+
+
+def _branches(scalar: str) -> dict[str, str]:
+    return {f"class/{scalar}": "class token", f"prompt/{scalar}": "prompts"}
+
+
+class PromptCAL(PromptedMethod):
+    ignored = (*DiscoveryMethod.ignored, "train.epochs")
+    instead: ClassVar = {"train.epochs": "promptcal.stage1_epochs and promptcal.stage2_epochs"}
+    count_key = "promptcal.num_classes"
+    charts = (
+        loss_chart(gcr="GCR term", distillation="distillation"),
+        CLUSTERING_CHART,
+        *LAYER_CHARTS,
+        Chart("Class token losses", "Its contrastive terms; lower is better.", _terms("class")),
+        Chart("Prompt losses", "The same terms for the supervised prompts.", _terms("prompt")),
+        pair_chart("class"),
+        Chart(
+            "Positives per image",
+            "How many stored images each image is pulled towards in stage 2.",
+            _branches("positives_per_row"),
+        ),
+        Chart("SemiAG's threshold", "The affinity that a pair must pass.", _branches("threshold")),
+    )
+
+    def __init__(self, config: Schema, summary: DataSummary) -> None:
+        super().__init__(config, summary)
+        self.clusterer = KMeansClusterer(config.promptcal.kmeans_restarts)
+
+    @classmethod
+    def create_task(cls, config: Schema, stored: DataSummary | None) -> PromptCALTask:
+        return PromptCALTask(cls, config, *load_split(config), stored)
+
+    @classmethod
+    def measures(cls, config: Schema) -> dict[str, str | None]:
+        own, lacking = super().measures(config), None
+        if not is_pretrained(config):
+            lacking = "a pretrained model"
+        return own | {f"frozen.{key}": need or lacking for key, need in own.items()}
+
+    def stage(self, name: str, selected: Mapping[str, Tree]) -> Stage:
+        if name == "stage1":
+            return WarmupStage(self)
+        if not selected:
+            return AffinityStage(self, len(self.summary.class_names))
+        return AffinityStage(self, self.count_clusters(selected["stage1"]["fitted"]))
+
+    def selected_by(self, stage: str) -> tuple[str, ...]:
+        return ("validation_accuracy",) if stage == "stage1" else super().selected_by(stage)
+
+    def first_variables(self) -> Tree:
+        if self.config.promptcal.stage1_from:
+            return stage1_from_run(self.config, self.summary)
+        return super().first_variables()
+
+    def sections(self, task: Any, checkpoint: Checkpoint) -> list[Section]:
+        return promptcal_sections(task, checkpoint)

@@ -1,0 +1,78 @@
+"""PromptCAL's prompted ViT with its heads, and which of its weights train."""
+
+import dataclasses
+
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, UInt8
+
+from gcr_jax import place_taps
+from graphprompt.methods.discovering.encoder import partition, trained_blocks
+from graphprompt.methods.discovering.method import DiscoveryMethod
+from graphprompt.methods.promptcal.config import Schema
+from graphprompt.runtime.errors import UserError, as_user_error
+from graphprompt.training.task import DataSummary, Tree
+from promptcal_jax import PromptCALModel, PromptedViT, ViTEncoder
+
+
+def stage_epochs(config: Schema) -> dict[str, int]:
+    """Each stage's length. Stage 1 is there even with no epochs, since it is still evaluated."""
+    settings = config.promptcal
+    epochs = {"stage1": 0 if settings.stage1_from else settings.stage1_epochs}
+    if settings.stage2_epochs:
+        epochs["stage2"] = settings.stage2_epochs
+    return epochs
+
+
+class PromptedMethod(DiscoveryMethod):
+    """The model's side of `PromptCAL`, on which its stages and its report build."""
+
+    config: Schema
+    backbone: PromptedViT
+
+    def __init__(self, config: Schema, summary: DataSummary) -> None:
+        super().__init__(config, summary)
+        settings = config.promptcal
+        blocks = settings.trainable_blocks
+        self._moving = trained_blocks(self.encoder, blocks, "promptcal.trainable_blocks")
+        # Prompts that nothing trains would only disturb the frozen backbone.
+        trains = settings.stage1_epochs or settings.stage2_epochs or settings.stage1_from
+        assert isinstance(self.encoder, ViTEncoder)
+        self.backbone = self.encoder.module(
+            dtype=self.dtype,
+            remat=config.model.remat,
+            prompts=settings.prompts if trains else 0,
+            supervised_prompts=settings.supervised_prompts,
+        )
+        self.aligned_blocks = {}
+        if settings.gcr_weight:
+            with as_user_error():
+                self.aligned_blocks = place_taps(self.encoder.taps, settings.gcr_placement)
+            if not settings.prompts and self.aligned_blocks.keys().isdisjoint(self._moving):
+                raise UserError(
+                    "Without prompts, nothing that trains reaches the blocks of "
+                    "promptcal.gcr_placement. Choose later ones, or train more blocks."
+                )
+        heads = (settings.head_hidden, settings.head_bottleneck, settings.head_outputs)
+        self.model = PromptCALModel(self.backbone, *heads, self.dtype)
+        has_prompt_loss = self.backbone.num_prompts and settings.prompt_weight
+        self.branches = ("class", "prompt") if has_prompt_loss else ("class",)
+
+    @property
+    def epochs(self) -> dict[str, int]:
+        return stage_epochs(self.config)
+
+    def init(self, key: PRNGKeyArray) -> Tree:
+        """Random variables for the backbone and the heads."""
+        return {"params": self.model.init(key, jnp.zeros(self.summary.image_shape(1)))["params"]}
+
+    def partition(self, params: Tree) -> tuple[Tree, Tree]:
+        """The trainable parameters and the frozen ones."""
+        if self.config.promptcal.trainable_blocks == "all":
+            return params, {}
+        return partition(params, ("prompts", *self._moving))
+
+    def embed_without_prompts(
+        self, variables: Tree, images: UInt8[Array, "n side side 3"]
+    ) -> Float[Array, "n d"]:
+        """As `embed`, for the pretrained model as it came."""
+        return self.embed_with(dataclasses.replace(self.backbone, num_prompts=0), variables, images)

@@ -1,0 +1,81 @@
+"""What PromptCAL adds to a discovery task: images to distil on, a baseline, and judged guesses."""
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Generator
+
+import numpy as np
+
+from graphprompt import data
+from graphprompt.config import DataConfig
+from graphprompt.methods.discovering.encoder import is_pretrained
+from graphprompt.methods.discovering.task import DiscoveryTask
+from graphprompt.methods.pair_scores import pair_quality
+from graphprompt.methods.promptcal.affinity import Guesses
+from graphprompt.methods.promptcal.config import Schema
+from graphprompt.methods.promptcal.model import PromptedMethod
+from graphprompt.methods.promptcal.warm_start import stage1_baseline
+from graphprompt.runtime.devices import host_shard
+from graphprompt.runtime.errors import UserError
+from graphprompt.training.task import Batch, Figures, Tree, variables_of
+
+
+class PromptCALTask(DiscoveryTask):
+    config: Schema
+    method: PromptedMethod
+
+    def first_variables(self) -> Tree:
+        if self.config.promptcal.distill_source and self.epochs["stage1"]:
+            _ = self._distillation  # refuses bad images now, not after compiling
+        return super().first_variables()
+
+    def batches(self, start: int, stop: int, views: int = 2) -> Generator[Batch]:
+        settings = self.config.promptcal
+        epochs = min(settings.distill_epochs, self.epochs["stage1"])
+        distill_stop = epochs * self.steps_per_epoch if settings.distill_source else 0
+        with (
+            contextlib.closing(super().batches(start, stop, views)) as batches,
+            contextlib.closing(self._distill_batches(start, distill_stop)) as extras,
+        ):
+            for batch, extra in itertools.zip_longest(batches, extras):
+                yield batch if extra is None else {**batch, "distill": extra["images"][:, 0]}
+
+    def baseline(self, weights: Tree) -> Figures | None:
+        config = self.config
+        if not is_pretrained(config) or not any(self.epochs.values()):
+            return None
+        if config.promptcal.stage1_from:
+            return stage1_baseline(config)
+        frozen = self.method.sharded(self.method.embed_without_prompts)
+        return self.measure(frozen, variables_of(weights)).figures
+
+    def inspect(self, details: Guesses | None) -> dict[str, float]:
+        if details is None:
+            return {}
+        truth = self.split.truth
+        columns = np.where(details.columns >= 0, truth[details.columns], -1)
+        return pair_quality("class", np.asarray(details.positive), truth[details.rows], columns)
+
+    def _distill_batches(self, start: int, stop: int) -> Generator[Batch]:
+        if start < stop:
+            yield from data.train_batches(
+                *self._distillation,
+                self.augment,
+                seed=self.config.seed,
+                start=start,
+                stop=stop,
+                shard=host_shard(),
+                threads=self.config.data.threads,
+            )
+
+    @functools.cached_property
+    def _distillation(self) -> tuple[data.Examples, data.Sampler]:
+        config, settings = self.config, self.config.promptcal
+        if not is_pretrained(config):
+            raise UserError(
+                "Distillation needs a pretrained model. Unset promptcal.distill_source."
+            )
+        source = DataConfig(source=str(settings.distill_source), path=settings.distill_path)
+        images = data.load_dataset(source).train
+        return images, data.shuffle_sampler(images.labels, config.train.batch_size, config.seed)

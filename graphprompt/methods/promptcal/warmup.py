@@ -1,0 +1,79 @@
+"""PromptCAL's stage 1: contrastive warm-up of both branches."""
+
+from typing import Any
+
+from jaxtyping import Array, PRNGKeyArray
+
+from graphprompt.methods.promptcal.model import PromptedMethod
+from graphprompt.runtime.devices import AXIS
+from graphprompt.training.optimizer import Optimizer
+from graphprompt.training.task import Batch, Stage, StepOutput, Tree, overlay
+from promptcal_jax import Branch, Objective, warmup_objective
+
+_LOSS_OPTIONS = {"supervised_weight", "prompt_weight", "self_temperature", "supervised_temperature"}
+
+
+class ContrastiveStage(Stage):
+    """What both stages share: the state, the forward pass and the options of the losses."""
+
+    views = 2
+
+    def __init__(self, method: PromptedMethod, epochs: int) -> None:
+        self.method, self.settings = method, method.config.promptcal
+        self.optimizer = Optimizer(method.config.optimizer, epochs, method.steps_per_epoch)
+        self.options: Any = self.settings.model_dump(include=_LOSS_OPTIONS) | {"axis_name": AXIS}
+
+    def init(self, key: PRNGKeyArray, given: Tree) -> Tree:
+        params = overlay(self.method.init(key), given)["params"]
+        trainable, frozen = self.method.partition(params)
+        return self.optimizer.init(trainable) | {"frozen": frozen}
+
+    def forward(
+        self, state: Tree, params: Tree, batch: Batch
+    ) -> tuple[dict[str, Branch], dict[str, Array]]:
+        """The branches that have a loss, and each block's class token."""
+        images = batch["images"].reshape(-1, *batch["images"].shape[2:])
+        pixels = self.method.summary.preprocessing.normalise(images)
+        variables = {"params": overlay(state["frozen"], params)}
+        branches, sown = self.method.model.apply(variables, pixels, mutable="taps")
+        tokens = {name: token for name, (token,) in sown["taps"]["backbone"].items()}
+        return {name: branches[name] for name in self.method.branches}, tokens
+
+
+class WarmupStage(ContrastiveStage):
+    """Minimises `warmup_objective`. A batch's "distill" images, if it has any, add INKD."""
+
+    def __init__(self, method: PromptedMethod) -> None:
+        super().__init__(method, method.epochs["stage1"])
+        self.extra_images = ("distill",) if self.settings.distill_source else ()
+
+    def init(self, key: PRNGKeyArray, given: Tree) -> Tree:
+        state = super().init(key, given)
+        if self.settings.distill_source:  # the frozen blocks serve student and reference alike
+            pretrained = state["params"]["backbone"].items()
+            state["reference"] = {name: tree for name, tree in pretrained if name != "prompts"}
+        return state
+
+    def step(self, state: Tree, batch: Batch, key: PRNGKeyArray) -> tuple[Tree, StepOutput]:
+        epoch = state["step"] // self.method.steps_per_epoch
+
+        def objective(params: Tree) -> Objective:
+            student, _ = self.forward(state, params, batch)
+            return warmup_objective(
+                student,
+                batch["labels"],
+                distilled=self._distilled(state, params, batch) if "distill" in batch else None,
+                distill_weight=0.5 - 0.49 * epoch / self.settings.distill_epochs,
+                **self.options,
+            )
+
+        state, scalars, terms = self.optimizer.descend(state, objective)
+        return state, StepOutput(scalars | terms)
+
+    def _distilled(self, state: Tree, params: Tree, batch: Batch) -> tuple[Array, Array]:
+        """The student's and the pretrained model's embeddings of the "distill" images."""
+        reference = overlay(state["frozen"], {"backbone": state["reference"]})
+        return (
+            self.method.embed({"params": overlay(state["frozen"], params)}, batch["distill"]),
+            self.method.embed_without_prompts({"params": reference}, batch["distill"]),
+        )

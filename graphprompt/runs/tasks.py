@@ -1,0 +1,43 @@
+"""From a config to its task, and whether a stored run is still that task's."""
+
+from graphprompt.config import BaseConfig, changed_keys
+from graphprompt.methods import Config, method_class, stored_config
+from graphprompt.methods.protocol import MethodTask
+from graphprompt.runtime.errors import UserError
+from graphprompt.training.checkpoints import stored_summary
+from graphprompt.training.run_folder import RunFolder
+from graphprompt.training.task import DataSummary
+
+
+def create_task(config: Config, stored: DataSummary | None = None) -> MethodTask:
+    """Loads and splits the data, and checks that the config fits it.
+
+    `stored` is the summary in the folder of an earlier run, which spares finding its model again.
+    """
+    method = method_class(config.method)
+    if stored is None:
+        method.check(config)
+    return method.create_task(config, stored)
+
+
+def check_accepts(run: RunFolder, config: BaseConfig) -> None:
+    """Refuses to train in this folder if that would overwrite other files or another run."""
+    run.check_writable()
+    has_begun = run.exists() and (run.has_checkpoint() or run.results())
+    if has_begun and (changed := changed_keys(stored_config(run), config)):
+        lines = "".join(f"\n  {key}: {old} -> {new}" for key, (old, new) in changed.items())
+        raise UserError(
+            f"{run} holds a run with another config:{lines}\n"
+            "Restore these values to resume it, or give --out another folder."
+        )
+
+
+def check_same_data(run: RunFolder, summary: DataSummary) -> None:
+    """Refuses data other than what the run began with."""
+    stored = stored_summary(run)
+    compared = [name for name in vars(stored) if name != "unlabelled_known"]  # labels decide it
+    if changed := [name for name in compared if vars(stored)[name] != vars(summary)[name]]:
+        raise UserError(
+            f"The data has changed since {run} began (its {', '.join(changed)}). "
+            "Restore the images and labels, or train into another folder."
+        )

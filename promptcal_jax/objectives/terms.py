@@ -1,0 +1,49 @@
+"""What the objectives share: their result, and the two contrastive terms on a head's output."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from gcr_jax.arrays import check_shape
+from promptcal_jax.contrastive import self_contrastive_loss, supervised_contrastive_loss
+
+
+class Objective(NamedTuple):
+    """The loss to minimise, and its unweighted terms by name."""
+
+    loss: Float[Array, ""]
+    terms: dict[str, Float[Array, ""]]
+
+
+def head_losses(
+    z: Float[ArrayLike, "2*B d"],
+    labels: Int[ArrayLike, " B"],
+    keys: Float[ArrayLike, "2*B d"] | None,
+    temperatures: tuple[float, float],
+    axis_name: str | None,
+) -> tuple[Array, Array]:
+    """L_self and L_sup, each at its temperature."""
+    labels = jnp.asarray(labels)
+
+    def as_views(rows: ArrayLike) -> Array:
+        check_shape("z", rows := jnp.asarray(rows), 2 * len(labels), None)
+        return rows.reshape(len(labels), 2, -1).swapaxes(0, 1)
+
+    views = as_views(z)
+    options: Any = {"keys": None if keys is None else as_views(keys), "axis_name": axis_name}
+    return (
+        self_contrastive_loss(views, temperature=temperatures[0], **options),
+        supervised_contrastive_loss(views, labels, temperature=temperatures[1], **options),
+    )
+
+
+def other_view(rows: Float[ArrayLike, "2*B d"]) -> Float[Array, "2*B d"]:
+    """Swaps the two views of each image."""
+    rows = jnp.asarray(rows)
+    return rows[jnp.arange(len(rows)) ^ 1]
+
+
+def mean_of_devices(value: Array, axis_name: str | None) -> Array:
+    return value if axis_name is None else jax.lax.pmean(value, axis_name)
