@@ -29,6 +29,7 @@ from promptcal_jax.objectives.promptcal import (
     affinity_objective,
     warmup_objective,
 )
+from promptcal_jax.objectives.simgcd import simgcd_objective
 from promptcal_jax.objectives.terms import Objective
 from promptcal_jax.vit import Embeddings, PromptedViT, ViTShape
 
@@ -73,6 +74,7 @@ __all__ = [
     "semi_prior",
     "semi_supervised_kmeans",
     "semiag",
+    "simgcd_objective",
     "supervised_contrastive_loss",
     "update_memory",
     "warmup_objective",

@@ -23,6 +23,7 @@ BUILT_IN = {
     "gcr": "GCR",
     "promptcal": "PromptCAL",
     "mae": "MAE",
+    "simgcd": "SimGCD",
 }
 _DEFAULT = "gcr"
 _SCHEMAS = [importlib.import_module(f"{__package__}.{name}.config").Schema for name in BUILT_IN]

@@ -16,12 +16,20 @@ from graphprompt.training.task import Tree
 class Optimizer:
     """The optimiser and schedule of a config's `optimizer` section, for a stage of this length.
 
-    It keeps the "params", "optimizer" and "step" of a state.
+    It keeps the "params", "optimizer" and "step" of a state. Weight decay reaches biases and other
+    vectors only under SGD, and there unless `decay_vectors` is false.
     """
 
-    def __init__(self, config: OptimizerConfig, epochs: int, steps_per_epoch: int) -> None:
+    def __init__(
+        self,
+        config: OptimizerConfig,
+        epochs: int,
+        steps_per_epoch: int,
+        *,
+        decay_vectors: bool = True,
+    ) -> None:
         self.schedule = rate_schedule(config, epochs, steps_per_epoch)
-        self._direction = _direction(config)
+        self._direction = _direction(config, decay_vectors)
 
     def init(self, params: Tree) -> Tree:
         """A first state, which trains `params`."""
@@ -69,13 +77,15 @@ def rate_schedule(config: OptimizerConfig, epochs: int, steps_per_epoch: int) ->
     return rate
 
 
-def _direction(config: OptimizerConfig) -> optax.GradientTransformation:
+def _direction(config: OptimizerConfig, decay_vectors: bool) -> optax.GradientTransformation:
     """The update before the rate. Its links are named, to keep their places in a checkpoint."""
     links = {}
     if config.clip_norm:
         links["clip"] = optax.clip_by_global_norm(config.clip_norm)
     if config.name == "sgd":
-        links["decay"] = optax.add_decayed_weights(config.weight_decay)
+        links["decay"] = optax.add_decayed_weights(
+            config.weight_decay, None if decay_vectors else _matrices
+        )
         links["momentum"] = optax.trace(config.momentum)
     else:
         links["adam"] = optax.scale_by_adam(config.momentum, config.beta2)

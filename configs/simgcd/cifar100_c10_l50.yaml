@@ -1,0 +1,2 @@
+base: simgcd/cifar100
+split: {setting: C10-L50}

@@ -1,0 +1,3 @@
+base: simgcd/cifar100
+data: {source: cub}
+simgcd: {entropy_weight: 2}

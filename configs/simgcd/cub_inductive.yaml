@@ -1,0 +1,3 @@
+base: simgcd/cub
+split: {protocol: inductive}
+train: {eval_every: 1} # each evaluation is a candidate for selection

@@ -1,0 +1,3 @@
+base: simgcd/cifar100
+data: {source: herbarium19}
+simgcd: {entropy_weight: 1}

@@ -1,0 +1,1 @@
+"""SimGCD: category discovery with a classifier over known and novel classes."""

@@ -1,0 +1,64 @@
+"""SimGCD's objective (Wen, Zhao and Qi, ICCV 2023)."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import ArrayLike, Float, Int
+
+from gcr_jax.arrays import as_labels, check_shape
+from gcr_jax.collectives import global_sum
+from promptcal_jax.objectives.terms import Objective, head_losses, mean_of_devices, other_view
+
+
+def simgcd_objective(
+    z: Float[ArrayLike, "2*B d"],
+    cosines: Float[ArrayLike, "2*B classes"],
+    labels: Int[ArrayLike, " B"],
+    *,
+    supervised_weight: float = 0.35,
+    entropy_weight: float = 2.0,
+    student_temperature: float = 0.1,
+    teacher_temperature: ArrayLike = 0.04,
+    self_temperature: float = 1.0,
+    supervised_temperature: float = 0.07,
+    axis_name: str | None = None,
+) -> Objective:
+    """(1 − λ) (L_self + L_distil + ε L_ent) + λ (L_sup + L_ce).
+
+    L_distil makes each view predict the other's sharpened prediction, and L_ent is the divergence
+    of the batch's mean prediction from the uniform one.
+
+    Args:
+        z: The projection head's output at unit length, for 2B rows.
+        cosines: Between each row's `h` and a prototype for every class, the known ones first.
+        labels: The B images' classes; -1 is unlabelled.
+        supervised_weight: λ.
+        entropy_weight: ε.
+        student_temperature: That of the predictions.
+        teacher_temperature: That of the targets, which the paper lowers from 0.07 over 30 epochs.
+        self_temperature: That of L_self.
+        supervised_temperature: That of L_sup.
+        axis_name: A mapped axis over which the images are divided.
+
+    >>> rows = jnp.repeat(jnp.eye(2), 2, axis=0)
+    >>> found = simgcd_objective(rows, jnp.zeros((4, 2)), jnp.array([0, -1]))
+    >>> round(float(found.terms["cross_entropy"]), 4)  # log 2
+    0.6931
+    """
+    temperatures = self_temperature, supervised_temperature
+    own, supervised = head_losses(z, labels, None, temperatures, axis_name)
+    row_labels = as_labels("labels", jnp.repeat(labels, 2), len(jnp.asarray(z)))
+    check_shape("cosines", cosines := jnp.asarray(cosines, jnp.float32), len(row_labels), None)
+    classes = cosines.shape[1]
+
+    log_p = jax.nn.log_softmax(cosines / student_temperature)
+    targets = jax.lax.stop_gradient(jax.nn.softmax(cosines / teacher_temperature))
+    distillation = mean_of_devices(-(other_view(targets) * log_p).sum(1).mean(), axis_name)
+    usage = mean_of_devices(jnp.exp(log_p).mean(0), axis_name)
+    entropy = jnp.log(classes) + (usage * jnp.log(jnp.maximum(usage, 1e-30))).sum()
+    errors = global_sum(-(jax.nn.one_hot(row_labels, classes) * log_p).sum(), axis_name)
+    cross_entropy = errors / jnp.maximum(global_sum((row_labels >= 0).sum(), axis_name), 1)
+
+    unsupervised = own + distillation + entropy_weight * entropy
+    loss = (1 - supervised_weight) * unsupervised + supervised_weight * (supervised + cross_entropy)
+    terms = {"self": own, "self_distillation": distillation, "entropy": entropy}
+    return Objective(loss, terms | {"supervised": supervised, "cross_entropy": cross_entropy})
