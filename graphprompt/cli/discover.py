@@ -13,7 +13,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="config values to change, such as data.image_size=112",
     )
     parser.add_argument(
-        "--labels", metavar="FILE.csv", help="or `none`; by default, the sub-folders' names"
+        "--labels",
+        metavar="FILE",
+        help="CSV, .xlsx, JSON Lines or a list, or `none`; by default, the sub-folders' names",
+    )
+    parser.add_argument("--label", dest="labels", help=argparse.SUPPRESS)  # short for --labels
+    parser.add_argument("--path-column", metavar="NAME", help="the file's column of images")
+    parser.add_argument("--label-column", metavar="NAME", help="the file's column of labels")
+    parser.add_argument(
+        "--label-level", type=int, metavar="N", help="the class is the Nth folder below IMAGES"
+    )
+    parser.add_argument(
+        "--no-label",
+        action="append",
+        default=[],
+        metavar="VALUE",
+        help="a cell or folder name that means unlabelled; may be repeated",
     )
     parser.add_argument("--classes", type=int, metavar="N", help="known and novel together")
     parser.add_argument("--no-train", action="store_true", help="only cluster frozen features")
@@ -30,4 +45,8 @@ def run(arguments: argparse.Namespace) -> None:
         train=not arguments.no_train,
         out=arguments.out,
         overrides=arguments.overrides,
+        path_column=arguments.path_column,
+        label_column=arguments.label_column,
+        label_level=arguments.label_level,
+        no_label=arguments.no_label,
     )

@@ -5,12 +5,11 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from graphprompt.discovery.assignments import Entry, check, interpret
-from graphprompt.discovery.label_table import read_rows
-from graphprompt.discovery.labels import Labels
-from graphprompt.discovery.names import ImageIndex, warn_about
+from graphprompt.data.labels import ImageIndex, Labels, warn_about
+from graphprompt.data.labels.sheet import Entry, check
+from graphprompt.data.labels.table import read_table
+from graphprompt.discovery.edits import EditedSheet, stored_name
 from graphprompt.discovery.output import OutputFolder, digest
-from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.tables import csv_bytes
 
 
@@ -27,28 +26,26 @@ class Corrections:
         self.suggestions: dict[str, str] = {}
         self._collected: bytes | None = None
         if folder.corrections.exists():
-            rows = read_rows(folder.corrections, images)
-            self.labels = {self._name(row.path): row.label for row in rows}
+            rows = read_table(folder.corrections, images).rows
+            self.labels = {stored_name(row.path, images): row.label for row in rows}
 
     def collect(self) -> bool:
         """Stores the edits that assignments.csv holds now, and says whether any were new."""
         file = self._folder.assignments
         if not file.exists() or (content := file.read_bytes()) == self._collected:
             return False
-        rows = read_rows(file, self._images) if content.strip() else []
-        if rows and rows[0].check is None:
-            raise UserError(
-                f"{file} has lost its `given` or `check` column, and would be overwritten. "
-                "Move it out of the folder, and give it to --labels if all its rows are labels."
-            )
-        entries = interpret(rows, file)
-        self.suggestions = {self._name(e.row.path): e.suggestion for e in entries if e.suggestion}
-        record = self._folder.record()
-        if digest(content) != record.get("assignments"):
+        sheet, record = EditedSheet(self._folder, self._images), self._folder.record()
+        entries = sheet.entries() if content.strip() else {}
+        self.suggestions = {name: e.suggestion for name, e in entries.items() if e.suggestion}
+        if is_changed := digest(content) != record.get("assignments"):
             self._keep_copy(content)
+            deleted = (pair for pair in sheet.written.items() if pair[0] not in entries)
+            self.suggestions |= {name: label for name, (label, given) in deleted if not given}
         self._collected = content
-        entries.sort(key=lambda entry: entry.edited)  # of an image's rows, an edited one counts
-        return self._take({self._name(entry.row.path): entry for entry in entries}, record)
+        are_new = self._take(entries, record)
+        if is_changed:
+            self._warn_about_old_rows(entries, sheet)
+        return are_new
 
     def written(self, content: bytes, suggestions: Mapping[str, str]) -> None:
         """Notes a new assignments.csv, which need not be read back."""
@@ -73,7 +70,7 @@ class Corrections:
         warn_about(f"Your corrections in {self._folder.corrections} overrule labels", overruled)
 
     def warn_about_source(self, source: str) -> None:
-        """Paths and row numbers would fit other images just as well."""
+        """Warns if the corrections were made for other images, whose paths may be the same."""
         if self.labels and (earlier := self._folder.record().get("source", source)) != source:
             warnings.warn(
                 f"The corrections in {self._folder.corrections} were made for {earlier}, and now "
@@ -82,19 +79,29 @@ class Corrections:
             )
 
     def _was_shown(self, name: str, entry: Entry) -> bool:
+        """Whether the row was written after the image's correction."""
         if self.labels[name] is None:
             return str(entry.row.check).startswith("s")
         return entry.row.check == check(name, self.labels[name], True)
 
-    def _name(self, path: str) -> str:
-        """We wrote the path whole. If its image has gone, a namesake elsewhere is another one."""
-        found, above = self._images.find(path, partial=False)
-        is_certain = len(found) == 1 and above in ("", self._images.root_name)
-        return self._images.names[found[0]] if is_certain else path
+    def _warn_about_old_rows(self, entries: Mapping[str, Entry], sheet: EditedSheet) -> None:
+        """Warns about unedited rows from before a correction, which may be attempts to undo it."""
+        old = [
+            f"{name}: {self.labels[name] or 'unlabelled'}, not {entry.label or 'unlabelled'}"
+            for name, entry in entries.items()
+            if self.labels.get(name, entry.label) != entry.label
+            and sheet.written.get(name) != (entry.row.label, entry.label is not None)
+        ]
+        warn_about(
+            f"Your corrections are newer than rows of {self._folder.assignments}, as when it stays "
+            "open during a run, and they stand. To undo them, open the sheet anew and edit it",
+            old,
+        )
 
     def _take(self, entries: Mapping[str, Entry], record: dict[str, Any]) -> bool:
-        """Until the sheet is written again, typing a row's old label back undoes its edit.
+        """Stores the edited rows as corrections, and says whether that changed any.
 
+        Until the sheet is written again, typing a row's old label back undoes its edit.
         So the record keeps each edited row's check, its label, and any earlier correction.
         """
         labels, undone = dict(self.labels), set()
@@ -130,7 +137,7 @@ class Corrections:
         return True
 
     def _keep_copy(self, content: bytes) -> None:
-        """For whatever else was typed into the sheet, such as a column of notes."""
+        """Copies the sheet, for whatever else was typed into it, such as a column of notes."""
         for number in itertools.count(1):
             copy = self._folder.edited / f"assignments-{number}.csv"
             if not copy.exists():

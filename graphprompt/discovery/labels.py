@@ -1,107 +1,65 @@
-"""Each image's label, from its folder, a label file or a sequence. None is unlabelled."""
+"""The labels that count now: those given to `discover`, with the user's corrections on top."""
 
-import collections
-import itertools
-import numbers
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+import warnings
+from collections.abc import Sequence
 
-from graphprompt.data.sources.folder import LABELLED, TEST, TRAIN, UNLABELLED
-from graphprompt.discovery.assignments import Entry, interpret
-from graphprompt.discovery.label_table import read_rows
-from graphprompt.discovery.names import ImageIndex, clean_label, warn_about
-from graphprompt.runtime.errors import UserError
+from graphprompt.data.labels import Labels, describe_labels, warn_about, warn_about_classes
+from graphprompt.discovery.corrections import Corrections
+from graphprompt.discovery.edits import warn_about_other_sheets
+from graphprompt.discovery.inputs import Inputs
+from graphprompt.discovery.output import OutputFolder
 
-Labels = list[str | None]
+__all__ = ["CurrentLabels", "Labels"]
 
 
-def folder_labels(names: Sequence[str]) -> Labels:
-    """The first folder in each path that can be a class.
+class CurrentLabels:
+    """Joins the given labels and the corrections. Making one stores the sheet's edits."""
 
-    Folders that hold everything are none, nor are train/, test/ and labelled/ above the classes.
-    Beside a labelled/ with classes in it, no other folder gives labels.
-    """
-    folders = [name.split("/")[:-1] for name in names]
-    hidden = [bool({*UNLABELLED} & {part.strip().lower() for part in parts}) for parts in folders]
-    levels = zip(*folders, strict=False)
-    shared = len(list(itertools.takewhile(lambda level: len({*level}) == 1, levels)))
-    folders = [[] if no else parts[shared:] for parts, no in zip(folders, hidden, strict=True)]
-    tops = {parts[0].lower() for parts in folders if parts}
-    nested = {parts[0].lower() for parts in folders if len(parts) > 1}
-    if nested & {*LABELLED} or (tops <= {*TRAIN, *TEST} and (nested or tops & {*TRAIN})):
-        folders = [
-            parts[1:] if parts and parts[0].lower() in (*TRAIN, *TEST) else [] for parts in folders
-        ]
-    return [clean_label(parts[0]) if parts else None for parts in folders]
+    def __init__(self, folder: OutputFolder, inputs: Inputs) -> None:
+        self._folder, self._inputs = folder, inputs
+        self._given = dict(zip(inputs.index.names, inputs.labels, strict=True))
+        self.corrections = Corrections(folder, inputs.index)
+        self.corrections.revise(inputs.entries)
+        self.corrections.collect()
 
+    def of(self, paths: Sequence[str]) -> Labels:
+        """Returns each image's label, or None."""
+        corrected, options = self.corrections.labels, self._inputs.options
+        return [options.label(corrected.get(path, self._given[path])) for path in paths]
 
-def sequence_labels(values: Iterable[object], count: int) -> Labels:
-    """None, NaN, pandas' NA, empty text and the number -1 are unlabelled."""
+    def understood(self, paths: Sequence[str]) -> dict[str, str]:
+        """Describes the labels of these images and how they were read, by heading."""
+        corrected = sum(path in self.corrections.labels for path in paths)
+        origins = [self._inputs.origin] * any(self._inputs.labels)
+        origins += [f"your corrections ({corrected:,})"] * bool(corrected)
+        return describe_labels(self.of(paths), " and ".join(origins), self._inputs.understood)
 
-    def label(value: object) -> str | None:
-        if isinstance(value, numbers.Real) and not isinstance(value, bool):
-            if value != value or value == -1:
-                return None
-            return (
-                str(int(float(value)))
-                if isinstance(value, float) and value.is_integer()
-                else str(value)
+    def warn_about_surprises(self) -> None:
+        """Warns about whatever the user is unlikely to have meant."""
+        inputs, record = self._inputs, self._folder.record()
+        labels = self.of(inputs.index.names)
+        self.corrections.warn_about_source(inputs.source)
+        self.corrections.warn_about_overruled(inputs.labels)
+        warn_about_other_sheets(self._folder, inputs.file)
+        warn_about_classes(sorted({label for label in labels if label}), inputs.options)
+        if inputs.is_default and record.get("label_file"):
+            warnings.warn(
+                f"The last result used --labels {record['label_file']}, and this one does not. "
+                "Your corrections still count.",
+                stacklevel=3,
             )
-        if isinstance(value, bytes):
-            value = value.decode(errors="replace")
-        is_missing = value is None or type(value).__name__ in ("NAType", "NaTType")  # pandas'
-        return None if is_missing else clean_label(str(value))
-
-    listed = values.tolist() if hasattr(values, "tolist") else values
-    if len(labels := [label(value) for value in listed]) != count:
-        raise UserError(
-            f"There are {len(labels):,} labels for {count:,} embeddings. "
-            "Give one for each, with None for the unlabelled."
-        )
-    return labels
-
-
-def read_label_file(file: Path, images: ImageIndex) -> dict[int, Entry]:
-    """The entry of each image that the file names. Warns about the rows that it cannot use."""
-    entries = interpret(read_rows(file, images), file)
-    matches = [images.find(entry.row.path) for entry in entries]
-    # test/1.jpg is not this folder's 1.jpg, if other rows show that the file knows this folder.
-    at_home = any(match.images and match.above in ("", images.root_name) for match in matches)
-    named: dict[int, list[Entry]] = collections.defaultdict(list)
-    missing, ambiguous = [], []
-    for entry, (found, above) in zip(entries, matches, strict=True):
-        place = f"line {entry.row.line}: {entry.row.path}"
-        if not found or (at_home and above not in ("", images.root_name)):
-            missing.append(place)
-        elif len(found) > 1:
-            ambiguous.append(
-                f"{place} could be {images.names[found[0]]} or {images.names[found[1]]}"
+        elif inputs.is_default and "class_names" in record:
+            new = ({*labels} & {*inputs.labels}) - {*record["class_names"], None}
+            warn_about(
+                "Sub-folders have become new classes. If one is no class, add --no-label NAME",
+                sorted(map(str, new)),
             )
-        else:
-            named[found[0]].append(entry)
-    if entries and not named:
-        raise UserError(
-            f"No row of {file} names exactly one of the images ({(ambiguous or missing)[0]}). "
-            f"Write paths as they are below the image folder, such as {images.names[0]}."
-        )
-    warn_about(f"Rows of {file} that match no readable image are left out", missing)
-    warn_about(f"Rows of {file} that match several images are left out", ambiguous)
-
-    chosen, conflicts = {}, []
-    for image, candidates in named.items():
-        labelled = [entry for entry in candidates if entry.label]
-        if len({entry.label for entry in labelled}) > 1:
-            claims = ", ".join(f"{entry.label} on line {entry.row.line}" for entry in labelled)
-            conflicts.append(f"{images.names[image]}: {claims}")
-        else:
-            chosen[image] = (labelled or candidates)[0]
-    warn_about(f"Images with conflicting rows in {file} stay unlabelled", conflicts)
-    return chosen
-
-
-def warn_about_case(class_names: Iterable[str]) -> None:
-    spellings = collections.defaultdict(list)
-    for name in class_names:
-        spellings[name.casefold()].append(name)
-    alike = [" and ".join(names) for names in spellings.values() if len(names) > 1]
-    warn_about("Labels that differ only in case stay separate classes", alike)
+        if None not in labels:
+            remedy = (
+                "If a sub-folder is no class, add --no-label NAME; if none is, --labels none."
+                if inputs.is_default
+                else "If a label means unlabelled, add --no-label VALUE."
+            )
+            warnings.warn(
+                f"Every image has a label, so nothing is left to discover. {remedy}", stacklevel=3
+            )

@@ -31,6 +31,8 @@ def digest(content: bytes | memoryview) -> str:
 
 
 class OutputFolder:
+    """The files of one discovery."""
+
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not is_local(path):
             raise UserError(f"{path} is not a local path. Give --out a local folder.")
@@ -42,6 +44,7 @@ class OutputFolder:
         self.report = self.path / "report.html"
         self.edited = self.path / "edited"
         self.cache = self.path / "cache"
+        self.written_assignments = self.cache / "assignments-as-written.csv"
         self.run = self.path / "run"
 
     def __str__(self) -> str:
@@ -62,13 +65,14 @@ class OutputFolder:
 
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
+        """Locks the folder against other runs, and marks it as a discovery."""
         with RunFolder(self.path).lock():
             if not self.record():
                 self.write_record({})
             yield
 
     def record(self) -> dict[str, Any]:
-        """What the last result was, and what `predict` needs. Empty in a new folder."""
+        """Reads discovery.json, which describes the last result. Empty in a new folder."""
         return self.read_json(self.path / _RECORD)
 
     def write_record(self, record: dict[str, Any]) -> None:
@@ -92,7 +96,7 @@ class OutputFolder:
         self.write(file, json.dumps({"format_version": FORMAT_VERSION, **value}).encode() + b"\n")
 
     def read_cache(self, file: Path) -> dict[str, np.ndarray]:
-        """Empty if the file is missing, damaged or of another version: it can be made again."""
+        """Reads cached arrays. Empty if the file is missing, damaged or of another version."""
         damage = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
         with contextlib.suppress(*damage), open(file, "rb") as stream:
             arrays = dict(np.load(stream))

@@ -4,18 +4,20 @@ import contextlib
 import numbers
 import os
 import tempfile
-import warnings
 from collections.abc import Iterable
 
 from numpy.typing import ArrayLike
 
-from graphprompt.discovery import clustering
+from graphprompt.data.labels import LabelOptions
+from graphprompt.discovery import candidates, clustering
+from graphprompt.discovery.grouping import Grouping
 from graphprompt.discovery.inputs import LabelSource, image_folder, read_inputs
+from graphprompt.discovery.labels import CurrentLabels
 from graphprompt.discovery.output import OutputFolder
 from graphprompt.discovery.result import Discovery
-from graphprompt.discovery.session import Session
 from graphprompt.discovery.settings import discovery_config
 from graphprompt.discovery.training import Training
+from graphprompt.runtime.devices import say
 from graphprompt.runtime.errors import UserError
 
 
@@ -27,6 +29,10 @@ def discover(
     train: bool = True,
     out: str | os.PathLike[str] | None = None,
     overrides: Iterable[str] = (),
+    path_column: str | int | None = None,
+    label_column: str | int | None = None,
+    label_level: int | None = None,
+    no_label: str | int | Iterable[str | int] = (),
 ) -> Discovery:
     """Sorts images into the classes that their labels name, and into novel ones.
 
@@ -38,6 +44,12 @@ def discover(
         train: Whether to train PromptCAL after clustering the frozen model's features.
         out: A folder for the result, the report and the cache. Without one nothing is kept.
         overrides: Config values on top of promptcal/dinov2, such as "data.image_size=112".
+        path_column: The label file's column of images, by name or by number from 1.
+        label_column: Its column of labels.
+        label_level: Which folder below `images` is the class; 1 by default.
+        no_label: Cells or folder names that mean unlabelled.
+
+    `out` remembers the last four for the next call.
     """
     overrides = [overrides] if isinstance(overrides, str) else list(overrides)
     config, root = discovery_config(overrides), image_folder(images)
@@ -45,22 +57,56 @@ def discover(
         classes = config.promptcal.num_classes
     if classes is not None and (not isinstance(classes, numbers.Integral) or classes < 1):
         raise UserError(f"--classes must be a whole number from 1 up, not {classes!r}.")
+    options = _label_options(path_column, label_column, label_level, no_label)
     with contextlib.ExitStack() as stack:
         folder = OutputFolder(out or stack.enter_context(tempfile.TemporaryDirectory()))
         folder.check_accepts(root if out else None)
         training = Training(folder, root, overrides) if train and root else None
-        inputs = read_inputs(root or images, labels)
+        inputs = read_inputs(root or images, labels, options, folder.record())
         if classes and not folder.assignments.exists():  # or else edits may change the verdict
             clustering.check_count(classes, inputs.labels)
         stack.enter_context(folder.claim())
-        session = Session(folder, config, inputs, classes and int(classes), shown=bool(out))
-        if labels is None and folder.record().get("label_file"):
-            warnings.warn(
-                f"The last result used --labels {folder.record()['label_file']}, and this one does "
-                "not. Your corrections still count.",
-                stacklevel=2,
-            )
+        current = CurrentLabels(folder, inputs)
+        if classes:
+            clustering.check_count(classes, current.of(inputs.index.names))
+        say(f"images: {len(inputs.labels):,}")
+        for heading, fact in current.understood(inputs.index.names).items():
+            say(f"{heading.lower()}: {fact}")
+        current.warn_about_surprises()
+        grouping = Grouping(folder, config, inputs, current, classes and int(classes), bool(out))
         if root is None:
-            return session.conclude()
-        session.embed(root)
-        return session.with_training(training) if training else session.conclude()
+            return grouping.cluster_and_write(candidates.ready_made(inputs))
+        frozen = candidates.embed_frozen(root, inputs, config, folder, bool(out))
+        if training:
+            return _train_and_cluster(grouping, frozen, training)
+        return grouping.cluster_and_write(frozen)
+
+
+def _train_and_cluster(
+    grouping: Grouping, frozen: candidates.Candidate, training: Training
+) -> Discovery:
+    """Writes the frozen model's result, trains if that can be judged, and writes the better one."""
+    assert frozen.images
+    assert frozen.backbone
+    if training.is_finished():
+        say(f"reusing the trained model; to train on the current labels, delete {training.run}")
+    else:
+        found, labels = grouping.cluster_and_write(frozen), grouping.labels.of(frozen.paths)
+        if obstacle := training.obstacle(labels):
+            say(f"not training: {obstacle}")
+            return found
+        training.train(frozen.images, labels, len(found.class_names), frozen.backbone)
+    trained = candidates.embed_trained(frozen, training, grouping.folder)
+    return grouping.cluster_and_write(frozen, (trained, training))
+
+
+def _label_options(
+    path_column: object, label_column: object, level: int | None, no_label: object
+) -> LabelOptions:
+    if level is not None and (not isinstance(level, numbers.Integral) or level < 1):
+        raise UserError(f"--label-level must be a whole number from 1 up, not {level!r}.")
+    path, label = (None if name is None else str(name) for name in (path_column, label_column))
+    is_one = isinstance(no_label, str) or not isinstance(no_label, Iterable)
+    values: Iterable[object] = [no_label] if is_one else no_label  # type: ignore[assignment]
+    texts = tuple(str(value) for value in values if value is not None)
+    return LabelOptions(path, label, level and int(level), texts)

@@ -11,7 +11,7 @@ from graphprompt.runtime.errors import UserError
 
 _PRESET = "promptcal/dinov2"
 _DEFAULTS = ("data.source=folder", "data.limit=20000", "data.validation_fraction=0.2")
-_FIXED = ("method", "data.source", "data.path", "split.")
+_FIXED = ("method", "data.source", "data.path", "data.label", "data.no_label", "split.")
 _STAGE1_STEPS = 120  # what the preset takes on 2,000 images
 
 

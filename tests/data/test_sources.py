@@ -11,6 +11,7 @@ from scipy.io import savemat
 from graphprompt.config.schema import DataConfig, SplitConfig
 from graphprompt.data import classification_split, discovery_split, load_dataset
 from graphprompt.data.splits import published_classes
+from graphprompt.data.labels.sheet import assignments_csv
 from graphprompt.runtime.errors import UserError
 
 
@@ -179,3 +180,34 @@ def test_folder_layouts(tmp_path, write_images, train, test, unused):
     assert {name: classes[label] for name, label in (rows(dataset.test) if test else [])} == test
     assert (dataset.test is None) == (not test)
     assert [name for name, _ in dataset.skipped] == unused
+
+
+def own(root, **keys):
+    dataset = load_dataset(DataConfig(source="folder", path=str(root), **keys))
+    classes = [*dataset.class_names, None]
+    parts = (dataset.train, *[dataset.test] * bool(dataset.test))
+    return [{name: classes[label] for name, label in rows(part)} for part in parts]
+
+
+def test_a_folder_takes_a_label_file(tmp_path, write_images):
+    root = write_images(tmp_path / "all", "train/a", "train/b", "test/c", "test/d", "more/e")
+    (file := tmp_path / "export.csv").write_text("n,label,Art\na,x,fox\nb,x,NA\nc,x,owl\n")
+    assert own(root, labels=str(file), label_column="Art", no_label="NA") == [
+        {"more/e": None, "train/a": "fox", "train/b": None},
+        {"test/c": "owl"},
+    ]
+    with pytest.raises(UserError, match=r"Set data\.labels"):
+        own(root, label_column="Art")
+
+
+def test_a_corrected_sheet_gives_given_and_edited_rows(tmp_path, write_images):
+    root = write_images(tmp_path / "all", *"abc")
+    sheet = assignments_csv("abc", ["fox", "fox", "novel_01"], [True, False, False], [1] * 3)
+    (file := tmp_path / "assignments.csv").write_bytes(sheet.replace(b"novel_01", b"owl"))
+    assert own(root, labels=str(file)) == [{"a": "fox", "b": None, "c": "owl"}]
+
+
+def test_a_folder_takes_a_level_and_names_for_no_label(tmp_path, write_images):
+    root = write_images(tmp_path, "A/fox/a", "B/owl/b", "B/c", "_unlabeled/x/d")
+    assert [*own(root, label_level=2)[0].values()] == ["fox", "owl", None, None]
+    assert [*own(root, no_label="b")[0].values()] == ["A", None, None, None]

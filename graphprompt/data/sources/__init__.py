@@ -1,5 +1,6 @@
 """Every value of `data.source`."""
 
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from graphprompt.data.locations import existing_path
 from graphprompt.data.sources import annotated, cifar, class_folders, tfds
 from graphprompt.data.sources.digits import digits
 from graphprompt.data.sources.fashion_mnist import fashion_mnist
-from graphprompt.data.sources.folder import folder
+from graphprompt.data.sources.folder import LABEL_KEYS, folder
 from graphprompt.runtime.errors import UserError, unknown
 
 _FROM_A_PATH: dict[str, Callable[[Path], Dataset]] = {
@@ -22,17 +23,18 @@ _FROM_A_PATH: dict[str, Callable[[Path], Dataset]] = {
     "stanford_cars": annotated.stanford_cars,
     "aircraft": annotated.aircraft,
     "herbarium19": class_folders.herbarium19,
-    "folder": folder,
 }
 
 
 def list_sources() -> list[str]:
     """The values that `data.source` takes."""
-    return ["digits", *cifar.RELEASES, *_FROM_A_PATH, f"{tfds.PREFIX}NAME"]
+    return ["digits", *cifar.RELEASES, *_FROM_A_PATH, "folder", f"{tfds.PREFIX}NAME"]
 
 
 def load_dataset(data: DataConfig) -> Dataset:
     """The whole data set that `data.source` and `data.path` name, in its official order."""
+    if data.source != "folder" and (keys := [key for key in LABEL_KEYS if getattr(data, key)]):
+        warnings.warn(f"data.source={data.source} has its own labels, and ignores data.{keys[0]}.", stacklevel=2)
     if data.source.startswith(tfds.PREFIX):
         return tfds.tfds_dataset(data.source.removeprefix(tfds.PREFIX), data.path)
     if data.source not in list_sources():
@@ -49,4 +51,4 @@ def load_dataset(data: DataConfig) -> Dataset:
         return cifar.cifar(data.source, root)
     if root is None:
         raise UserError(f"data.source={data.source} needs data.path, the folder that holds it.")
-    return _FROM_A_PATH[data.source](root)
+    return folder(root, data) if data.source == "folder" else _FROM_A_PATH[data.source](root)

@@ -1,6 +1,7 @@
 """The names of images and classes, and which image a typed path means."""
 
 import collections
+import functools
 import re
 import unicodedata
 import urllib.parse
@@ -8,11 +9,15 @@ import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
+Labels = list[str | None]
+
 _LISTED = 10
+_UPLOAD_PREFIX = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}[-_]|[0-9a-f]{8}-")
+_ROBOFLOW_ENDING = re.compile(r"_([a-z]+)\.rf\.[0-9a-z]+\.[a-z]+$")
 
 
 def clean_label(text: str) -> str | None:
-    """Without stray spaces, and with accents composed as keyboards type them. None if empty."""
+    """Drops stray spaces, and composes accents as keyboards type them. None if empty."""
     return " ".join(unicodedata.normalize("NFC", text).strip("\ufeff\u200b").split()) or None
 
 
@@ -25,7 +30,7 @@ def path_parts(path: str) -> list[str]:
 
 
 def warn_about(problem: str, cases: Sequence[str]) -> None:
-    """One warning that counts the cases, if there are any, and lists the first of them."""
+    """Warns once, if there are any cases, with their count and the first of them."""
     if cases:
         lines = [f"{problem} ({len(cases):,}):", *cases[:_LISTED]]
         lines += [f"and {len(cases) - _LISTED:,} more"] if len(cases) > _LISTED else []
@@ -57,7 +62,31 @@ class ImageIndex:
                     self._endings[ending.rpartition(".")[0]].append(index)
 
     def find(self, path: str, partial: bool = True) -> Match:
-        """A `partial` path may lack the folders above the image, and its suffix."""
+        """Returns the images that a path could mean.
+
+        A `partial` path may lack the folders above the image and its suffix, be a URL, or have
+        the name that a labelling tool gave the file on upload.
+        """
+        if (match := self._find(path, partial)).images or not partial:
+            return match
+        if (plain := _without_url_syntax(path)) != path and (
+            match := self._find(plain, True)
+        ).images:
+            return match
+        name = _folded(re.split(r"[\\/]", plain)[-1].strip())
+        original = _ROBOFLOW_ENDING.sub(r".\1", name)
+        if prefix := _UPLOAD_PREFIX.match(original):
+            original = original[prefix.end() :]
+        return Match(self._uploaded.get(_as_uploaded(original), []) if original != name else [])
+
+    @functools.cached_property
+    def _uploaded(self) -> dict[str, list[int]]:
+        images = collections.defaultdict(list)
+        for index, name in enumerate(self.names):
+            images[_as_uploaded(_folded(name.rpartition("/")[2]))].append(index)
+        return images
+
+    def _find(self, path: str, partial: bool) -> Match:
         for spelling in (path, "/".join(path_parts(path))):
             if spelling in self._exact:
                 return Match([self._exact[spelling]])
@@ -73,6 +102,19 @@ class ImageIndex:
                     [i for i in images if self.names[i] == typed] or images, parts[first - 1]
                 )
         return Match([])
+
+
+def _without_url_syntax(path: str) -> str:
+    """Drops a query and decodes %20. Label Studio's local files are named in the query, as `d`."""
+    address, _, query = path.strip().partition("?")
+    if local := urllib.parse.parse_qs(query).get("d") if query else None:
+        return local[0]
+    return urllib.parse.unquote(address.partition("#")[0] if "://" in address else address)
+
+
+def _as_uploaded(name: str) -> str:
+    """Upload forms turn spaces into underscores, and drop brackets and the like."""
+    return re.sub(r"[^-\w.]", "", name.replace(" ", "_"))
 
 
 def _folded(text: str) -> str:

@@ -10,12 +10,12 @@ import zlib
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from graphprompt.discovery.label_table import Row
-from graphprompt.discovery.names import path_parts, warn_about
+from graphprompt.data.labels.names import path_parts, warn_about
+from graphprompt.data.labels.table import CHECK, Row
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.tables import csv_bytes
 
-_HEADER = ("path", "label", "given", "confidence", "check")
+HEADER = ("path", "label", "given", "confidence", "check")
 _YES, _NO = ("yes", "y", "true", "1", "x"), ("no", "n", "false", "0", "")
 
 
@@ -35,45 +35,55 @@ def assignments_csv(
         (path, label, "yes" if known else "no", round(float(sure), 4), check(path, label, known))
         for path, label, known, sure in zip(paths, labels, given, confidence, strict=True)
     )
-    return csv_bytes(_HEADER, rows)
+    return csv_bytes(HEADER, rows)
 
 
 def check(path: str, label: str | None, given: bool) -> str:
-    """Starts with a letter, or a spreadsheet would take some for numbers."""
+    """Returns a row's checksum. It starts with a letter, so that it never looks like a number."""
     text = "/".join([*path_parts(path)[-1:], label or ""])
     return f"{'g' if given else 's'}{zlib.crc32(text.encode()):08x}"
 
 
 def interpret(rows: Sequence[Row], origin: object) -> list[Entry]:
-    """In a plain label file every row counts; in assignments.csv, given and changed rows."""
+    """Decides which rows are labels: all of a plain file; of the sheet, given and changed ones."""
     if not rows or rows[0].check is None:
         return [Entry(row, row.label) for row in rows]
     return [_entry(row, origin) for row in _without_reformatting(rows, origin)]
 
 
+def lost_check(row: Row, origin: object) -> UserError:
+    return UserError(
+        f"Line {row.line} of {origin} has lost its `check`, which tells your changes from "
+        "suggestions. Put it back, or in such rows set `given` to yes or delete the row."
+    )
+
+
 def _entry(row: Row, origin: object) -> Entry:
     if row.given not in (*_YES, *_NO):
         raise UserError(f"Line {row.line} of {origin} has given={row.given!r}. Use yes or no.")
+    if row.label and row.given and row.given in _NO and not CHECK.fullmatch(str(row.check)):
+        raise lost_check(row, origin)
     was_given, is_given = str(row.check).startswith("g"), row.given in _YES
-    if not _was_written(row, row.label):
+    if not was_written(row, row.label):
         return Entry(row, row.label, edited=was_given or row.label is not None)
     if is_given:
         return Entry(row, row.label, edited=not was_given)
     return Entry(row, None, edited=was_given, suggestion=row.label)
 
 
-def _was_written(row: Row, label: str | None) -> bool:
+def was_written(row: Row, label: str | None) -> bool:
+    """Whether the row had this label when it was written."""
     return str(row.check)[1:] == check(row.path, label, False)[1:]
 
 
 def _without_reformatting(rows: Sequence[Row], origin: object) -> list[Row]:
-    """A spreadsheet saves 007 as 7 and 2024-01-05 as 1/5/24, in every row. That is no edit."""
-    intact = {row.label for row in rows if _was_written(row, row.label)}
+    """Restores labels that a spreadsheet reformatted: 007 as 7, or 2024-01-05 as 1/5/24."""
+    intact = {row.label for row in rows if was_written(row, row.label)}
     originals = {
         row.line: (row.label, spelling)
         for row in rows
         for spelling in _earlier_spellings(row.label or "")
-        if spelling not in intact and _was_written(row, spelling)
+        if spelling not in intact and was_written(row, spelling)
     }
     pairs = sorted(set(originals.values()))
     warn_about(
@@ -93,7 +103,7 @@ def _without_reformatting(rows: Sequence[Row], origin: object) -> list[Row]:
 
 @functools.lru_cache(maxsize=4096)
 def _earlier_spellings(label: str) -> list[str]:
-    """What a spreadsheet may have turned into `label`. A row's check tells whether it did."""
+    """Lists what a spreadsheet may have turned into `label`. A row's check tells if it did."""
     if label in ("TRUE", "FALSE"):
         return [label.lower(), label.title()]
     if label.isdecimal():

@@ -1,17 +1,19 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
-from graphprompt.discovery import label_table
-from graphprompt.discovery.assignments import assignments_csv
-from graphprompt.discovery.labels import (
+from graphprompt.data.labels import (
+    ImageIndex,
+    LabelOptions,
+    clean_label,
     folder_labels,
+    formats,
     read_label_file,
     sequence_labels,
-    warn_about_case,
+    warn_about_classes,
 )
-from graphprompt.discovery.names import ImageIndex, clean_label
+from graphprompt.data.labels.sheet import assignments_csv
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.tables import printable
 
@@ -24,16 +26,18 @@ NAMES = ["a/1.jpg", "a/café.jpg", "b/2.jpg", "b/3.jpg", "b/same.jpg", "c/same.j
 ROWS = "a/1.jpg,007\na/café.jpg,crème\nb/2.jpg,NA\nb/3.jpg,\n"
 TIDY = "path,label\n" + ROWS
 EXPECTED = {"a/1.jpg": "007", "a/café.jpg": "crème", "b/2.jpg": "NA"}
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
+WESTERN = ["a", "é", "ß", "ÉÈ", "café", "l’été", "Möwe", "ñandú", "œuf", "€5", "Šárka", "½"]
 
 
 @pytest.fixture(scope="module")
 def read(tmp_path_factory):
     file = tmp_path_factory.mktemp("labels") / "labels.csv"
 
-    def labels(content, names=NAMES):
+    def labels(content, names=NAMES, **options):
         file.write_bytes(content.encode() if isinstance(content, str) else content)
-        entries = read_label_file(file, ImageIndex(names, "photos"))
-        return {names[image]: entry.label for image, entry in entries.items() if entry.label}
+        found = read_label_file(file, ImageIndex(names, "photos"), LabelOptions(**options))
+        return {name: label for name, label in zip(names, found.labels, strict=True) if label}
 
     return labels
 
@@ -110,14 +114,14 @@ def test_a_file_that_cannot_be_understood_is_refused(read, content, message):
 
 
 def test_a_huge_file_is_refused(read, monkeypatch):
-    monkeypatch.setattr(label_table, "MAX_BYTES", 10)
+    monkeypatch.setattr(formats, "MAX_BYTES", 10)
     with pytest.raises(UserError, match="larger than the limit"):
         read(TIDY)
 
 
 def test_labels_that_differ_in_case_are_reported():
     with pytest.warns(UserWarning, match="Cat and cat"):
-        warn_about_case(["Cat", "cat", "dog"])
+        warn_about_classes(["Cat", "cat", "dog"], LabelOptions())
 
 
 @given(st.text(st.sampled_from("=+-@'\";,|\t\n é7")).map(clean_label).filter(bool))
@@ -186,3 +190,41 @@ def test_labels_from_a_sequence():
     assert sequence_labels(["a", type("NAType", (), {})()], 2) == ["a", None]  # as pandas.NA
     with pytest.raises(UserError, match="2 labels for 3 embeddings"):
         sequence_labels(["a", "b"], 3)
+
+
+def test_a_column_of_labels_is_a_sequence():
+    assert sequence_labels(np.array([[3], [-1]]), 2) == ["3", None]
+    assert sequence_labels([["a"], [None]], 2) == ["a", None]
+    with pytest.raises(UserError, match="one name or number, not 2"):
+        sequence_labels(np.eye(2), 2)
+
+
+def test_folders_that_other_tools_or_the_user_call_unlabelled():
+    names = ["fox/1", "_unlabeled/2", "no_label/3", "To Do/4", "fox/to do/5"]
+    assert folder_labels(names, LabelOptions(no_label=("to do",))) == ["fox", *[None] * 4]
+
+
+def test_a_deeper_level_is_suggested_and_taken():
+    names = ["A/fox/1", "A/deer/x/2", "B/fox/3", "B/4", "B/unlabelled/5"]
+    with pytest.warns(UserWarning, match="folders A, B.* fox, deer.* --label-level 2"):
+        assert folder_labels(names) == ["A", "A", "B", "B", None]
+    assert folder_labels(names, LabelOptions(label_level=1)) == ["A", "A", "B", "B", None]
+    assert folder_labels(names, LabelOptions(label_level=2)) == ["fox", "deer", "fox", None, None]
+
+
+@pytest.mark.parametrize("name", ["NA", "-1", "unlabelled"])
+def test_a_placeholder_is_a_class_until_the_user_says_otherwise(read, name):
+    assert read(f"path,label\ntop.jpg,{name}") == {"top.jpg": name}
+    assert read(f"path,label\ntop.jpg,{name}", no_label=(name,)) == {}
+    with pytest.warns(UserWarning, match=f"add --no-label {name}"):
+        warn_about_classes([name], LabelOptions())
+
+
+@seed(0)
+@settings(max_examples=300)
+@given(st.data(), st.sampled_from(ENCODINGS), st.sampled_from(["\n", "\r\n"]), st.booleans())
+def test_text_is_decoded_however_short(data, encoding, newline, is_ended):
+    words = WESTERN if encoding == "cp1252" else [*WESTERN, "猫", "кошка", "🐈", "قطة"]
+    labels = data.draw(st.lists(st.sampled_from(words), min_size=1, max_size=4))
+    text = newline.join(f"{n}.jpg,{label}" for n, label in enumerate(labels)) + newline * is_ended
+    assert formats.decode(text.encode(encoding))[0] == text

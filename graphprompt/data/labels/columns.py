@@ -1,0 +1,260 @@
+"""Which row of a table is its header, and which columns hold the paths and the labels."""
+
+import collections
+import re
+import warnings
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from graphprompt.data.files import IMAGE_SUFFIXES
+from graphprompt.data.labels.formats import Record
+from graphprompt.data.labels.names import ImageIndex
+from graphprompt.data.labels.options import LabelOptions
+from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.tables import unescape_cell
+
+# Compared without case, spaces and punctuation. The earlier name is preferred.
+_PATH_HEADERS = (
+    *("path", "filepath", "imagepath", "imgpath", "relativepath", "filename", "file", "fname"),
+    *("imagefile", "imagefilename", "imagename", "image", "img", "photo", "picture", "imageid"),
+    *("paths", "files", "filenames", "images", "name", "id"),
+)
+_LABEL_HEADERS = (
+    *("label", "labels", "labelname", "classname", "class", "classlabel", "categoryname"),
+    *("category", "species", "breed", "tag", "target", "type", "classid", "labelid", "categoryid"),
+    "choice",
+)
+_FOLDER_HEADERS = ("relativepath", "folder", "subfolder", "directory", "dir", "path")
+_ALSO_CLASS_NAMES = ("tag", "type", "species", "breed")
+_BIT = re.compile(r"([01](\.0*)?|true|false)?")
+_SAMPLE_ROWS = 2000
+
+
+class MissingColumn(UserError):
+    """A column that the user named is not in the file."""
+
+
+def cell(cells: Sequence[str], column: int) -> str:
+    return unescape_cell(cells[column]) if column < len(cells) else ""
+
+
+def is_set(text: str) -> bool:
+    """Whether a cell of a one-hot column marks its class."""
+    return text.strip().lower().startswith(("1", "t"))
+
+
+def find_header(records: Iterable[Record], options: LabelOptions) -> int | None:
+    """Returns the position of the first row that names a path column and a label column.
+
+    If the user has named columns, it is the first row with those names.
+    """
+    named = [{_key(name)} for name in (options.path_column, options.label_column) if name]
+    wanted = [keys for keys in named if not min(keys).isdecimal()]
+    wanted = wanted or [{*_PATH_HEADERS}, {*_LABEL_HEADERS}]
+    for position, (_, cells) in enumerate(records):
+        keys = {*map(_key, cells)}
+        if all(keys & names for names in wanted):
+            return position
+    return None
+
+
+def count_matches(records: Sequence[Record], images: ImageIndex) -> collections.Counter[int]:
+    """Counts by column the cells that name an image, in a sample of rows if that finds any.
+
+    A name with a suffix counts double, as a row number may look like one without.
+    """
+    matches: collections.Counter[int] = collections.Counter()
+    for rows in (sample := _sample(records), records if len(records) > len(sample) else ()):
+        for _, cells in rows:
+            for column in range(len(cells) if len(cells) > 1 else 0):
+                if images.find(cell(cells, column)).images:
+                    matches[column] += 1 + ("." in cells[column])
+        if matches:
+            break
+    return matches
+
+
+class Columns:
+    """The header, the data rows and the columns of one table.
+
+    Attributes:
+        header: the header's cells; empty if there is none.
+        is_header_certain: whether it names a column that is used, which a title would not.
+        records: the data rows, also those that sorting has put above the header.
+        path, folder: the column that names the image, and one that names its folder.
+        labels: the column of labels, or the one-hot columns.
+        given, check: the further columns of assignments.csv, if this is that sheet.
+    """
+
+    def __init__(
+        self, file: Path, records: list[Record], images: ImageIndex, options: LabelOptions
+    ) -> None:
+        self._file, self._images, self._options = file, images, options
+        position = find_header(records, options)
+        self.header = [] if position is None else records[position][1]
+        self.records = [record for record in records if record[1] != self.header]
+        is_sheet = bool(self.named("given") and self.named("check"))
+        self.given, self.check = (
+            (self.named("given")[0], self.named("check")[0]) if is_sheet else (None, None)
+        )
+        self.path = self._path_column()
+        if position is None:
+            first = next((at for at, row in enumerate(records) if self._is_data(row[1])), 0)
+            above, self.records = [cells for _, cells in records[:first]], records[first:]
+            self.header = max(above, key=_header_likeness, default=[])
+        else:
+            titles = {line for line, cells in records[:position] if not self._is_data(cells)}
+            self.records = [record for record in self.records if record[0] not in titles]
+        self.labels = self._label_columns()
+        self.is_header_certain = position is not None or bool(self.named(*_LABEL_HEADERS))
+        self.folder = None if is_sheet else self._folder_column()
+
+    def named(self, *names: str) -> list[int]:
+        """Returns the columns with these headers, in the order of `names`."""
+        keys = [_key(name) for name in self.header]
+        return [at for name in names for at, key in enumerate(keys) if key == name]
+
+    def name(self, column: int) -> str:
+        return cell(self.header, column).strip() or str(column + 1)
+
+    def path_of(self, cells: Sequence[str], folder: int | None) -> str:
+        name, above = cell(cells, self.path), "" if folder is None else cell(cells, folder)
+        return f"{above}/{name}" if above.strip() and name.strip() else name
+
+    def listing(self) -> str:
+        """Lists the columns, each with a value, for a message."""
+        width = max((len(cells) for _, cells in self.records[:100]), default=len(self.header))
+        middle = len(self.records) // 2
+        values = (
+            next(iter(self._values(at, self.records[middle:][:100])), "") for at in range(width)
+        )
+        lines = [f"\n  {self.name(at)}: {value[:60]!r}" for at, value in enumerate(values)]
+        return "Its columns, each with an example:" + "".join(lines[:60])
+
+    def _unclear(self, what: str, why: str = "") -> UserError:
+        flag = self._options.typed(f"{what}_column", "NAME")
+        return UserError(
+            f"Cannot tell which column of {self._file} holds the {what}s{why}. "
+            f"Choose it with {flag}. {self.listing()}"
+        )
+
+    def _chosen(self, name: str) -> int:
+        exact = [at for at, found in enumerate(self.header) if found.strip() == name]
+        if columns := exact or self.named(_key(name)):
+            return columns[0]
+        if name.isdecimal() and any(0 < int(name) <= len(cells) for _, cells in self.records):
+            return int(name) - 1
+        if not self.header and self.records:
+            self.header = max((cells for _, cells in self.records[:30]), key=_header_likeness)
+        raise MissingColumn(f"{self._file} has no column {name!r}. {self.listing()}")
+
+    def _values(self, column: int, records: Sequence[Record] | None = None) -> list[str]:
+        rows = self.records if records is None else records
+        return [value for _, cells in rows if (value := cell(cells, column).strip())]
+
+    def _is_data(self, cells: list[str]) -> bool:
+        name = cell(cells, self.path)
+        return bool(self._images.find(name).images) or _is_file_name(name)
+
+    def _path_column(self) -> int:
+        if self._options.path_column:
+            return self._chosen(self._options.path_column)
+        named = self.named(*_PATH_HEADERS)
+        if named and self.check is not None:
+            return named[0]
+        matches, sample = count_matches(self.records, self._images), _sample(self.records)
+        if not (candidates := named or [*matches]):
+            raise UserError(
+                f"Found no row in {self._file} with a label and one of the images, such as "
+                f"{self._images.names[0]}. Give a header `path,label`, then one image and its "
+                "label a row."
+            )
+        best = max(candidates, key=matches.__getitem__)
+        if matches[best] and not all(value.isdecimal() for value in self._values(best, sample)[1:]):
+            return best
+        # Numbers may be a tool's own ids, which match 1.jpg by chance. File names outrank them.
+        files = [
+            at for at in (*named, *matches) if any(map(_is_file_name, self._values(at, sample)))
+        ]
+        if files and matches[by_name := max(files, key=matches.__getitem__)]:
+            return by_name
+        if files and matches[best]:
+            unmatched, numbers = self.name(files[0]), self.name(best)
+            why = f": {unmatched} names none of the images, and {numbers} may fit by chance"
+            raise self._unclear("path", why)
+        return best
+
+    def _label_columns(self) -> list[int]:
+        if self._options.label_column:
+            return [self._chosen(self._options.label_column)]
+        named = [at for at in self.named(*_LABEL_HEADERS) if at != self.path]
+        if named and self.check is not None:
+            return named[:1]
+        width = max((len(cells) for _, cells in self.records), default=0)
+        filled = [at for at in range(width) if at != self.path and self._values(at)]
+        if one_hot := self._one_hot_columns(filled, named):
+            return one_hot
+        if len(named) > 1 and len(self.named("label")) != 1:
+            warnings.warn(
+                f"{self._file} has the columns {', '.join(map(self.name, named))}, and the labels "
+                "were taken from the first of these. Choose with "
+                f"{self._options.typed('label_column', 'NAME')}.",
+                stacklevel=2,
+            )
+        if not named and len(filled) != 1:
+            raise self._unclear("label")
+        return named[:1] or filled
+
+    def _one_hot_columns(self, filled: list[int], named: list[int]) -> list[int]:
+        """Returns the columns of 0 and 1 if they stand for classes, and not for other flags."""
+        bits = [
+            at
+            for at in filled
+            if cell(self.header, at).strip()
+            and all(_BIT.fullmatch(cell(cells, at).strip().lower()) for _, cells in self.records)
+        ]
+        if len(bits) < 2 or (named and named[0] not in bits):
+            return []
+        marks = [[at for at in bits if is_set(cell(cells, at))] for _, cells in self.records]
+        counts = collections.Counter(min(len(marked), 2) for marked in marks)
+        if named:  # a class called `tag`, or else a binary label beside flags
+            signs = (named[0] in self.named(*_ALSO_CLASS_NAMES), len(bits) > 2, not counts[2])
+            return bits if sum(signs) > 1 else []
+        if bits == filled:
+            return bits if counts[2] <= counts[1] else []
+        is_partition = counts[1] == len(marks) and len({marked[0] for marked in marks}) > 1
+        return bits if is_partition else []
+
+    def _folder_column(self) -> int | None:
+        """Returns a folder column that fits the images, or any that tells namesakes apart."""
+        sample = _sample(self.records)
+
+        def identified(folder: int | None) -> int:
+            found = (self._images.find(self.path_of(cells, folder)) for _, cells in sample)
+            here = ("", self._images.root_name)
+            return len({m.images[0] for m in found if len(m.images) == 1 and m.above in here})
+
+        others = [at for at in range(len(self.header)) if at not in (self.path, *self.labels)]
+        for column in self.named(*_FOLDER_HEADERS):
+            if column in others and identified(column):
+                return column
+        if any(len(self._images.find(cell(cells, self.path)).images) > 1 for _, cells in sample):
+            alone = identified(None)
+            return next((column for column in others if identified(column) > alone), None)
+        return None
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower()) or name.strip()
+
+
+def _is_file_name(text: str) -> bool:
+    return any(part.strip().lower().endswith(IMAGE_SUFFIXES) for part in text.split("?"))
+
+
+def _header_likeness(cells: list[str]) -> tuple[bool, int]:
+    return any(_key(name) in _LABEL_HEADERS for name in cells), sum(map(bool, cells))
+
+
+def _sample(records: Sequence[Record]) -> Sequence[Record]:
+    return records[:: len(records) // _SAMPLE_ROWS + 1]

@@ -1,0 +1,103 @@
+"""The embeddings that a discovery can cluster: ready-made, frozen or trained."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from graphprompt import data
+from graphprompt.config import Config
+from graphprompt.data.labels import Labels, warn_about
+from graphprompt.discovery import clustering
+from graphprompt.discovery.embedding import Backbone, Collection
+from graphprompt.discovery.inputs import Inputs
+from graphprompt.discovery.output import OutputFolder
+from graphprompt.discovery.result import Kept
+from graphprompt.discovery.training import MIN_HELD_OUT, Training
+from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.signals import stopping_on_sigterm
+from graphprompt.runtime.tables import printable
+
+
+class Candidate(NamedTuple):
+    """Embeddings of the readable images, and the model that made them, if one did."""
+
+    kept: Kept
+    points: np.ndarray
+    paths: list[str]
+    skipped: list[tuple[str, str]]
+    images: Collection | None = None
+    backbone: Backbone | None = None
+
+    def describe(self, config: Config) -> str:
+        if not self.backbone:
+            return "the ready-made embeddings"
+        side = self.backbone.summary.preprocessing.image_size
+        return f"the {self.kept} model ({config.model.name} at {side} px)"
+
+
+class Comparison(NamedTuple):
+    """The better candidate, each one's accuracy on held-out labels, and that in words."""
+
+    best: Candidate
+    accuracies: dict[str, float]
+    verdict: str | None
+
+
+def ready_made(inputs: Inputs) -> Candidate:
+    assert inputs.points is not None
+    return Candidate("embeddings", inputs.points, list(inputs.index.names), [])
+
+
+def embed_frozen(
+    root: Path, inputs: Inputs, config: Config, folder: OutputFolder, is_kept: bool
+) -> Candidate:
+    """Embeds with the pretrained model, and leaves out images that turn out to be damaged."""
+    assert inputs.examples is not None
+    images, paths = Collection.of(root, inputs.examples), list(inputs.index.names)
+    dataset = data.Dataset("folder", (), images.examples)
+    preprocessing, _ = data.pipeline(dataset, config.data, pretrained=True)
+    frozen = Backbone.frozen(config, preprocessing)
+    with stopping_on_sigterm():
+        points, failures = frozen.embed(images, folder, folder.cache)
+    skipped = [*inputs.skipped, *((paths[row], why) for row, why in failures.items())]
+    skipped = sorted((printable(path), printable(why)) for path, why in skipped)
+    listed = f", and listed in {folder.skipped}" * is_kept
+    warn_about(f"Unreadable files are skipped{listed}", [": ".join(pair) for pair in skipped])
+    if failures:
+        if not len(rows := np.setdiff1d(range(len(points)), list(failures))):
+            raise UserError(f"Found no readable image in {root}. Check the files named above.")
+        images, points, paths = images.take(rows), points[rows], [paths[row] for row in rows]
+    return Candidate("frozen", points, paths, skipped, images, frozen)
+
+
+def embed_trained(frozen: Candidate, training: Training, folder: OutputFolder) -> Candidate:
+    """Embeds the same images with the trained model."""
+    assert frozen.images
+    trained = Backbone.trained(training.run)
+    with stopping_on_sigterm():
+        points, failures = trained.embed(frozen.images, folder, folder.run)
+    if failures:
+        path = frozen.paths[min(failures)]
+        raise UserError(f"{path} has become unreadable. Run the same command again to skip it.")
+    return frozen._replace(kept="trained", points=points, backbone=trained)
+
+
+def compare(
+    frozen: Candidate,
+    trained: Candidate,
+    held_out: np.ndarray,
+    labels: Labels,
+    count: int,
+    config: Config,
+) -> Comparison:
+    """Picks the model that puts more held-out images into their class; the frozen one in a tie."""
+    if held_out.sum() < MIN_HELD_OUT:
+        return Comparison(frozen, {}, "too few are left to judge the trained model by")
+    scores: dict[str, float] = {
+        model.kept: clustering.held_out_accuracy(model.points, labels, held_out, count, config)
+        for model in (frozen, trained)
+    }
+    shares = ", ".join(f"{name} {score:.1%}" for name, score in scores.items())
+    best = trained if scores["trained"] > scores["frozen"] else frozen
+    return Comparison(best, scores, f"{shares} right, of {held_out.sum():,}")
