@@ -113,8 +113,16 @@ def read_inputs(
     if options.no_label:
         read.understood["Unlabelled if"] = ", ".join(options.no_label)
     return Inputs(
-        *(index, examples, points, skipped, identity),
-        *(read.labels, origin, source is None, options, file, read.entries, read.understood),
+        index=index,
+        examples=examples,
+        points=points,
+        skipped=skipped,
+        source=identity,
+        origin=origin,
+        is_default=source is None,
+        options=options,
+        file=file,
+        **read._asdict(),
     )
 
 
@@ -126,7 +134,8 @@ def _with_remembered(
     if file and str(file) != record.get("label_file"):  # a column's number fits any file
         options = {k: v for k, v in options.items() if k not in _COLUMNS or not v.isdecimal()}
     options |= {k: v for k, v in dataclasses.asdict(given).items() if v not in (None, ())}
-    return LabelOptions(**options | {"no_label": tuple(filter(None, options.get("no_label", ())))})
+    options["no_label"] = tuple(filter(None, options.get("no_label", ())))
+    return LabelOptions(**options)
 
 
 def _warn_about_unused_labels(root: Path, options: LabelOptions) -> None:

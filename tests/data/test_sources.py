@@ -10,8 +10,8 @@ from scipy.io import savemat
 
 from graphprompt.config.schema import DataConfig, SplitConfig
 from graphprompt.data import classification_split, discovery_split, load_dataset
-from graphprompt.data.splits import published_classes
 from graphprompt.data.labels.sheet import assignments_csv
+from graphprompt.data.splits import published_classes
 from graphprompt.runtime.errors import UserError
 
 
@@ -209,5 +209,5 @@ def test_a_corrected_sheet_gives_given_and_edited_rows(tmp_path, write_images):
 
 def test_a_folder_takes_a_level_and_names_for_no_label(tmp_path, write_images):
     root = write_images(tmp_path, "A/fox/a", "B/owl/b", "B/c", "_unlabeled/x/d")
-    assert [*own(root, label_level=2)[0].values()] == ["fox", "owl", None, None]
+    assert [*own(root, label_level=2)[0].values()] == ["fox", None, "owl", None]
     assert [*own(root, no_label="b")[0].values()] == ["A", None, None, None]

@@ -93,10 +93,9 @@ class Columns:
         position = find_header(records, options)
         self.header = [] if position is None else records[position][1]
         self.records = [record for record in records if record[1] != self.header]
-        is_sheet = bool(self.named("given") and self.named("check"))
-        self.given, self.check = (
-            (self.named("given")[0], self.named("check")[0]) if is_sheet else (None, None)
-        )
+        given, check = self.named("given"), self.named("check")
+        self.given = given[0] if given and check else None
+        self.check = check[0] if given and check else None
         self.path = self._path_column()
         if position is None:
             first = next((at for at, row in enumerate(records) if self._is_data(row[1])), 0)
@@ -107,7 +106,7 @@ class Columns:
             self.records = [record for record in self.records if record[0] not in titles]
         self.labels = self._label_columns()
         self.is_header_certain = position is not None or bool(self.named(*_LABEL_HEADERS))
-        self.folder = None if is_sheet else self._folder_column()
+        self.folder = self._folder_column() if self.check is None else None
 
     def named(self, *names: str) -> list[int]:
         """Returns the columns with these headers, in the order of `names`."""

@@ -104,7 +104,7 @@ def _spaced(text: str) -> Iterable[Record]:
 
 
 def _worksheets(file: Path, raw: bytes) -> list[Grid]:
-    def rows(values: list[list[object]]) -> Iterable[Record]:
+    def rows(values: Iterable[Iterable[object]]) -> Iterable[Record]:
         return enumerate(([_text(value) for value in row] for row in values), 1)
 
     try:

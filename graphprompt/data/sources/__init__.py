@@ -34,7 +34,10 @@ def list_sources() -> list[str]:
 def load_dataset(data: DataConfig) -> Dataset:
     """The whole data set that `data.source` and `data.path` name, in its official order."""
     if data.source != "folder" and (keys := [key for key in LABEL_KEYS if getattr(data, key)]):
-        warnings.warn(f"data.source={data.source} has its own labels, and ignores data.{keys[0]}.", stacklevel=2)
+        warnings.warn(
+            f"data.source={data.source} has its own labels, and ignores data.{keys[0]}.",
+            stacklevel=2,
+        )
     if data.source.startswith(tfds.PREFIX):
         return tfds.tfds_dataset(data.source.removeprefix(tfds.PREFIX), data.path)
     if data.source not in list_sources():

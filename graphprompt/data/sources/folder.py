@@ -12,7 +12,6 @@ from graphprompt.data.files import Skipped, image_files
 from graphprompt.data.images import FileImages
 from graphprompt.data.labels.folders import LABELLED, TEST, TRAIN, UNLABELLED
 from graphprompt.data.locations import existing_path
-from graphprompt.runtime.devices import say
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.tables import printable
 
@@ -49,6 +48,8 @@ def folder(root: Path, data: DataConfig) -> Dataset:
     classes = sorted({name for name in train.values() if name})
     classes += sorted({name for name in test.values() if name} - {*classes})
     if any(getattr(data, key) for key in LABEL_KEYS):
+        from graphprompt.runtime.devices import say  # imports JAX
+
         used, origin = [*train.values(), *test.values()], data.labels or "sub-folders"
         for heading, fact in labels.describe_labels(used, origin, facts).items():
             say(f"{heading.lower()}: {fact}")
