@@ -32,7 +32,8 @@ def is_primary() -> bool:
 def say(message: str) -> None:
     """Prints once for all hosts, above any progress bar."""
     if is_primary():
-        tqdm.write(message)
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # may lack a label's letters
+        tqdm.write(message.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def warn(message: str) -> None:
