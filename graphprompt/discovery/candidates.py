@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from graphprompt import data
-from graphprompt.config import Config
 from graphprompt.data.labels import Labels, warn_about
 from graphprompt.discovery import clustering
 from graphprompt.discovery.embedding import Backbone, Collection
@@ -14,6 +13,7 @@ from graphprompt.discovery.inputs import Inputs
 from graphprompt.discovery.output import OutputFolder
 from graphprompt.discovery.result import Kept
 from graphprompt.discovery.training import MIN_HELD_OUT, Training
+from graphprompt.methods import Config
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.signals import stopping_on_sigterm
 from graphprompt.runtime.tables import printable

@@ -5,7 +5,6 @@ import warnings
 
 import numpy as np
 
-from graphprompt.config import Config
 from graphprompt.discovery import clustering
 from graphprompt.discovery.candidates import Candidate, Comparison, compare
 from graphprompt.discovery.inputs import Inputs
@@ -14,6 +13,7 @@ from graphprompt.discovery.output import OutputFolder
 from graphprompt.discovery.result import Discovery
 from graphprompt.discovery.training import Training
 from graphprompt.discovery.writing import Outcome, write_report, write_result
+from graphprompt.methods import Config
 from graphprompt.runtime.devices import say
 from promptcal_jax.class_count import ClassCountCurve
 

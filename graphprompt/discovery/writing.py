@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from graphprompt.config import Config, dump_config
+from graphprompt.config import dump_config
 from graphprompt.data.labels.sheet import assignments_csv
 from graphprompt.discovery.candidates import Candidate
 from graphprompt.discovery.clustering import Clusters
@@ -10,6 +10,7 @@ from graphprompt.discovery.corrections import Corrections
 from graphprompt.discovery.inputs import Inputs
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.discovery.result import Discovery
+from graphprompt.methods import Config
 from graphprompt.runtime.devices import say
 from graphprompt.runtime.tables import csv_bytes, printable
 from promptcal_jax.class_count import ClassCountCurve
