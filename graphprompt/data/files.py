@@ -18,7 +18,16 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"),
     *(".heic", ".heif", ".avif", ".ppm", ".pgm", ".pbm"),
 )
-_NOTES = (".txt", ".csv", ".tsv", ".json", ".md", ".xml", ".xmp", ".yaml", ".yml", ".html", ".xlsx")
+RAW_SUFFIXES = (
+    *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".gpr", ".iiq"),
+    *(".k25", ".kdc", ".mef", ".mos", ".mrw", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw"),
+    *(".rw2", ".rwl", ".sr2", ".srf", ".srw", ".x3f"),
+)
+_FORMAT_FOLDERS = {suffix[1:] for suffix in (*RAW_SUFFIXES, ".jpg", ".jpeg")}
+_NOTES = (
+    *(".txt", ".csv", ".tsv", ".json", ".jsonl", ".md", ".xml", ".xmp", ".yaml", ".yml", ".html"),
+    *(".xlsx", ".xls", ".ods"),
+)
 
 
 def walk(root: str | os.PathLike[str], skipped: Skipped) -> Iterator[str]:
@@ -74,6 +83,28 @@ def readable(
     return kept
 
 
+def _without_raw_twins(
+    root: str, names: Sequence[str], skipped: Skipped, thorough: bool
+) -> list[str]:
+    """The names that are images, but for a camera's RAW files whose shot is also there as one."""
+    raws = dict.fromkeys(name for name in names if name.lower().endswith(RAW_SUFFIXES))
+    kept = readable(root, [name for name in names if name not in raws], skipped, thorough)
+    if not raws:
+        return kept
+    shots = {_shot(name): name for name in kept}
+    twins = {name: twin for name in raws if (twin := shots.get(_shot(name)))}
+    skipped += [(name, f"it is the RAW file of {twin}") for name, twin in twins.items()]
+    lone = readable(root, [name for name in raws if name not in twins], skipped, thorough)
+    return list(filter({*kept, *lone}.__contains__, names))
+
+
+def _shot(name: str) -> tuple[str, ...]:
+    """What 1.JPG, 1.NEF, 1.NEF.jpg and raw/1.NEF have in common."""
+    *folders, file = os.path.splitext(name.casefold())[0].split("/")
+    stem = os.path.splitext(file)[0] if file.endswith(RAW_SUFFIXES) else file
+    return *(folder for folder in folders if folder not in _FORMAT_FOLDERS), stem
+
+
 def image_files(
     folder_or_files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     *,
@@ -95,7 +126,7 @@ def image_files(
         for path in paths:
             inside = walk(path, skipped) if path.is_dir() else [""]
             names += [(path / name).as_posix() for name in inside]
-    names = readable(root, list(dict.fromkeys(names)), skipped, thorough)
+    names = _without_raw_twins(root, list(dict.fromkeys(names)), skipped, thorough)
     if not names:
         where = ", ".join(map(str, paths[:3])) or "an empty list of files"
         hint = (

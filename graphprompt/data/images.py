@@ -6,12 +6,13 @@ import io
 import os
 import stat
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
+from graphprompt.data import depth
 from graphprompt.runtime.errors import UserError
 
 MAX_PIXELS = 80_000_000
@@ -20,7 +21,9 @@ MAX_FILE_BYTES = 256 * 2**20
 # Named, so that a stray file never reaches one of Pillow's exotic decoders or Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "HEIF")
 _HEIC_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
-_ENDINGS = {"JPEG": b"\xff\xd9", "MPO": b"\xff\xd9", "PNG": b"IEND\xaeB`\x82"}
+_JPEG_END = b"\xff\xd9"
+_ENDINGS = {"JPEG": _JPEG_END, "MPO": _JPEG_END, "PNG": b"IEND\xaeB`\x82"}
+_DEPTH_SAMPLE = 32
 _TOO_LARGE = f"it has more than the limit of {MAX_PIXELS:,} pixels; scale it down"
 
 # Pillow's own, higher limit only repeats the refusal below.
@@ -56,7 +59,17 @@ class FileImages:
 
     def load(self, index: int, side: int | None) -> np.ndarray:
         with _opened(self.path(index)) as file:
-            return _decode(_identify(file), side)
+            return _decode(file, side, lambda: self._usual_bits)
+
+    @functools.cached_property
+    def _usual_bits(self) -> int | None:
+        """The depth of most deep images, judged from an even sample of the files."""
+        depths = []
+        for index in range(0, len(self), len(self) // _DEPTH_SAMPLE + 1):
+            with contextlib.suppress(UnreadableImage), _opened(self.path(index)) as file:
+                if depth.is_deep(_identify(file)):
+                    depths.append(depth.bits_used(_load_deep(file)[1]))
+        return depth.usual_bits(depths)
 
 
 def decode_image(encoded: bytes, name: str, side: int | None = None) -> np.ndarray:
@@ -66,7 +79,7 @@ def decode_image(encoded: bytes, name: str, side: int | None = None) -> np.ndarr
     if the file is damaged, no image, or beyond the limits of 80 million pixels and 256 MiB.
     """
     with _explained(name):
-        return _decode(_identify(io.BytesIO(encoded)), side)
+        return _decode(io.BytesIO(encoded), side)
 
 
 def check_image(path: str, thorough: bool = False) -> None:
@@ -77,7 +90,14 @@ def check_image(path: str, thorough: bool = False) -> None:
             file.seek(-len(ending), os.SEEK_END)
             if file.read() == ending:
                 return
-        _decode(picture, 1)
+        _decode(file, 1)
+
+
+def is_deep_image(path: str) -> bool:
+    """Whether a file is an image with more than 8 bits a channel. Reads its header only."""
+    with contextlib.suppress(UnreadableImage), _opened(path) as file:
+        return depth.is_deep(_identify(file))
+    return False
 
 
 @contextlib.contextmanager
@@ -115,7 +135,7 @@ def _formats() -> list[str]:
     return [name for name in _FORMATS if name in Image.OPEN]
 
 
-def _identify(file: BinaryIO) -> Image.Image:
+def _identify(file: BinaryIO) -> ImageFile.ImageFile:
     try:
         picture = Image.open(file, formats=_formats())
     except UnidentifiedImageError:
@@ -128,26 +148,49 @@ def _identify(file: BinaryIO) -> Image.Image:
     return picture
 
 
-def _decode(picture: Image.Image, side: int | None) -> np.ndarray:
-    if side:
-        picture.draft(None, (side, side))
-    picture.load()
-    with contextlib.suppress(Exception):  # broken metadata does not spoil the pixels
-        ImageOps.exif_transpose(picture, in_place=True)
-    if picture.mode[0] in "IF":
-        picture = _eight_bit(picture)
+def _decode(
+    file: BinaryIO, side: int | None, usual_bits: Callable[[], int | None] = lambda: None
+) -> np.ndarray:
+    if depth.is_deep(found := _identify(file)):
+        picture = depth.eight_bit(*_load_deep(file), usual_bits)
+    else:
+        try:
+            picture = _load(found, side)
+        except OSError:
+            if found.format not in ("JPEG", "MPO") or not (whole := _with_end_marker(file)):
+                raise
+            picture = _load(_identify(whole), side)
     if picture.has_transparency_data:
         white = Image.new("RGBA", picture.size, "white")
         picture = Image.alpha_composite(white, picture.convert("RGBA"))
     return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
 
 
-def _eight_bit(picture: Image.Image) -> Image.Image:
-    """Scales deep grey, which Pillow's own conversion would clip at 255."""
-    values = np.nan_to_num(np.asarray(picture).astype(np.float32), posinf=0, neginf=0)
-    # Floats and 32-bit integers declare no range: widen the usual one to fit the values.
-    low, high = min(values.min(), 0), max(values.max(), 1 if picture.mode == "F" else 65535)
-    grey = np.rint((values - low) * (255 / (high - low))).astype(np.uint8)
-    if "transparency" in picture.info:
-        grey[values == picture.info["transparency"]] = 255
-    return Image.fromarray(grey)
+def _load(picture: Image.Image, side: int | None = None) -> Image.Image:
+    """Decodes a picture and turns it upright. A JPEG may shrink, to no less than `side`."""
+    if side:
+        picture.draft(None, (side, side))
+    picture.load()
+    with contextlib.suppress(Exception):  # broken metadata does not spoil the pixels
+        ImageOps.exif_transpose(picture, in_place=True)
+    return picture
+
+
+def _load_deep(file: BinaryIO) -> tuple[Image.Image, np.ndarray]:
+    def low_bytes() -> Image.Image:
+        depth.select_low_bytes(again := _identify(file))
+        return _load(again)
+
+    picture = _load(_identify(file))
+    return picture, depth.deep_values(picture, low_bytes)
+
+
+def _with_end_marker(file: BinaryIO) -> BinaryIO | None:
+    """Mends a JPEG that lacks only its end marker. None if pixels are missing too.
+
+    The decoder makes up missing pixels from whatever follows, so a filler tells the cases apart.
+    """
+    file.seek(0)
+    content = file.read().removesuffix(b"\xff")
+    ended, filled = (io.BytesIO(content + filler + _JPEG_END) for filler in (b"", b"\xb5" * 64))
+    return ended if _identify(ended).tobytes() == _identify(filled).tobytes() else None

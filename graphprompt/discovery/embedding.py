@@ -18,7 +18,7 @@ import numpy as np
 from graphprompt import data
 from graphprompt.config import with_values
 from graphprompt.data.examples import load
-from graphprompt.data.images import UnreadableImage
+from graphprompt.data.images import UnreadableImage, is_deep_image
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.methods import Config, stored_config
 from graphprompt.methods.discovering.encoder import find_encoder
@@ -50,6 +50,8 @@ class Collection:
             with contextlib.suppress(OSError):  # a file that has just gone is skipped later
                 status = os.stat(os.path.join(root, name))
                 text = ascii((name, status.st_size, status.st_mtime_ns)).encode()
+                if not name.lower().endswith((".jpg", ".jpeg")):  # 0.1.0 decoded deep images darker
+                    text += b"deep" * is_deep_image(os.path.join(root, name))
                 sizes[index] = status.st_size
                 stamps[index] = int.from_bytes(hashlib.sha256(text).digest()[:8])
         return cls(root, examples, sizes, stamps)

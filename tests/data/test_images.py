@@ -73,6 +73,78 @@ def test_depth_is_scaled_and_alpha_lies_over_white(tmp_path, name, values):
     assert read_image(tmp_path / name).tolist() == [[[0] * 3, [128] * 3, [255] * 3]]
 
 
+RAMP = np.arange(240, dtype=np.uint8).reshape(8, 10, 3)
+
+
+def deepened(pixels, bits, dtype=np.uint16):
+    return np.rint(pixels * ((2**bits - 1) / 255)).astype(dtype)
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "dtype"),
+    [
+        ("a.png", {}, "u2"),
+        ("a.tif", {}, ">u2"),
+        ("a.tif", {"compression": "tiff_lzw"}, "u2"),
+        ("a.tif", {}, "i4"),
+        ("a.tif", {}, "f4"),
+    ],
+)
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_a_grey_scan_of_any_depth_equals_its_8_bit_copy(tmp_path, name, options, dtype, bits):
+    Image.fromarray(deepened(RAMP[..., 0], bits, dtype)).save(tmp_path / name, **options)
+    np.testing.assert_array_equal(read_image(tmp_path / name)[..., 1], RAMP[..., 0])
+
+
+@pytest.mark.parametrize("bits", [8, 12, 16])
+def test_a_colour_scan_of_any_depth_equals_its_8_bit_copy(tmp_path, bits):
+    rows = b"".join(b"\0" + row.tobytes() for row in deepened(RAMP, bits, ">u2"))
+    header = b"IHDR" + struct.pack(">IIBBBBB", 10, 8, 16, 2, 0, 0, 0)
+    chunks = (
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk))
+        for chunk in (header, b"IDAT" + zlib.compress(rows), b"IEND")
+    )
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(chunks))
+    np.testing.assert_array_equal(read_image(tmp_path / "a.png"), RAMP)
+
+
+def test_a_dark_scan_stays_dark_and_another_scanners_stays_bright(tmp_path):
+    grey = RAMP[..., 0]
+    scans = [(grey, 12), (grey, 12), (grey, 12), (grey // 5, 12), (grey, 8), (grey // 20, 16)]
+    for number, (pixels, bits) in enumerate([(grey, 12), *scans]):
+        Image.fromarray(deepened(pixels, bits)).save(tmp_path / f"{number}.tif")
+    found = image_files(tmp_path)[0].images
+    for number, (pixels, _) in enumerate(scans, 1):
+        np.testing.assert_array_equal(found[number][..., 0], pixels)
+
+
+def test_a_raw_file_beside_its_jpeg_is_skipped(tmp_path):
+    images = ["a.JPG", "b.NEF.jpg", "c.dng", "e.jpg", "e.tif", "jpg/d.jpg", "other/a.nef"]
+    for name in [*images, "a.NEF", "b.nef", "RAW/d.cr2"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        Image.fromarray(PHOTO).save(tmp_path / name, "TIFF")
+    examples, skipped = image_files(tmp_path)
+    assert examples.names == images
+    assert dict(skipped) == {
+        "a.NEF": "it is the RAW file of a.JPG",
+        "b.nef": "it is the RAW file of b.NEF.jpg",
+        "RAW/d.cr2": "it is the RAW file of jpg/d.jpg",
+    }
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(tmp_path, progressive):
+    noise = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)
+    Image.fromarray(noise).save(tmp_path / "whole.jpg", progressive=progressive)
+    content = (tmp_path / "whole.jpg").read_bytes()
+    for name, end in [("1.jpg", -1), ("2.jpg", -2), ("half.jpg", len(content) // 2)]:
+        (tmp_path / name).write_bytes(content[:end])
+    examples, skipped = image_files(tmp_path)
+    assert [(name, "truncated" in reason) for name, reason in skipped] == [("half.jpg", True)]
+    for index in (0, 1):
+        np.testing.assert_array_equal(examples.images[index], examples.images[2])
+
+
 @pytest.mark.parametrize("side", [9000, 60000])
 def test_too_many_pixels_are_refused_from_the_header(tmp_path, write_images, side):
     content = bytearray((write_images(tmp_path, "a.png") / "a.png").read_bytes())
