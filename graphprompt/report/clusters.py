@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from graphprompt.data import Examples
 from graphprompt.report import maps
@@ -11,7 +12,7 @@ from graphprompt.report.charts import line_chart
 from graphprompt.report.page import Figure, Section, counted, part
 from graphprompt.report.pictures import tiles
 from graphprompt.report.sampling import describe, draw, in_turns
-from graphprompt.report.tsne import squared_distances, tsne
+from graphprompt.report.tsne import tsne
 from promptcal_jax.class_count import ClassCountCurve
 
 _MOST_TILES = 2400  # but two for every cluster
@@ -103,7 +104,7 @@ def neighbours(found: Clustering) -> list[Figure]:
     rows = rows[np.isin(found.assignments[rows], found.assignments[rows[: 10 * _QUERIES]])]
     queries = rows[np.sort(in_turns(found.assignments[rows])[:_QUERIES])]
     centred = found.embeddings - found.embeddings.mean(0)
-    distances = squared_distances(centred[queries], centred)
+    distances = cdist(centred[queries], centred, "sqeuclidean")
     distances[np.arange(len(queries)), queries] = -np.inf  # the query comes first, also among twins
     nearest = np.argsort(distances, kind="stable")[:, : 1 + _NEIGHBOURS].T
     pictures, clusters = tiles(found.examples, nearest.ravel()), found.assignments

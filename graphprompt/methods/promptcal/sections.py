@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Array
+from scipy.spatial.distance import cdist
 
 from gcr_jax.arrays import unit_rows
 from graphprompt.methods.discovering.sections import batch_size, cluster_sections, sample_rows
@@ -13,7 +14,7 @@ from graphprompt.report.curves import stage_name
 from graphprompt.report.page import Figure, Section, part
 from graphprompt.report.pictures import Tile, heat_sheet
 from graphprompt.report.sampling import LocalForward, describe, draw, in_turns
-from graphprompt.report.tsne import squared_distances, tsne
+from graphprompt.report.tsne import tsne
 from graphprompt.training.checkpoints import Checkpoint
 from graphprompt.training.task import Tree, variables_of
 
@@ -107,7 +108,7 @@ def _token_maps(task: PromptCALTask, seen: dict[str, _Seen], rows: np.ndarray) -
 def _agreement(points: np.ndarray, labels: np.ndarray) -> str:
     if len(np.unique(labels)) < 2:
         return ""
-    distances = squared_distances(points, points)
+    distances = cdist(points, points, "sqeuclidean")
     np.fill_diagonal(distances, np.inf)
     return f"{(labels[distances.argmin(1)] == labels).mean():.0%} are nearest to one of their class"
 
