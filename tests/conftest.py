@@ -9,6 +9,7 @@ import tempfile
 from importlib import metadata
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 os.environ["JAX_PLATFORMS"] = "cpu"
@@ -35,3 +36,22 @@ def _commands_leave_the_process_as_it_was(monkeypatch):
     yield
     for logger, level in levels.items():
         logger.setLevel(level)
+
+
+@pytest.fixture(scope="session")
+def finished(tmp_path_factory):
+    """`finished(method)` is the folder of an unbroken tiny run on 4 devices. Do not change it."""
+    from graphprompt.runs.training import train  # JAX must see the flags above first
+    from tests.training import tiny
+
+    base = tmp_path_factory.getbasetemp()
+    shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+    def run(method):
+        folder = shared / f"finished_{method}"
+        with FileLock(shared / f"{method}.lock"):
+            if not (folder / "results.json").exists():
+                train(tiny.config(method), folder)
+        return folder
+
+    return run

@@ -26,6 +26,13 @@ ARGUMENTS = {
         promptcal.trainable_blocks=1 promptcal.head_hidden=256 promptcal.head_bottleneck=8
         promptcal.head_outputs=16 promptcal.stage1_epochs=2 promptcal.stage2_epochs=2
         promptcal.memory_size=50 promptcal.neighbours=3 promptcal.kmeans_restarts=2""".split(),
+    "mae": f"""gcr/digits {_BOTH} method=mae model.name=mae_tiny model.options=null train.epochs=2
+        model.options.width=8 model.options.depth=1 model.options.heads=2
+        model.options.decoder_depth=1""".split(),
+    "simgcd": f"""simgcd/digits {_BOTH} optimizer.name=sgd optimizer.learning_rate=1e-3
+        optimizer.clip_norm=1 model.options.width=16 model.options.heads=2 train.epochs=2
+        simgcd.trainable_blocks=1 simgcd.head_hidden=256 simgcd.head_bottleneck=8""".split(),
+    "own": f"gcr/digits {_BOTH} method=examples.cosface:CosFace train.epochs=2".split(),
 }
 # Over a dozen steps, rounding may tip a ReLU or a pool the other way, and two runs then part.
 ARGUMENTS["smooth_gcr"] = [*ARGUMENTS["gcr"], "model.name=tests.training.tiny:SmoothNet"]
