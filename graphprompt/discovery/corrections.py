@@ -1,65 +1,105 @@
-"""The user's edits of assignments.csv, which are moved to safety before it is written again."""
+"""The user's corrections. Edits of assignments.csv are stored before it is written again."""
 
+import contextlib
 import itertools
 import warnings
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
 
 from graphprompt.data.labels import ImageIndex, Labels, warn_about
 from graphprompt.data.labels.sheet import Entry, check
-from graphprompt.data.labels.table import read_table
-from graphprompt.discovery.edits import EditedSheet, stored_name
+from graphprompt.data.labels.table import CHECK
+from graphprompt.discovery.edits import EditedSheet
 from graphprompt.discovery.output import OutputFolder, digest
-from graphprompt.runtime.tables import csv_bytes
+from graphprompt.discovery.store import EditStore
+
+Outcome = TypeVar("Outcome")
 
 
 class Corrections:
-    """Labels by path, which outrank all others. None withdraws a label.
-
-    Those of absent images are kept, since the images may come back. `suggestions` holds the
-    labels that the last result proposed and the user has left alone.
-    """
+    """Joins the edits of the sheet to those in the store."""
 
     def __init__(self, folder: OutputFolder, images: ImageIndex) -> None:
         self._folder, self._images = folder, images
-        self.labels: dict[str, str | None] = {}
-        self.suggestions: dict[str, str] = {}
+        self.store = EditStore(folder, images)
+        self._proposed: dict[str, str] = {}
         self._collected: bytes | None = None
-        if folder.corrections.exists():
-            rows = read_table(folder.corrections, images).rows
-            self.labels = {stored_name(row.path, images): row.label for row in rows}
+
+    @property
+    def labels(self) -> dict[str, str | None]:
+        """Labels by path, as of the last `collect`. None withdraws a label.
+
+        Those of absent images are kept, since the images may come back.
+        """
+        return self.store.edits.labels
+
+    @property
+    def suggestions(self) -> dict[str, str]:
+        """The classes of the unconfirmed images: as last proposed, or as the page renamed them."""
+        return self._proposed | self.store.edits.suggested
 
     def collect(self) -> bool:
-        """Stores the edits that assignments.csv holds now, and says whether any were new."""
-        file = self._folder.assignments
-        if not file.exists() or (content := file.read_bytes()) == self._collected:
-            return False
-        sheet, record = EditedSheet(self._folder, self._images), self._folder.record()
-        entries = sheet.entries() if content.strip() else {}
-        self.suggestions = {name: e.suggestion for name, e in entries.items() if e.suggestion}
-        if is_changed := digest(content) != record.get("assignments"):
-            self._keep_copy(content)
-            deleted = (pair for pair in sheet.written.items() if pair[0] not in entries)
-            self.suggestions |= {name: label for name, (label, given) in deleted if not given}
-        self._collected = content
-        are_new = self._take(entries, record)
-        if is_changed:
-            self._warn_about_old_rows(entries, sheet)
-        return are_new
+        """Reads the store, and adds the edits that the sheet holds now. Says if it had new ones."""
+        with self.store.locked():
+            file = self._folder.assignments
+            if not file.exists() or (content := file.read_bytes()) == self._collected:
+                return False
+            sheet, record = EditedSheet(self._folder, self._images), self._folder.record()
+            is_changed = digest(content) != record.get("assignments")
+            proposed = {name: label for name, (label, given) in sheet.written.items() if not given}
+            if sheet.written and not is_changed and not record.get("pending"):
+                self._collected, self._proposed = content, proposed
+                return False
+            entries = sheet.entries() if content.strip() else {}
+            self._proposed = {name: e.suggestion for name, e in entries.items() if e.suggestion}
+            if is_changed:
+                self._keep_copy(content)
+                self._proposed |= {name: proposed[name] for name in proposed.keys() - entries}
+            are_new = self._take(entries, record)
+            self._collected = content
+            if is_changed:
+                self._warn_about_old_rows(entries, sheet)
+            return are_new
+
+    @contextlib.contextmanager
+    def settled(self, cluster: Callable[[], Outcome]) -> Iterator[Outcome]:
+        """Yields what `cluster` makes of the current labels, and holds the lock for writing it.
+
+        It clusters again if the sheet was edited meanwhile, or a correction was taken back. Other
+        edits from the page wait for the next time, or a busy user would never get a result.
+        """
+        self.collect()
+        while True:
+            used = self.store.edits
+            outcome = cluster()
+            with self.store.locked():
+                if self.collect() or used.labels.keys() - self.labels:
+                    continue
+                yield outcome
+                edits = self.store.edits
+                later = dict(edits.suggested.items() - used.suggested.items())
+                self.store.write(edits._replace(suggested=later))
+                return
 
     def written(self, content: bytes, suggestions: Mapping[str, str]) -> None:
         """Notes a new assignments.csv, which need not be read back."""
-        self._collected, self.suggestions = content, dict(suggestions)
+        self._collected, self._proposed = content, dict(suggestions)
+        with self.store.locked() as edits:
+            # Where a row is written as it was before its edit, the same edit again is a new one.
+            checks = {*CHECK.findall(content.decode())} if edits.superseded else ()
+            old = {name: row for name, row in edits.superseded.items() if row[0] not in checks}
+            self.store.write(edits._replace(superseded=old))
 
     def revise(self, entries: Mapping[int, Entry]) -> None:
         """Takes the edits of a copy of assignments.csv that was made after a correction."""
         named = ((self._images.names[image], entry) for image, entry in entries.items())
-        edits = {
-            name: entry.label
-            for name, entry in named
-            if entry.edited and name in self.labels and self._was_shown(name, entry)
-        }
-        self._store(self.labels | edits)
+        with self.store.locked() as edits:
+            revised = {
+                name: entry.label
+                for name, entry in named
+                if entry.edited and name in self.labels and self._was_shown(name, entry)
+            }
+            self.store.write(edits._replace(labels=edits.labels | revised))
 
     def warn_about_overruled(self, labels: Labels) -> None:
         overruled = [
@@ -104,9 +144,14 @@ class Corrections:
         Until the sheet is written again, typing a row's old label back undoes its edit.
         So the record keeps each edited row's check, its label, and any earlier correction.
         """
-        labels, undone = dict(self.labels), set()
+        edits, undone = self.store.edits, set()
+        labels, taken, superseded = dict(edits.labels), dict(edits.taken), dict(edits.superseded)
         pending = dict(record.get("pending", {}))
         for name, entry in entries.items():
+            if name in superseded and superseded[name][0] == entry.row.check:
+                if entry.edited and superseded[name][1] == entry.label:
+                    continue
+                del superseded[name]
             edit = pending.get(name, {})
             # Not if corrections.csv has been changed by hand since.
             stands = edit.get("check") == entry.row.check and labels.get(name, "") == edit["label"]
@@ -114,27 +159,20 @@ class Corrections:
                 shown = {name: labels[name]} if name in labels else {}
                 earlier = edit["earlier"] if stands else shown
                 pending[name] = {"check": entry.row.check, "label": entry.label, "earlier": earlier}
-                labels[name] = entry.label
+                labels[name], taken[name] = entry.label, [entry.row.check, entry.label]
             elif stands:
                 del labels[name]
                 labels |= edit["earlier"]
+                taken.pop(name, None)
                 undone.add(name)
         # In this order, a write that fails leaves the next run the same edits to take or undo.
         if pending != record.get("pending", {}):
             self._folder.write_record(record | {"pending": pending})
-        changed = self._store(labels)
+        self.store.write(edits._replace(labels=labels, taken=taken, superseded=superseded))
         if undone:
             left = {name: edit for name, edit in pending.items() if name not in undone}
             self._folder.write_record(record | {"pending": left})
-        return changed
-
-    def _store(self, labels: dict[str, str | None]) -> bool:
-        if labels == self.labels:
-            return False
-        rows = ((path, label or "") for path, label in labels.items())
-        self._folder.write(self._folder.corrections, csv_bytes(("path", "label"), rows))
-        self.labels = labels
-        return True
+        return labels != edits.labels
 
     def _keep_copy(self, content: bytes) -> None:
         """Copies the sheet, for whatever else was typed into it, such as a column of notes."""

@@ -39,12 +39,11 @@ class Grouping:
     ) -> Discovery:
         """Clusters the better candidate and writes the result. New edits make it start over."""
         corrections = self.labels.corrections
-        corrections.collect()
-        outcome = self.cluster(first, trained)
-        while corrections.collect():
-            outcome = self.cluster(first, trained)
-        for heading, fact in reversed(outcome.facts.items()):
-            say(f"{heading.lower()}: {fact}")
+        with corrections.settled(lambda: self.cluster(first, trained)) as outcome:
+            for heading, fact in reversed(outcome.facts.items()):
+                say(f"{heading.lower()}: {fact}")
+            if self.is_kept:
+                write_result(self.folder, outcome, self.inputs, self.config, corrections)
         if self.classes and (filled := len(outcome.found.class_names)) < self.classes:
             warnings.warn(
                 f"The clusters have collapsed: the embeddings fill only {filled} of the "
@@ -52,7 +51,6 @@ class Grouping:
                 stacklevel=3,
             )
         if self.is_kept:
-            write_result(self.folder, outcome, self.inputs, self.config, corrections)
             write_report(self.folder, outcome)
         return outcome.found
 
