@@ -53,13 +53,21 @@ def _kmeans(count: int, rounds: int, compared: bool) -> Case:
     return Case(f"k-means, {count:,} × 384, k = 100", sides, rounds, 0.01)
 
 
+def _embedding(precision: str, *others: str, tolerance: float) -> Case:
+    work = {"model": "facebook/dinov2-small", "batch": 16, "side": 224}
+    sides = {"ours": Side("ours:embed", work | {"precision": precision})}
+    for theirs in (precision, *others):
+        options = work | {"precision": theirs}
+        sides[f"transformers, {theirs}"] = Side("peers.libraries:transformers_embed", options)
+    return Case(f"DINOv2-small, 16 × 224 px, {precision}", sides, 7, tolerance)
+
+
 _STAGE2 = {
     "batch": 16,
     "side": 224,
     "vit": (384, 12, 6, 1536, 16, 14),
     "sizes": {"memory_size": 4096, "neighbours": 10, "negatives": 1024},
 }
-_EMBEDDING = {"model": "facebook/dinov2-small", "batch": 16, "side": 224}
 
 # The two sides draw different dropout masks (MobileViT) and negatives (PromptCAL). ResNeXt's
 # second loss is so sensitive to rounding that PyTorch's two layouts differ by 0.7%.
@@ -77,15 +85,8 @@ CASES = {
         rounds=5,
         tolerance=0.01,
     ),
-    "embedding": Case(
-        "DINOv2-small, 16 × 224 px",
-        {
-            "ours": Side("ours:embed", _EMBEDDING),
-            "transformers": Side("peers.libraries:transformers_embed", _EMBEDDING),
-        },
-        rounds=7,
-        tolerance=0.01,
-    ),
+    "embedding": _embedding("float32", tolerance=0.01),
+    "embedding_bfloat16": _embedding("bfloat16", "autocast", tolerance=0.1),
     "semiag": _semiag(4096, 10, 5, compared=True),
     "kmeans": _kmeans(4352, 3, compared=True),
     "mobilenet_taps_x10": _overhead("mobilenet", 1280, 3, late=False),

@@ -1,7 +1,9 @@
 """Our side of each case: the steps that `graphprompt train` runs, and the public kernels."""
 
+import dataclasses
 import functools
 import itertools
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ from benchmarks import inputs
 from benchmarks.harness import Work
 from graphprompt.config import flatten
 from graphprompt.data import Preprocessing
+from graphprompt.discovery.embedder import Embedder
 from graphprompt.methods import load_config
 from graphprompt.methods.gcr.method import GCR
 from graphprompt.methods.promptcal.method import PromptCAL
@@ -61,15 +64,16 @@ def promptcal(
     return _training(method, stage, state, inputs.images(batch, side, 2), inputs.labels(batch, 0.5))
 
 
-def embed(folder: Path, model: str, batch: int, side: int) -> Work:
-    shape, params = promptcal_jax.load_pretrained(model)
-    vit, params = promptcal_jax.PromptedViT(shape, num_prompts=0), jax.device_put(params)
-    normalise, images = _summary(side).preprocessing.normalise, inputs.images(batch, side)[:, 0]
-    forward = jax.jit(lambda params, x: vit.apply({"params": params}, normalise(x))[0])
-    run = PromptCAL(load_config("promptcal/dinov2"), _summary(side, shape)).tuned(
-        forward
-    )  # as `discover` does
-    return lambda: np.asarray(run(params, images))
+def embed(folder: Path, model: str, batch: int, side: int, precision: str) -> Work:
+    """As `discover` does."""
+    encoder, images = promptcal_jax.load_encoder(model), inputs.images(batch, side)[:, 0]
+    frozen = ["promptcal.stage1_epochs=0", "promptcal.stage2_epochs=0"]
+    config = load_config("promptcal/dinov2", [*frozen, f"train.precision={precision}"])
+    summary = dataclasses.replace(_summary(side), encoder=encoder.record())
+    embedder = Embedder(PromptCAL(config, summary))
+    placed = embedder.place({"params": {"backbone": encoder.variables()["params"]}})
+    size = math.gcd(batch, embedder.batch_size)
+    return lambda: np.concatenate([embedder(placed, x) for x in np.split(images, batch // size)])
 
 
 def semiag(folder: Path, batch: int, memory: int, width: int, k: int) -> Work:

@@ -37,13 +37,21 @@ def attend(q: Heads, k: Heads, v: Heads, scale: float, offsets: Scores | None = 
     def one_chunk(chunk: list[Heads]) -> Heads:
         """Scores that stay in the cache are quicker to compute again than to store."""
         q, k, v = (x.swapaxes(-2, -3) for x in chunk)
-        scores = jnp.matmul(q * scale, k.mT, preferred_element_type=jnp.float32)
+        scores = _product(q * scale, k.mT)
         scores = scores if offsets is None else scores + offsets
         shares = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
-        mixed = shares.astype(v.dtype) @ v / shares.sum(-1, keepdims=True)
-        return mixed.astype(v.dtype).swapaxes(-2, -3)
+        mixed = _product(shares.astype(v.dtype), v) / shares.sum(-1, keepdims=True)
+        return mixed.swapaxes(-2, -3)
 
     def by_chunks(*qkv: Heads) -> Heads:
-        return jax.lax.map(one_chunk, in_chunks(images, *qkv)).reshape(q.shape)
+        return jax.lax.map(one_chunk, in_chunks(images, *qkv)).reshape(q.shape).astype(v.dtype)
 
     return by_platform(q, k, v, cpu=by_chunks, plain=plain)
+
+
+def _product(left: Array, right: Array) -> Array:
+    """In float32. Merged with a transposition, a product of bfloat16 would lose its fast kernel."""
+    if left.dtype != jnp.bfloat16:
+        return jnp.matmul(left, right, preferred_element_type=jnp.float32)
+    operands = jax.lax.optimization_barrier((left, right))
+    return jax.lax.optimization_barrier(jnp.matmul(*operands, preferred_element_type=jnp.float32))

@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import flax.linen as nn
@@ -15,6 +16,7 @@ from jaxtyping import Array, Float
 from gcr_jax.arrays import gelu
 from gcr_jax.attention import attend, attention_weights
 from gcr_jax.capture_linen import sow_as
+from gcr_jax.platforms import by_platform
 
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": gelu,
@@ -113,35 +115,34 @@ class PromptedViT(nn.Module):
     def all_taps(self) -> tuple[str, ...]:
         return tuple(f"block_{index}" for index in range(self.shape.depth))
 
-    @nn.compact
     def __call__(self, images: Float[Array, "n height width channels"]) -> Embeddings:
+        return self.from_tokens(self.tokens(images, 0), 0, images.shape[1:3])
+
+    @nn.compact
+    def tokens(
+        self, images: Float[Array, "n height width channels"], blocks: int
+    ) -> Float[Array, "n t d"]:
+        """The class token, the registers and the patches after the first `blocks` blocks.
+
+        The last block cannot be among them, since it updates no patches.
+        """
+        self._check_split(blocks)
+        tokens = _Embedding(self.shape, self.dtype, name="embedding")(images)
+        return self._blocks(tokens, range(blocks), images.shape[1:3]) if blocks else tokens
+
+    @nn.compact
+    def from_tokens(
+        self, tokens: Float[Array, "n t d"], blocks: int, size: Sequence[int] | None = None
+    ) -> Embeddings:
+        """Finishes what `tokens(images, blocks)` began, and needs no parameters of that part.
+
+        `size` is the images' height and width, which rotary positions need unless they are equal.
+        """
+        self._check_split(blocks)
         shape = self.shape
-        tokens = _Embedding(shape, self.dtype, name="embedding")(images)
-        size = (shape.depth, self.num_prompts, shape.width)
-        table = jnp.zeros(size)
-        if self.num_prompts:
-            table = self.param("prompts", nn.initializers.normal(0.02), size)
-
-        angles = _rotary_angles(shape, images) if shape.rotary_base else None
-        block = nn.remat(_Block) if self.remat else _Block
         outputs = tokens.shape[1] if shape.attention_pool else 1
-        for index, name in enumerate(self.all_taps):
-            prompts = jnp.broadcast_to(table[index], (tokens.shape[0], *size[1:]))
-            # Tokens whose outputs nobody reads serve as keys and values only: the prompts, which
-            # the next block replaces, and in the last block the registers and patches.
-            if index < shape.depth - 1:
-                context, after_patches = prompts, self.num_prompts
-            else:
-                context, after_patches = _after(tokens, outputs), 0
-                tokens = jnp.concatenate([tokens[:, :outputs], prompts], 1)
-            turns = None
-            if angles is not None:  # Only patches have a position.
-                others = tokens.shape[1] + context.shape[1] - len(angles)
-                turns = jnp.pad(angles, ((others - after_patches, after_patches), (0, 0)))
-            tokens, attention = block(shape, self.dtype, name=name)(tokens, context, turns)
-            sow_as(self, "taps", name, tokens[:, :outputs].mean(1))
-        sow_as(self, "attention", "weights", attention)
-
+        size = size or (math.isqrt(tokens.shape[1] - 1 - shape.registers) * shape.patch_size,) * 2
+        tokens = self._blocks(tokens.astype(jnp.float32), range(blocks, shape.depth), size)
         tokens = _norm(shape, "norm")(tokens)
         if shape.attention_pool:
             pooled = _AttentionPool(shape, self.dtype, name="pool")(tokens[:, :outputs])
@@ -151,6 +152,40 @@ class PromptedViT(nn.Module):
         prompts = _after(tokens, 1)
         prompt = prompts[:, : self.supervised_prompts].mean(1) if self.num_prompts else None
         return Embeddings(tokens[:, 0], prompt, prompts)
+
+    @nn.nowrap
+    def _check_split(self, blocks: int) -> None:
+        if not 0 <= blocks < self.shape.depth:
+            raise ValueError(f"blocks must be from 0 to {self.shape.depth - 1}, not {blocks}.")
+
+    @nn.nowrap
+    def _blocks(self, tokens: Array, indices: range, size: Sequence[int]) -> Array:
+        """Runs these blocks. The last of all gives only its outputs, and then the prompts."""
+        shape = self.shape
+        table = jnp.zeros((shape.depth, self.num_prompts, shape.width))
+        if self.num_prompts:
+            table = self.param("prompts", nn.initializers.normal(0.02), table.shape)
+        angles = _rotary_angles(shape, size) if shape.rotary_base else None
+        block = nn.remat(_Block) if self.remat else _Block
+        outputs = tokens.shape[1] if shape.attention_pool else 1
+        for index in indices:
+            name, is_last = self.all_taps[index], index == shape.depth - 1
+            prompts = jnp.broadcast_to(table[index], (tokens.shape[0], *table.shape[1:]))
+            # Tokens whose outputs nobody reads serve as keys and values only: the prompts, which
+            # the next block replaces, and in the last block the registers and patches.
+            context, after_patches = prompts, self.num_prompts
+            if is_last:
+                context, after_patches = _after(tokens, outputs), 0
+                tokens = jnp.concatenate([tokens[:, :outputs], prompts], 1)
+            turns = None
+            if angles is not None:  # Only patches have a position.
+                others = tokens.shape[1] + context.shape[1] - len(angles)
+                turns = jnp.pad(angles, ((others - after_patches, after_patches), (0, 0)))
+            tokens, attention = block(shape, self.dtype, name=name)(tokens, context, turns)
+            sow_as(self, "taps", name, tokens[:, :outputs].mean(1))
+            if is_last:
+                sow_as(self, "attention", "weights", attention)
+        return tokens
 
 
 class _Embedding(nn.Module):
@@ -179,7 +214,7 @@ class _Embedding(nn.Module):
         patches = patches.reshape(n, rows, side, columns, side, channels).swapaxes(2, 3)
         patches = patches.reshape(n, rows * columns, side * side * channels)
         # The residual stream stays in float32: a few of DINOv2's activations dwarf the rest.
-        tokens = _dense(patches, width, self.dtype, "patches").astype(jnp.float32)
+        tokens = _Dense(width, self.dtype, result=jnp.float32, name="patches")(patches)
 
         small, visible = nn.initializers.normal(0.02), nn.initializers.normal(width**-0.5)
         grid, classes = shape.position_grid, 0 if shape.attention_pool else 1
@@ -231,7 +266,7 @@ class _AttentionPool(nn.Module):
     @nn.compact
     def __call__(self, patches: Float[Array, "n t d"]) -> Float[Array, "n 1 d"]:
         probe = self.param("probe", nn.initializers.normal(0.02), (1, self.shape.width))
-        x = _attention(self.shape, self.dtype, probe[None], patches)[0].astype(jnp.float32)
+        x = _attention(self.shape, self.dtype, probe[None], patches)[0]
         return x + _mlp(self.shape, self.dtype, x)
 
 
@@ -247,33 +282,56 @@ def _attention(
     """The output, and the weights, which are computed only if they are read."""
     head_width = shape.width // shape.heads
     query, key, value = (
-        _dense(x, shape.width, dtype, name).reshape(*x.shape[:2], shape.heads, head_width)
+        _Dense(shape.width, dtype, name=name)(x).reshape(*x.shape[:2], shape.heads, head_width)
         for name, x in (("query", asking), ("key", asked), ("value", asked))
     )
     query = jnp.broadcast_to(query, (key.shape[0], *query.shape[1:]))
     if angles is not None:
         query, key = _rotate(query, angles[: query.shape[1]]), _rotate(key, angles)
     x = attend(query, key, value, head_width**-0.5).reshape(*query.shape[:2], shape.width)
-    return _dense(x, shape.width, dtype, "out"), attention_weights(query, key, head_width**-0.5)
+    x = _Dense(shape.width, dtype, result=jnp.float32, name="out")(x)
+    return x, attention_weights(query, key, head_width**-0.5)
 
 
 def _mlp(shape: ViTShape, dtype: DTypeLike, tokens: Array) -> Array:
     x, activation = _norm(shape, "mlp_norm")(tokens), _ACTIVATIONS[shape.activation]
-    hidden = _dense(x, shape.mlp_width, dtype, "mlp_in")
+    first = "mlp_gate" if shape.gated_mlp else "mlp_in"
+    hidden = _Dense(shape.mlp_width, dtype, activation, name=first)(x)
     if shape.gated_mlp:
-        hidden *= activation(_dense(x, shape.mlp_width, dtype, "mlp_gate"))
-    else:
-        hidden = activation(hidden)
-    return _dense(hidden, shape.width, dtype, "mlp_out")
+        hidden *= _Dense(shape.mlp_width, dtype, name="mlp_in")(x)
+    return _Dense(shape.width, dtype, result=jnp.float32, name="mlp_out")(hidden)
 
 
-def _dense(x: Array, width: int, dtype: DTypeLike, name: str) -> Array:
-    return nn.Dense(width, dtype=dtype, name=name)(x)
+class _Dense(nn.Module):
+    """`nn.Dense` and an activation. The output has the type `result`, or else `dtype`."""
+
+    width: int
+    dtype: DTypeLike
+    activation: Callable[[Array], Array] = lambda x: x
+    result: DTypeLike | None = None
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        size = (x.shape[-1], self.width)
+        kernel = self.param("kernel", nn.linear.default_kernel_init, size, jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, size[1:], jnp.float32)
+
+        def layer(x: Array, kernel: Array, bias: Array, sums: DTypeLike) -> Array:
+            y = jnp.dot(
+                x.astype(self.dtype), kernel.astype(self.dtype), preferred_element_type=sums
+            )
+            return self.activation(y + bias.astype(sums)).astype(self.result or self.dtype)
+
+        wide, plain = (functools.partial(layer, sums=sums) for sums in (jnp.float32, self.dtype))
+        if jnp.dtype(self.dtype) != jnp.bfloat16:
+            return plain(x, kernel, bias)
+        # A CPU uses its bfloat16 instructions only if it is asked for a float32 result.
+        return by_platform(x, kernel, bias, cpu=wide, plain=plain)
 
 
-def _rotary_angles(shape: ViTShape, images: Array) -> Float[np.ndarray, "patches head_width/2"]:
+def _rotary_angles(shape: ViTShape, size: Sequence[int]) -> Float[np.ndarray, "patches w/2"]:
     """Each patch's row, then its column, in [-1, 1], times a range of frequencies."""
-    grid = np.array(images.shape[1:3]) // shape.patch_size
+    grid = np.array(size) // shape.patch_size
     centres = (np.indices(tuple(grid)).reshape(2, -1).T + 0.5) / grid * 2 - 1
     frequencies = shape.rotary_base ** -np.arange(0, 1, 4 * shape.heads / shape.width)
     return (2 * np.pi * centres[:, :, None] * frequencies).reshape(len(centres), -1).astype("f4")

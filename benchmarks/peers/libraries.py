@@ -8,18 +8,22 @@ from benchmarks import inputs
 from benchmarks.harness import Work
 
 
-def transformers_embed(folder: Path, model: str, batch: int, side: int) -> Work:
+def transformers_embed(folder: Path, model: str, batch: int, side: int, precision: str) -> Work:
+    """`precision` is "float32", "bfloat16", or "autocast", which keeps float32 weights."""
     import torch
     from transformers import AutoModel
 
     from benchmarks.peers.layers import DEVICE, normalise
 
     vit = AutoModel.from_pretrained(model, use_kernels=False).to(DEVICE)  # it would fetch code
+    vit = vit.bfloat16() if precision == "bfloat16" else vit
     images = inputs.images(batch, side)[:, 0]
 
     @torch.inference_mode()
     def work() -> np.ndarray:
-        return vit(normalise(images)).pooler_output.cpu().numpy()
+        with torch.autocast(vit.device.type, torch.bfloat16, enabled=precision == "autocast"):
+            found = vit(normalise(images).to(vit.dtype)).pooler_output
+        return torch.nn.functional.normalize(found.float()).cpu().numpy()
 
     return work
 

@@ -12,25 +12,24 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
-import jax
 import numpy as np
 
 from graphprompt import data
 from graphprompt.config import with_values
 from graphprompt.data.examples import load
 from graphprompt.data.images import UnreadableImage, is_deep_image
+from graphprompt.discovery.embedder import Embedder
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.methods import Config, stored_config
 from graphprompt.methods.discovering.encoder import find_encoder
 from graphprompt.methods.promptcal.method import PromptCAL
-from graphprompt.runtime.devices import per_device, progress_bar, replicate, say
+from graphprompt.runtime.devices import progress_bar, say
 from graphprompt.runtime.errors import as_user_error
 from graphprompt.training.checkpoints import load_checkpoint, stored_summary
 from graphprompt.training.run_folder import RunFolder
 from graphprompt.training.task import DataSummary, Tree, variables_of
 from promptcal_jax import load_pretrained
 
-_IMAGES_PER_DEVICE = 16
 _SAVE_SECONDS = 60
 
 
@@ -66,8 +65,7 @@ class Backbone:
     def __init__(self, config: Config, summary: DataSummary, weights: Callable[[], Tree]) -> None:
         self.config, self.summary, self._weights = config, summary, weights
         self.method = PromptCAL(config, summary)
-        self._mapped = self.method.tuned(jax.pmap(self.method.embed, in_axes=(None, 0)))
-        self._batch_size = _IMAGES_PER_DEVICE * jax.local_device_count()
+        self._embedder = Embedder.quickest(self.method)
 
     @classmethod
     def frozen(cls, config: Config, preprocessing: data.Preprocessing) -> Self:
@@ -98,12 +96,12 @@ class Backbone:
         return {"params": {"backbone": self._weights()}}
 
     def seconds_per_image(self) -> float:
-        variables = replicate(self.variables)
-        pixels = np.zeros(self.summary.image_shape(self._batch_size), np.uint8)
-        self._forward(variables, pixels)  # compiles
-        return min(
-            timeit.repeat(lambda: self._forward(variables, pixels), number=1, repeat=2)
-        ) / len(pixels)
+        """The time of a forward pass in the precision of training."""
+        embedder = Embedder(self.method)
+        pixels = np.zeros(self.summary.image_shape(embedder.batch_size), np.uint8)
+        forward = functools.partial(embedder, embedder.place(self.variables), pixels)
+        forward()  # compiles
+        return min(timeit.repeat(forward, number=1, repeat=2)) / len(pixels)
 
     def embed(
         self, images: Collection, folder: OutputFolder, cache: Path
@@ -127,7 +125,7 @@ class Backbone:
         say(f"embedding {len(todo):,} images at {side} px{cached}")
         watched = _Watched(images.examples)
         examples = data.Examples(watched, images.examples.labels, images.examples.names)
-        variables, size = replicate(self.variables), self._batch_size
+        variables, size = self._embedder.place(self.variables), self._embedder.batch_size
         batches = data.eval_batches(
             examples.take(todo), self.summary.preprocessing, size, threads=self.config.data.threads
         )
@@ -136,7 +134,7 @@ class Backbone:
             try:
                 for first, batch in zip(range(0, len(todo), size), batches, strict=True):
                     rows = todo[first : first + size]
-                    points[rows] = self._forward(variables, batch["images"])[: len(rows)]
+                    points[rows] = self._embedder(variables, batch["images"])[: len(rows)]
                     done[rows] = [row not in watched.failures for row in rows]
                     bar.update(len(rows))
                     if time.monotonic() - saved_at > _SAVE_SECONDS:
@@ -145,9 +143,6 @@ class Backbone:
             finally:
                 save()
         return points, watched.failures
-
-    def _forward(self, variables: Tree, pixels: np.ndarray) -> np.ndarray:
-        return np.asarray(self._mapped(variables, per_device(pixels))).reshape(len(pixels), -1)
 
 
 class _Watched:

@@ -1,14 +1,21 @@
-"""Compiles a large ViT's programs with the CPU's faster matrix products."""
+"""Chooses a CPU's faster matrix products for a ViT."""
 
 import platform
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
 
-# XLA then multiplies through Eigen. That is quicker for a large ViT, a tenth slower for the same
-# one at 56 px, and far slower for a CNN.
-_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+# XLA then multiplies through Eigen. That is quicker for a large ViT in float32, a tenth slower for
+# the same one at 56 px, and far slower for a CNN or in bfloat16.
+_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
+
+
+def has_bfloat16_instructions() -> bool:
+    """Whether this is a Linux host whose CPU has AVX-512 BF16, the kind that has been measured."""
+    description = Path("/proc/cpuinfo")
+    return description.exists() and "avx512_bf16" in description.read_text()
 
 
 def with_fast_products(mapped: Any) -> Callable[..., Any]:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from graphprompt import cli
 from graphprompt.data.labels import ImageIndex
 from graphprompt.data.labels.sheet import assignments_csv
-from graphprompt.discovery import discover, embedding
+from graphprompt.discovery import discover, embedder
 from graphprompt.discovery.corrections import Corrections
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.runtime.errors import Interrupted, UserError
@@ -177,7 +177,7 @@ def test_a_label_file_among_the_images_is_pointed_out(run, photos):
 
 
 def test_sigterm_keeps_what_has_been_embedded(run, monkeypatch, capsys):
-    forward, calls = embedding.Backbone._forward, []
+    forward, calls = embedder.Embedder.__call__, []
 
     def stopped(self, variables, pixels):
         calls.append(len(pixels))
@@ -185,8 +185,8 @@ def test_sigterm_keeps_what_has_been_embedded(run, monkeypatch, capsys):
             signal.raise_signal(signal.SIGTERM)
         return forward(self, variables, pixels)
 
-    monkeypatch.setattr(embedding, "_IMAGES_PER_DEVICE", 4)
-    monkeypatch.setattr(embedding.Backbone, "_forward", stopped)
+    monkeypatch.setattr(embedder, "_IMAGES_PER_DEVICE", 4)
+    monkeypatch.setattr(embedder.Embedder, "__call__", stopped)
     with pytest.raises(Interrupted):
         run()
     run()

@@ -126,3 +126,31 @@ def test_pretrained_weights_refuse_images_of_other_channels(checkpoint):
     shape, params = load_pretrained(checkpoint.save())
     with pytest.raises(ValueError, match=r"weights are for 3 channels.*\(2, 3, 6, 6\)"):
         PromptedViT(shape, 0).apply({"params": params}, normal(2, 3, 6, 6))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"rotary_base": 100.0, "registers": 2}, {"attention_pool": True}]
+)
+def test_later_blocks_run_from_the_tokens_of_earlier_ones(options):
+    model, images = PromptedViT(dataclasses.replace(SHAPE, **options), 0), normal(2, 6, 6, 3)
+    params = jax.jit(model.init)(KEY, images)["params"]
+    early = {name: params[name] for name in ("embedding", "block_0")}
+    late = {name: tree for name, tree in params.items() if name not in early}
+
+    @jax.jit
+    def both(params, early, late):
+        tokens = model.apply({"params": early}, images, 1, method="tokens")
+        resumed = model.apply({"params": late}, tokens, 1, method="from_tokens")
+        return resumed.cls, model.apply({"params": params}, images).cls
+
+    chex.assert_trees_all_close(*both(params, early, late), atol=1e-6)
+    with pytest.raises(ValueError, match="blocks must be from 0 to 1, not 2"):
+        model.apply({"params": params}, images, 2, method="tokens")
+
+
+def test_only_a_cpu_asks_bfloat16_layers_for_float32_results():
+    model, images = PromptedViT(SHAPE, 0, dtype=jnp.bfloat16), normal(2, 4, 4, 3)
+    traced = jax.jit(model.apply).trace(jax.eval_shape(model.init, KEY, images), images)
+    for platform, result in {"cpu": "f32", "tpu": "bf16"}.items():
+        text = traced.lower(lowering_platforms=(platform,)).as_text()
+        assert f"(tensor<2x5x8xbf16>, tensor<8x16xbf16>) -> tensor<2x5x16x{result}>" in text

@@ -127,7 +127,8 @@ class DiscoveryMethod(Method):
         return sampled_clusters(task, checkpoint.weights())
 
     def tuned(self, mapped: Any) -> Callable[..., Any]:
-        return with_fast_products(mapped) if self.has_large_vit else mapped
+        is_quicker = self.has_large_vit and self.dtype == np.float32
+        return with_fast_products(mapped) if is_quicker else mapped
 
     @functools.cached_property
     def has_large_vit(self) -> bool:
