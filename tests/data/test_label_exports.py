@@ -50,6 +50,31 @@ EXPORTS = {
     "json lines": "\n".join(map(json.dumps, [*OBJECTS, {"file_name": "1.jpg", "label": None}])),
     "json list": json.dumps(OBJECTS, indent=2),
     "json mapping": json.dumps(EXPECTED),
+    "json by column": json.dumps(
+        {"file": {"0": "7.jpg", "1": CUB}, "label": {"0": "fox", "1": "roe deer"}}
+    ),
+    "json of lists": json.dumps({"file": list(EXPECTED), "label": list(EXPECTED.values())}),
+    "json, wrapped": json.dumps({"version": 1, "data": OBJECTS}),
+    "label studio json": json.dumps(
+        [
+            {
+                "id": number,
+                "data": {"image": f"/data/local-files/?d={name}"},
+                "annotations": [{"id": number, "result": [{"value": {"choices": [label]}}]}],
+            }
+            for number, (name, label) in enumerate(EXPECTED.items(), 1)
+        ]
+    ),
+    "json in a cell": f'image,choice\n7.jpg,"{{""choices"": [""fox""]}}"\n{CUB},roe deer\n',
+    "ids beside stems": tasks("7", "my cub (1)", "Bild,label"),
+    "named in a query": tasks("https://x.test/get?file=7.jpg&w=1", f"https://x.test/get?f={CUB}"),
+    "raw files": "Filename,Keywords\n7.NEF,fox\nmy cub (1).cr3,roe deer\n",
+    "ecotaxa": "object_id\tobject_annotation_category\tobject_annotation_status\n[t]\t[t]\t[t]\n"
+    "7\tfox\tvalidated\nmy cub (1)\troe deer\tvalidated\n",
+    "one-hot, other locale": f"Datei;fox;roe deer\n7.jpg;1,0;FALSCH\n{CUB};0,0;WAHR\n",
+    "one-hot crosses": f"file,fox,roe deer\n7.jpg,x,\n{CUB},,X\n",
+    "r, row numbers": f'"file" "species"\n"1" "7.jpg" "fox"\n"2" "{CUB}" "roe deer"\n',
+    "yaml": f"7.jpg: fox\n{CUB}: roe deer\n",
     "spaces": f"7.jpg   fox\n{CUB} roe deer\n",
     "spaces, header": f"path label\n7.jpg fox\n{CUB} roe deer\n",
     "header below": f"7.jpg,fox\npath,label\n{CUB},roe deer\n",
@@ -69,6 +94,7 @@ def test_an_export_is_read_without_being_told(read, form):
         "file,target,is_valid\n1.jpg,0,1\n2.jpg,1,0\n",
         "file,type,is_valid\n1.jpg,0,1\n2.jpg,1,1\n",
         "id,image_url,label\n1,https://x.test/a/medium.jpg,0\n2,https://x.test/b/medium.jpg,1\n",
+        "id,label,copy_of\n1,0,7.jpg\n2,1,\n",
         "1.jpg 0\n2.jpg 1\n",
         "file 0 1\n1.jpg 1 0\n2.jpg 0 1\n",
     ],
@@ -77,15 +103,50 @@ def test_numbers_can_be_labels_and_names(read, content):
     assert read(content) == {"1.jpg": "0", "2.jpg": "1"}
 
 
-def test_two_one_hot_marks_leave_an_image_unlabelled(read):
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"file,fox,roe deer\n7.jpg,1,0\n{CUB},0,1\n1.jpg,1,1\n",
+        f'file,label\n7.jpg,fox\n{CUB},roe deer\n1.jpg,"[""fox"", ""roe deer""]"\n',
+    ],
+)
+def test_two_labels_leave_an_image_unlabelled(read, content):
     with pytest.warns(UserWarning, match="1.jpg: fox on line 4, roe deer on line 4"):
-        assert read(f"file,fox,roe deer\n7.jpg,1,0\n{CUB},0,1\n1.jpg,1,1\n") == EXPECTED
+        assert read(content) == EXPECTED
+
+
+def test_keys_within_json_cells_are_columns(read):
+    row = '{0},"[{{""task"":0,""value"":""{2}""}}]","{{""9{0}"":{{""n"":5,""File"":""{1}""}}}}"\n'
+    rows = (row.format(number, *pair) for number, pair in enumerate(EXPECTED.items(), 1))
+    content = "classification_id,annotations,subject_data\n" + "".join(rows)
+    with pytest.raises(UserError, match=r"annotations\.value: 'roe deer'"):
+        read(content)
+    assert read(content, label_column="annotations.value") == EXPECTED
+
+
+def test_several_columns_can_be_named(read):
+    content = "site,camera,file,fox,deer,blurry\nA,1,x.jpg,1,0,1\nB,1,x.jpg,0,1,1\n"
+    names = ["A/1/x.jpg", "A/2/x.jpg", "B/1/x.jpg"]
+    found = read(content, names, path_column="site,camera,file", label_column="fox,deer")
+    assert found == {"A/1/x.jpg": "fox", "B/1/x.jpg": "deer"}
+
+
+@pytest.mark.parametrize("path", ["7", "7.0", "007.png", '"""C:\\all\\007.jpg"""'])
+def test_another_spelling_of_every_path_is_taken_with_a_warning(read, path):
+    with pytest.warns(UserWarning, match="is 007.jpg"):
+        assert read(f"id,label\n{path},fox\n", ["007.jpg", "070.jpg"]) == {"007.jpg": "fox"}
+
+
+def test_one_row_with_another_suffix_is_another_image(read):
+    with pytest.warns(UserWarning, match="no readable image.*\n.*1.png"):
+        assert read(f"file,label\n7.jpg,fox\n{CUB},roe deer\n1.png,owl\n") == EXPECTED
 
 
 @pytest.mark.parametrize("folder", ["RelativePath", "Camera"])
 def test_a_folder_column_tells_namesakes_apart(read, folder):
     content = f"File,{folder},Species\n1.jpg,A\\x,fox\n1.jpg,B,deer\n"
-    assert read(content, ["A/x/1.jpg", "B/1.jpg"]) == {"A/x/1.jpg": "fox", "B/1.jpg": "deer"}
+    for text in (content, content.replace("jpg,", "jpg,D:\\cards\\")):
+        assert read(text, ["A/x/1.jpg", "B/1.jpg"]) == {"A/x/1.jpg": "fox", "B/1.jpg": "deer"}
 
 
 def test_rows_of_an_absent_folder_stay_out(read):
@@ -121,9 +182,10 @@ def test_the_user_can_name_or_number_the_columns(read):
         ),
         ("file,kind,blurry,dark\n7.jpg,fox,0,1\n1.jpg,deer,0,0\n", "--label-column NAME"),
         ("7.jpg 3 10 20\n1.jpg 4 11 21\n", "--label-column NAME"),
-        ('image,label\n7.jpg,"[{""x"": 1}]"\n', "regions or several labels"),
+        ('image,label\n7.jpg,"[{""x"": 1, ""y"": 2}]"\n', r"(?s)holds regions.*label\.x: '1'"),
+        (tasks("/data/upload/1/x.jpg", "/data/upload/1/y.jpg", "ocr,label"), "ocr names none"),
+        ("fox,deer\n1.jpg,2.jpg\n", "--label-column NAME"),
         ('{"images": [], "annotations": []}', "COCO.* read from CSV"),
-        ('[{"data": {}, "annotations": []}]', "Label Studio.* read from CSV"),
         ('<?xml version="1.0"?>\n<annotations>', "CVAT.* read from CSV"),
         ('{"file": "7.jpg"}\n{"file": ', "not valid JSON.* line 2"),
     ],

@@ -148,7 +148,7 @@ def test_what_was_understood_is_printed_stored_and_reported(photos, tmp_path, ti
     )
     understood = json.loads((out / "discovery.json").read_text())["understood"]
     assert understood == {
-        "Labels": f"2 in 1 classes, from {file}",
+        "Labels": f"2 in 1 class, from {file}",
         "Columns": "paths from Bild; labels from Art",
         "Rows": "3 of 4 match an image",
         "Unlabelled if": "-1",

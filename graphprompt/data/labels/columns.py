@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from graphprompt.data.files import IMAGE_SUFFIXES
-from graphprompt.data.labels.formats import Record
+from graphprompt.data.labels import one_hot
+from graphprompt.data.labels.formats import SUPPORTED, Record
 from graphprompt.data.labels.names import ImageIndex
 from graphprompt.data.labels.options import LabelOptions
 from graphprompt.runtime.errors import UserError
@@ -22,11 +23,10 @@ _PATH_HEADERS = (
 _LABEL_HEADERS = (
     *("label", "labels", "labelname", "classname", "class", "classlabel", "categoryname"),
     *("category", "species", "breed", "tag", "target", "type", "classid", "labelid", "categoryid"),
-    "choice",
+    *("choice", "annotationsresultvaluechoices", "objectannotationcategory"),
 )
 _FOLDER_HEADERS = ("relativepath", "folder", "subfolder", "directory", "dir", "path")
 _ALSO_CLASS_NAMES = ("tag", "type", "species", "breed")
-_BIT = re.compile(r"([01](\.0*)?|true|false)?")
 _SAMPLE_ROWS = 2000
 
 
@@ -38,17 +38,13 @@ def cell(cells: Sequence[str], column: int) -> str:
     return unescape_cell(cells[column]) if column < len(cells) else ""
 
 
-def is_set(text: str) -> bool:
-    """Whether a cell of a one-hot column marks its class."""
-    return text.strip().lower().startswith(("1", "t"))
-
-
 def find_header(records: Iterable[Record], options: LabelOptions) -> int | None:
     """Returns the position of the first row that names a path column and a label column.
 
     If the user has named columns, it is the first row with those names.
     """
-    named = [{_key(name)} for name in (options.path_column, options.label_column) if name]
+    given = filter(None, (options.path_column, options.label_column))
+    named = [{_key(name), _key(name.split(",")[0])} for name in given]
     wanted = [keys for keys in named if not min(keys).isdecimal()]
     wanted = wanted or [{*_PATH_HEADERS}, {*_LABEL_HEADERS}]
     for position, (_, cells) in enumerate(records):
@@ -81,7 +77,7 @@ class Columns:
         header: the header's cells; empty if there is none.
         is_header_certain: whether it names a column that is used, which a title would not.
         records: the data rows, also those that sorting has put above the header.
-        path, folder: the column that names the image, and one that names its folder.
+        path, folders: the column that names the image, and those that name its folders.
         labels: the column of labels, or the one-hot columns.
         given, check: the further columns of assignments.csv, if this is that sheet.
     """
@@ -96,7 +92,11 @@ class Columns:
         given, check = self.named("given"), self.named("check")
         self.given = given[0] if given and check else None
         self.check = check[0] if given and check else None
-        self.path = self._path_column()
+        self.folders: list[int] = []
+        if options.path_column:
+            *self.folders, self.path = self._chosen(options.path_column)
+        else:
+            self.path = self._path_column()
         if position is None:
             first = next((at for at, row in enumerate(records) if self._is_data(row[1])), 0)
             above, self.records = [cells for _, cells in records[:first]], records[first:]
@@ -106,7 +106,8 @@ class Columns:
             self.records = [record for record in self.records if record[0] not in titles]
         self.labels = self._label_columns()
         self.is_header_certain = position is not None or bool(self.named(*_LABEL_HEADERS))
-        self.folder = self._folder_column() if self.check is None else None
+        if self.check is None and not self.folders:
+            self.folders = self._folder_column()
 
     def named(self, *names: str) -> list[int]:
         """Returns the columns with these headers, in the order of `names`."""
@@ -116,9 +117,10 @@ class Columns:
     def name(self, column: int) -> str:
         return cell(self.header, column).strip() or str(column + 1)
 
-    def path_of(self, cells: Sequence[str], folder: int | None) -> str:
-        name, above = cell(cells, self.path), "" if folder is None else cell(cells, folder)
-        return f"{above}/{name}" if above.strip() and name.strip() else name
+    def path_of(self, cells: Sequence[str], folders: Sequence[int]) -> str:
+        name = cell(cells, self.path)
+        above = [text for at in folders if (text := cell(cells, at)).strip()]
+        return "/".join([*above, name]) if name.strip() else name
 
     def listing(self) -> str:
         """Lists the columns, each with a value, for a message."""
@@ -130,22 +132,25 @@ class Columns:
         lines = [f"\n  {self.name(at)}: {value[:60]!r}" for at, value in enumerate(values)]
         return "Its columns, each with an example:" + "".join(lines[:60])
 
-    def _unclear(self, what: str, why: str = "") -> UserError:
+    def _unclear(self, what: str, why: str = "", hint: str = "") -> UserError:
         flag = self._options.typed(f"{what}_column", "NAME")
         return UserError(
             f"Cannot tell which column of {self._file} holds the {what}s{why}. "
-            f"Choose it with {flag}. {self.listing()}"
+            f"Choose it with {flag}{hint}. {self.listing()}"
         )
 
-    def _chosen(self, name: str) -> int:
-        exact = [at for at, found in enumerate(self.header) if found.strip() == name]
-        if columns := exact or self.named(_key(name)):
-            return columns[0]
-        if name.isdecimal() and any(0 < int(name) <= len(cells) for _, cells in self.records):
-            return int(name) - 1
+    def _chosen(self, names: str) -> list[int]:
+        """Returns the column that the user named, or the several that commas separate."""
+        exact = [at for at, found in enumerate(self.header) if found.strip() == names]
+        if not exact and "," in names:
+            return [at for name in names.split(",") for at in self._chosen(name.strip())]
+        if columns := exact or self.named(_key(names)):
+            return columns[:1]
+        if names.isdecimal() and any(0 < int(names) <= len(cells) for _, cells in self.records):
+            return [int(names) - 1]
         if not self.header and self.records:
             self.header = max((cells for _, cells in self.records[:30]), key=_header_likeness)
-        raise MissingColumn(f"{self._file} has no column {name!r}. {self.listing()}")
+        raise MissingColumn(f"{self._file} has no column {names!r}. {self.listing()}")
 
     def _values(self, column: int, records: Sequence[Record] | None = None) -> list[str]:
         rows = self.records if records is None else records
@@ -156,8 +161,6 @@ class Columns:
         return bool(self._images.find(name).images) or _is_file_name(name)
 
     def _path_column(self) -> int:
-        if self._options.path_column:
-            return self._chosen(self._options.path_column)
         named = self.named(*_PATH_HEADERS)
         if named and self.check is not None:
             return named[0]
@@ -165,34 +168,51 @@ class Columns:
         if not (candidates := named or [*matches]):
             raise UserError(
                 f"Found no row in {self._file} with a label and one of the images, such as "
-                f"{self._images.names[0]}. Give a header `path,label`, then one image and its "
-                "label a row."
+                f"{self._images.names[0]}. {SUPPORTED} Give a header, such as `path,label`."
             )
         best = max(candidates, key=matches.__getitem__)
         if matches[best] and not all(value.isdecimal() for value in self._values(best, sample)[1:]):
             return best
-        # Numbers may be a tool's own ids, which match 1.jpg by chance. File names outrank them.
-        files = [
-            at for at in (*named, *matches) if any(map(_is_file_name, self._values(at, sample)))
+        # Numbers may be a tool's own ids, which match 1.jpg by chance. Names outrank them.
+        width = max((len(cells) for _, cells in sample), default=0)
+        others = {*range(width)} - {best, *self.named(*_LABEL_HEADERS)}
+        texts = {at: self._values(at, sample) for at in sorted(others)}
+        texts = {at: values for at, values in texts.items() if 2 * len(values) > len(sample)}
+        files = [at for at, values in texts.items() if any(map(_is_file_name, values))]
+        stems = [
+            at
+            for at, values in texts.items()
+            if matches[at] >= matches[best] and not all(map(str.isdecimal, values[1:] or values))
         ]
-        if files and matches[by_name := max(files, key=matches.__getitem__)]:
+        if matches[by_name := max([*files, *stems], key=matches.__getitem__, default=best)]:
             return by_name
-        if files and matches[best]:
-            unmatched, numbers = self.name(files[0]), self.name(best)
-            why = f": {unmatched} names none of the images, and {numbers} may fit by chance"
-            raise self._unclear("path", why)
+        for at in files if matches[best] else ():
+            if at in named or texts[at][-1].startswith("/data/"):  # as Label Studio's paths do
+                unmatched, numbers = self.name(at), self.name(best)
+                why = f": {unmatched} names none of the images, and {numbers} may fit by chance"
+                raise self._unclear("path", why)
         return best
 
     def _label_columns(self) -> list[int]:
         if self._options.label_column:
-            return [self._chosen(self._options.label_column)]
+            return self._chosen(self._options.label_column)
         named = [at for at in self.named(*_LABEL_HEADERS) if at != self.path]
         if named and self.check is not None:
             return named[:1]
         width = max((len(cells) for _, cells in self.records), default=0)
-        filled = [at for at in range(width) if at != self.path and self._values(at)]
-        if one_hot := self._one_hot_columns(filled, named):
-            return one_hot
+        filled = [
+            at for at in range(width) if at not in (self.path, *self.folders) and self._values(at)
+        ]
+        bits = {
+            at: [cell(cells, at) for _, cells in self.records]
+            for at in filled
+            if cell(self.header, at).strip()
+            and all(one_hot.is_bit(cell(cells, at)) for _, cells in self.records)
+        }
+        label = named[0] if named else None
+        may_be_class = label in self.named(*_ALSO_CLASS_NAMES)
+        if one_hot.are_classes(bits, len(bits) < len(filled), label, may_be_class):
+            return list(bits)
         if len(named) > 1 and len(self.named("label")) != 1:
             warnings.warn(
                 f"{self._file} has the columns {', '.join(map(self.name, named))}, and the labels "
@@ -200,47 +220,29 @@ class Columns:
                 f"{self._options.typed('label_column', 'NAME')}.",
                 stacklevel=2,
             )
-        if not named and len(filled) != 1:
-            raise self._unclear("label")
+        if not named and (len(filled) != 1 or all(map(_is_file_name, self._values(filled[0])))):
+            hint = ", or one-hot columns with NAME,NAME" * (len(bits) > 1)
+            raise self._unclear("label", hint=hint)
         return named[:1] or filled
 
-    def _one_hot_columns(self, filled: list[int], named: list[int]) -> list[int]:
-        """Returns the columns of 0 and 1 if they stand for classes, and not for other flags."""
-        bits = [
-            at
-            for at in filled
-            if cell(self.header, at).strip()
-            and all(_BIT.fullmatch(cell(cells, at).strip().lower()) for _, cells in self.records)
-        ]
-        if len(bits) < 2 or (named and named[0] not in bits):
-            return []
-        marks = [[at for at in bits if is_set(cell(cells, at))] for _, cells in self.records]
-        counts = collections.Counter(min(len(marked), 2) for marked in marks)
-        if named:  # a class called `tag`, or else a binary label beside flags
-            signs = (named[0] in self.named(*_ALSO_CLASS_NAMES), len(bits) > 2, not counts[2])
-            return bits if sum(signs) > 1 else []
-        if bits == filled:
-            return bits if counts[2] <= counts[1] else []
-        is_partition = counts[1] == len(marks) and len({marked[0] for marked in marks}) > 1
-        return bits if is_partition else []
-
-    def _folder_column(self) -> int | None:
+    def _folder_column(self) -> list[int]:
         """Returns a folder column that fits the images, or any that tells namesakes apart."""
-        sample = _sample(self.records)
+        sample, here = _sample(self.records), ("", self._images.root_name)
 
-        def identified(folder: int | None) -> int:
-            found = (self._images.find(self.path_of(cells, folder)) for _, cells in sample)
-            here = ("", self._images.root_name)
-            return len({m.images[0] for m in found if len(m.images) == 1 and m.above in here})
+        def identified(folders: list[int], anywhere: bool = False) -> int:
+            found = (self._images.find(self.path_of(cells, folders)) for _, cells in sample)
+            return len(
+                {m.images[0] for m in found if len(m.images) == 1 and (anywhere or m.above in here)}
+            )
 
         others = [at for at in range(len(self.header)) if at not in (self.path, *self.labels)]
         for column in self.named(*_FOLDER_HEADERS):
-            if column in others and identified(column):
-                return column
+            if column in others and identified([column]):
+                return [column]
         if any(len(self._images.find(cell(cells, self.path)).images) > 1 for _, cells in sample):
-            alone = identified(None)
-            return next((column for column in others if identified(column) > alone), None)
-        return None
+            alone = identified([], True)
+            return next(([at] for at in others if identified([at], True) > alone), [])
+        return []
 
 
 def _key(name: str) -> str:

@@ -8,7 +8,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import python_calamine
 
@@ -17,14 +17,14 @@ from graphprompt.runtime.errors import UserError
 
 MAX_BYTES = 128 * 2**20
 DELIMITERS = ",;\t|"
-
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_SUPPORTED = (
+SUPPORTED = (
     "Labels are read from CSV, a workbook or JSON Lines, with one image and its label a row."
 )
+
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _PADDING = "\0\x1a\ufeff"  # what old or joined files hold between rows
 _FILE_AND_REST = re.compile(
-    rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))\s+(.*)|(\S*)\s*(.*)", re.IGNORECASE
+    rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})):?\s+(.*)|(\S*)\s*(.*)", re.IGNORECASE
 )
 
 Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
@@ -56,7 +56,7 @@ def decode(raw: bytes) -> tuple[str, str]:
 def read_grids(file: Path) -> tuple[list[Grid], bool]:
     """Returns the tables that a file may be, and whether it was read as Windows-1252."""
     if not file.is_file():
-        raise UserError(f"{file} is not a file. {_SUPPORTED}")
+        raise UserError(f"{file} is not a file. {SUPPORTED}")
     if file.stat().st_size > MAX_BYTES:
         raise UserError(f"{file} is larger than the limit of {MAX_BYTES >> 20} MiB for labels.")
     try:
@@ -67,16 +67,20 @@ def read_grids(file: Path) -> tuple[list[Grid], bool]:
         return _worksheets(file, raw), False
     text, encoding = decode(raw)
     if re.search("\0[^\0\x1a]", text):
-        raise UserError(f"{file} is not a text file, or holds a NUL. {_SUPPORTED}")
+        raise UserError(f"{file} is not a text file, or holds a NUL. {SUPPORTED}")
     if is_legacy := encoding == "Windows-1252":
-        message = f"{file} is not UTF-8, and was read as Windows-1252. Check its accented labels."
-        warnings.warn(message, stacklevel=2)
+        warnings.warn(
+            f"{file} is not UTF-8, and was read as Windows-1252. If its labels look garbled, save "
+            "it as CSV UTF-8.",
+            stacklevel=2,
+        )
     if re.match(r"\s*<(\?xml|annotation)", text):
-        raise UserError(f"{file} is XML, such as CVAT's or Pascal VOC's annotations. {_SUPPORTED}")
+        raise UserError(f"{file} is XML, such as CVAT's or Pascal VOC's annotations. {SUPPORTED}")
     if re.match(r'\s*\[?\s*\{\s*"', text):
         return [Grid(functools.partial(_json_rows, file, text))], is_legacy
     grids = [Grid(functools.partial(_separated, text, mark)) for mark in DELIMITERS]
-    return [*grids, Grid(functools.partial(_spaced, text), is_last_resort=True)], is_legacy
+    by_spaces = functools.partial(_quoted if text.startswith('"') else _spaced, text)
+    return [*grids, Grid(by_spaces, is_last_resort=True)], is_legacy
 
 
 def _separated(text: str, delimiter: str) -> Iterator[Record]:
@@ -85,6 +89,13 @@ def _separated(text: str, delimiter: str) -> Iterator[Record]:
     for cells in reader:
         yield line, cells
         line = reader.line_num + 1
+
+
+def _quoted(text: str) -> Iterable[Record]:
+    """Reads quoted cells between spaces. R numbers such rows in a column without a header."""
+    (line, header), *rows = _separated(text, " ")
+    is_numbered = all(len(cells) == len(header) + 1 for _, cells in rows if cells)
+    return [(line, [""] * is_numbered + header), *rows]
 
 
 def _spaced(text: str) -> Iterable[Record]:
@@ -105,7 +116,7 @@ def _spaced(text: str) -> Iterable[Record]:
 
 def _worksheets(file: Path, raw: bytes) -> list[Grid]:
     def rows(values: Iterable[Iterable[object]]) -> Iterable[Record]:
-        return enumerate(([_text(value) for value in row] for row in values), 1)
+        return enumerate(([as_text(value) for value in row] for row in values), 1)
 
     try:
         book = python_calamine.load_workbook(io.BytesIO(raw))
@@ -119,7 +130,7 @@ def _worksheets(file: Path, raw: bytes) -> list[Grid]:
 
 
 def _json_rows(file: Path, text: str) -> Iterator[Record]:
-    """Reads objects, one a line or in a list, or one object that maps paths to labels."""
+    """Reads objects: one a line, in a list, or within a single object."""
     items, decoder, line, end = [], json.JSONDecoder(), 1, 0
     try:
         while found := re.compile(rf"[^\s{_PADDING}]").search(text, end):
@@ -130,22 +141,36 @@ def _json_rows(file: Path, text: str) -> Iterator[Record]:
     except (ValueError, RecursionError) as error:
         raise UserError(f"{file} is not valid JSON: {error}. Mend it there.") from None
     if not all(isinstance(item, dict) for _, item in items):
-        raise UserError(f"{file} holds JSON values that are not objects. {_SUPPORTED}")
-    first = items[0][1]
-    if any(isinstance(first.get(key), list | dict) for key in ("annotations", "images")):
-        tool = "COCO" if "images" in first else "Label Studio"
-        raise UserError(f"{file} holds nested annotations, as in {tool}'s JSON. {_SUPPORTED}")
-    if len(items) == 1 and all(key.lower().endswith(IMAGE_SUFFIXES) for key in first):
-        items = [(1, {"path": path, "label": label}) for path, label in first.items()]
+        raise UserError(f"{file} holds JSON values that are not objects. {SUPPORTED}")
+    if {"images", "annotations"} <= items[0][1].keys():
+        raise UserError(f"{file} holds COCO annotations. {SUPPORTED}")
+    if len(items) == 1:
+        items = list(enumerate(_objects_within(items[0][1]), 1))
     keys = list(dict.fromkeys(key for _, item in items for key in item))
     yield 0, keys
-    yield from ((line, [_text(item.get(key)) for key in keys]) for line, item in items)
+    yield from ((line, [as_text(item.get(key)) for key in keys]) for line, item in items)
 
 
-def _text(value: object) -> str:
+def _objects_within(whole: dict[str, Any]) -> list[dict[str, Any]]:
+    """Returns the rows of a table that is written as one object."""
+    values = list(whole.values())
+    if values and all(isinstance(value, dict) for value in values):
+        if all(key.isdecimal() for key in values[0]):  # by column, as pandas writes it
+            return [{name: cells.get(row) for name, cells in whole.items()} for row in values[0]]
+        return [{"key": key, **value} for key, value in whole.items()]
+    if all(key.lower().endswith(IMAGE_SUFFIXES) for key in whole):
+        return [{"path": path, "label": label} for path, label in whole.items()]
+    lists = [value for value in values if isinstance(value, list)]
+    tables = [rows for rows in lists if len(rows) > 1 and all(isinstance(r, dict) for r in rows)]
+    if len(lists) == len(values) and len({*map(len, lists)}) == 1 and not tables:
+        return [dict(zip(whole, row, strict=True)) for row in zip(*lists, strict=True)]
+    return max(tables, key=len, default=[whole])
+
+
+def as_text(value: object) -> str:
     """Spells a workbook's or JSON's value as a CSV export would."""
     if isinstance(value, list) and len(value) < 2:
-        return _text(value[0]) if value else ""
+        return as_text(value[0]) if value else ""
     if isinstance(value, list | dict):
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, bool):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from graphprompt.data.labels.folders import TEST, TRAIN
-from graphprompt.data.labels.names import ImageIndex, Labels, warn_about
+from graphprompt.data.labels.names import ImageIndex, Labels, Match, warn_about
 from graphprompt.data.labels.options import LabelOptions
 from graphprompt.data.labels.sheet import Entry, interpret
 from graphprompt.data.labels.table import read_table
@@ -28,7 +28,7 @@ def read_label_file(
     options = options or LabelOptions()
     table = read_table(file, images, options)
     entries = [e._replace(label=options.label(e.label)) for e in interpret(table.rows, file)]
-    matches = [images.find(entry.row.path) for entry in entries]
+    matches = _matches(file, [entry.row.path for entry in entries], images)
     # test/1.jpg is not this folder's 1.jpg, if other rows show that the file knows this folder.
     at_home = any(match.images and match.above in ("", images.root_name) for match in matches)
     named: dict[int, list[Entry]] = collections.defaultdict(list)
@@ -63,6 +63,26 @@ def read_label_file(
         chosen,
         {"Columns": table.description, "Rows": f"{matched:,} of {len(entries):,} match an image"},
     )
+
+
+def _matches(file: Path, paths: Sequence[str], images: ImageIndex) -> list[Match]:
+    """Finds each path's images: loosely if most rows need that, or for a number such as 007."""
+    matches = [images.find(path) for path in paths]
+    taken = {image for match in matches for image in match.images}
+    loose = {
+        row: found
+        for row, match in enumerate(matches)
+        if not match.images
+        and (found := images.find_loosely(paths[row])).images
+        and taken.isdisjoint(found.images)
+    }
+    if len(loose) <= sum(bool(match.images) for match in matches):
+        loose = {row: found for row, found in loose.items() if paths[row].isdecimal()}
+    warn_about(
+        f"Rows of {file} match an image only apart from suffix, punctuation or leading zeros",
+        [f"{paths[row]} is {images.names[found.images[0]]}" for row, found in loose.items()],
+    )
+    return [loose.get(row, match) for row, match in enumerate(matches)]
 
 
 def _in_the_files_folder(file: Path, namesakes: Sequence[int], images: ImageIndex) -> list[int]:

@@ -9,6 +9,8 @@ import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from graphprompt.data.files import IMAGE_SUFFIXES, RAW_SUFFIXES
+
 Labels = list[str | None]
 
 _LISTED = 10
@@ -49,10 +51,11 @@ class ImageIndex:
 
     def __init__(self, names: Sequence[str], root_name: str = "") -> None:
         self.names, self.root_name = names, _folded(root_name)
-        self._exact = {name: index for index, name in enumerate(names)}
+        self._exact = collections.defaultdict(list)
         self._whole = collections.defaultdict(list)
         self._endings = collections.defaultdict(list)
         for index, name in enumerate(names):
+            self._exact[name].append(index)
             parts = path_parts(_folded(name))
             self._whole["/".join(parts)].append(index)
             for first in range(len(parts)):
@@ -64,20 +67,29 @@ class ImageIndex:
     def find(self, path: str, partial: bool = True) -> Match:
         """Returns the images that a path could mean.
 
-        A `partial` path may lack the folders above the image and its suffix, be a URL, or have
-        the name that a labelling tool gave the file on upload.
+        A `partial` path may lack the folders above the image and its suffix, be a URL, name the
+        image's RAW file, or have the name that a labelling tool gave the file on upload.
         """
         if (match := self._find(path, partial)).images or not partial:
             return match
-        if (plain := _without_url_syntax(path)) != path and (
-            match := self._find(plain, True)
-        ).images:
+        plain = _without_url_syntax(path)
+        if plain != path and (match := self._find(plain, True)).images:
             return match
+        if plain.lower().endswith(RAW_SUFFIXES):
+            return self.find_loosely(plain)
         name = _folded(re.split(r"[\\/]", plain)[-1].strip())
-        original = _ROBOFLOW_ENDING.sub(r".\1", name)
-        if prefix := _UPLOAD_PREFIX.match(original):
-            original = original[prefix.end() :]
-        return Match(self._uploaded.get(_as_uploaded(original), []) if original != name else [])
+        if (original := _before_upload(name)) == name:
+            return Match([])
+        return Match(self._endings.get(original) or self._uploaded.get(_as_uploaded(original), []))
+
+    def find_loosely(self, path: str) -> Match:
+        """As `find`, whatever the suffix, the punctuation and a number's leading zeros."""
+        found, above = self._loose.find(_loosened(_without_url_syntax(path)))
+        return Match(found, self.root_name if above == self._loose.root_name else above)
+
+    @functools.cached_property
+    def _loose(self) -> "ImageIndex":
+        return ImageIndex([_loosened(name) for name in self.names], _loosened(self.root_name))
 
     @functools.cached_property
     def _uploaded(self) -> dict[str, list[int]]:
@@ -89,7 +101,7 @@ class ImageIndex:
     def _find(self, path: str, partial: bool) -> Match:
         for spelling in (path, "/".join(path_parts(path))):
             if spelling in self._exact:
-                return Match([self._exact[spelling]])
+                return Match(self._exact[spelling])
         parts = path_parts(_folded(path))
         whole = "/".join(parts)
         if images := self._whole.get(whole) or (self._endings.get(whole) if partial else None):
@@ -105,16 +117,31 @@ class ImageIndex:
 
 
 def _without_url_syntax(path: str) -> str:
-    """Drops a query and decodes %20. Label Studio's local files are named in the query, as `d`."""
+    """Decodes %20 and drops a query, unless that names the file, as Label Studio's `?d=` does."""
     address, _, query = path.strip().partition("?")
-    if local := urllib.parse.parse_qs(query).get("d") if query else None:
-        return local[0]
+    if query and not address.lower().endswith(IMAGE_SUFFIXES):
+        for key, value in urllib.parse.parse_qsl(query):
+            if key == "d" or value.lower().endswith(IMAGE_SUFFIXES):
+                return value
     return urllib.parse.unquote(address.partition("#")[0] if "://" in address else address)
 
 
+def _before_upload(name: str) -> str:
+    name = _ROBOFLOW_ENDING.sub(r".\1", name)
+    return name[prefix.end() :] if (prefix := _UPLOAD_PREFIX.match(name)) else name
+
+
 def _as_uploaded(name: str) -> str:
-    """Upload forms turn spaces into underscores, and drop brackets and the like."""
-    return re.sub(r"[^-\w.]", "", name.replace(" ", "_"))
+    """Upload forms replace or drop spaces, brackets and the like."""
+    return re.sub(r"[^\w.]|_", "", name)
+
+
+def _loosened(path: str) -> str:
+    *folders, name = path_parts(_folded(path).strip("\"'= ")) or [""]
+    stem, dot, suffix = (name := _ROBOFLOW_ENDING.sub(r".\1", name)).rpartition(".")
+    name = stem if dot + suffix in (*IMAGE_SUFFIXES, *RAW_SUFFIXES, ".0") else name
+    words = (re.findall(r"[^\W_]+", part) for part in (*folders, name))
+    return "/".join("_".join(word.lstrip("0") or "0" for word in part) for part in words)
 
 
 def _folded(text: str) -> str:

@@ -11,17 +11,7 @@ from graphprompt.data.labels.options import LabelOptions
 from graphprompt.runtime.tables import printable
 
 _PLACEHOLDERS = (
-    "na",
-    "n/a",
-    "#n/a",
-    "<na>",
-    "nan",
-    "null",
-    "none",
-    "-1",
-    "-1.0",
-    "?",
-    "-",
+    *("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "-1", "-1.0", "?", "-"),
     *UNLABELLED,
 )
 _LARGEST = 5
@@ -32,8 +22,9 @@ def describe_labels(labels: Labels, origin: str, file_facts: dict[str, str]) -> 
     sizes = collections.Counter(label for label in labels if label)
     if not sizes:
         return {"Labels": "none", **file_facts}
+    classes = "1 class" if len(sizes) == 1 else f"{len(sizes):,} classes"
     return {
-        "Labels": f"{sizes.total():,} in {len(sizes)} classes, from {printable(origin)}",
+        "Labels": f"{sizes.total():,} in {classes}, from {printable(origin)}",
         **file_facts,
         "Largest classes": ", ".join(f"{name} ({n:,})" for name, n in sizes.most_common(_LARGEST)),
     }

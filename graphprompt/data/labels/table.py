@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from graphprompt.data.labels.columns import Columns, cell, count_matches, find_header, is_set
+from graphprompt.data.labels.columns import Columns, cell, count_matches, find_header
 from graphprompt.data.labels.folders import UNLABELLED
 from graphprompt.data.labels.formats import DELIMITERS, Grid, Record, read_grids
 from graphprompt.data.labels.names import ImageIndex, clean_label, warn_about
+from graphprompt.data.labels.nested import values_of, with_plain_columns
+from graphprompt.data.labels.one_hot import is_set
 from graphprompt.data.labels.options import LabelOptions
 from graphprompt.runtime.errors import UserError
 
@@ -54,16 +56,17 @@ def read_table(file: Path, images: ImageIndex, options: LabelOptions | None = No
             f"{file} has lost its `check` column, which tells your changes from suggestions. Put "
             "it back, or keep only the rows that you vouch for and the columns path and label."
         )
-    rows = [row for record in columns.records for row in _rows(file, record, columns, images)]
-    if nested := next(
-        (row for row in rows if re.match(r'\[?\{"|\[".*", "', row.label or "")), None
-    ):
-        raise UserError(
-            f"Line {nested.line} of {file} holds regions or several labels, not one class: "
-            f"{str(nested.label)[:60]}. Give each image one label, or choose another column with "
-            f"{options.typed('label_column', 'NAME')}."
-        )
-    paths = " + ".join(columns.name(at) for at in (columns.folder, columns.path) if at is not None)
+    rows = []
+    for line, cells in columns.records:
+        _check_shape(file, line, cells, columns, images)
+        if len(values_of(text := cell(cells, columns.labels[0]))) > 1 and columns.check is None:
+            raise UserError(
+                f"Line {line} of {file} holds regions or other nested values, not a class: "
+                f"{text[:60]}. Choose a column with {options.typed('label_column', 'NAME')}. "
+                f"{columns.listing()}"
+            )
+        rows += _rows(line, cells, columns)
+    paths = " + ".join(columns.name(at) for at in (*columns.folders, columns.path))
     labels = columns.name(columns.labels[0])
     if len(columns.labels) > 1:
         labels = (
@@ -82,12 +85,14 @@ def _best_grid(
         return find_header(itertools.islice(grid.records(), _HEADER_ROWS), options) is not None
 
     def matches(grid: Grid) -> int:
-        return max(count_matches(list(grid.records()), images).values(), default=0)
+        return max(
+            count_matches(with_plain_columns(list(grid.records())), images).values(), default=0
+        )
 
     usual = [grid for grid in grids if not grid.is_last_resort]
     headed = [grid for grid in usual if not grid.worksheet and has_header(grid)]
     if headed:
-        return "", list(headed[0].records())
+        return "", with_plain_columns(list(headed[0].records()))
     counts = {grid: matches(grid) for grid in usual}
     if not any(counts.values()):
         counts |= {grid: matches(grid) for grid in grids if grid.is_last_resort}
@@ -95,14 +100,13 @@ def _best_grid(
     others = [grid.worksheet for grid, count in counts.items() if count and grid is not best]
     if best.worksheet:
         warn_about(f"Only {best.worksheet} in {file} is read, not the other worksheets", others)
-    return best.worksheet, list(best.records())
+    return best.worksheet, with_plain_columns(list(best.records()))
 
 
-def _rows(file: Path, record: Record, columns: Columns, images: ImageIndex) -> Iterator[Row]:
-    """Yields a record's row. Several one-hot marks give a row each, which then conflict."""
-    line, cells = record
-    _check_shape(file, line, cells, columns, images)
-    path, labels = columns.path_of(cells, columns.folder), [cell(cells, columns.labels[0])]
+def _rows(line: int, cells: list[str], columns: Columns) -> Iterator[Row]:
+    """Yields a record's row. Several labels give a row each, which then conflict."""
+    path, text = columns.path_of(cells, columns.folders), cell(cells, columns.labels[0])
+    labels = [text] if columns.check is not None else next(iter(values_of(text).values()), [""])
     if len(columns.labels) > 1:
         marked = (columns.name(at) for at in columns.labels if is_set(cell(cells, at)))
         labels = [name for name in marked if name.lower() not in UNLABELLED] or [""]
