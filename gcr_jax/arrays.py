@@ -26,6 +26,9 @@ def check_shape(name: str, array: ArrayLike, *expected: int | EllipsisType | Non
 
 def as_labels(name: str, labels: ArrayLike, count: int | None) -> Array:
     """Checks that there is one integer label for each of `count` samples."""
+    is_integer = isinstance(labels, np.ndarray) and labels.dtype.kind in "iu"
+    if is_integer and not np.array_equal(labels, np.asarray(labels).astype(np.int32)):
+        raise ValueError(f"`{name}` must fit in 32 bits. Number the classes from 0.")
     labels = jnp.asarray(labels)
     check_shape(name, labels, count)
     if not jnp.issubdtype(labels.dtype, jnp.integer):

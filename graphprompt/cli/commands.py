@@ -14,7 +14,7 @@ from graphprompt.cli import discover as discover_command
 from graphprompt.cli.arguments import DEFAULT_PRESET
 from graphprompt.config import list_presets, names_a_run
 from graphprompt.methods import Config, load_config, method_class
-from graphprompt.methods.idle import warn_of_idle_keys
+from graphprompt.methods.idle import warn_of_idle_keys, warn_of_stale_keys
 from graphprompt.runtime.allocator import keep_freed_memory
 
 
@@ -27,7 +27,8 @@ def train(arguments: Namespace) -> None:
     config = load_config(source, overrides)
     out = arguments.out or _default_run(config, source, overrides)
     _start_jax(arguments)
-    warn_of_idle_keys([config], [text.partition("=")[0] for text in overrides])
+    warn_of_idle_keys([config], keys := [text.partition("=")[0] for text in overrides])
+    warn_of_stale_keys(source, config, keys)
     from graphprompt.runs import training
     from graphprompt.runtime.devices import say
     from graphprompt.training import results

@@ -13,6 +13,7 @@ class Role(enum.Enum):
     FREE = "changes no result, so a run may resume with another value"
     EVALUATION = "`evaluate` may change it"
     EARLIER_RUN = "names a run folder, or a sweep whose run with the same seed is meant"
+    TUNED_TO_DATA = "a data set's preset holds the value that suits that data set"
 
 
 @dataclasses.dataclass(frozen=True)

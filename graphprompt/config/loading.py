@@ -19,6 +19,11 @@ Schema = TypeVar("Schema", bound=BaseConfig)
 
 _MAX_BYTES = 1 << 20
 _OPTIONS = "model.options"
+_PASTED = {
+    "\t": "It holds a tab. Indent with spaces.",
+    "\xa0": "It holds a no-break space, as text from a web page may. Type a plain one.",
+    "```": "It holds Markdown's ``` lines. Delete them.",
+}
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the presets inside the package; a checkout keeps them beside it.
 _PRESETS = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "configs"
@@ -106,7 +111,9 @@ def _parse(text: str | bytes, origin: str) -> Any:
     except yaml.reader.ReaderError as error:
         raise UserError(f"{origin} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
     except yaml.YAMLError as error:
-        raise UserError(f"{origin} is not valid YAML: {error}") from None
+        raw = text.encode(errors="replace") if isinstance(text, str) else text
+        hints = [hint for mark, hint in _PASTED.items() if mark.encode() in raw]
+        raise UserError("\n".join([f"{origin} is not valid YAML: {error}", *hints])) from None
 
 
 def _parse_mapping(text: str | bytes, origin: str) -> dict[str, Any]:
@@ -169,6 +176,8 @@ def _explain(error: pydantic.ValidationError, keys: Mapping[str, Any]) -> str:
         if problem["type"] == "literal_error" and isinstance(value, str):
             choices = re.findall(r"'([^']+)'", typing.cast(dict, problem["ctx"])["expected"])
             message = str(unknown(key, value, choices))
+        elif key in keys and value is None:
+            message = f"{key} has no value. Give one, or leave the key out."
         elif key in keys:
             message = f"{key}={value}: {problem['msg']}."
         else:

@@ -72,6 +72,7 @@ EXPORTS = {
     "ecotaxa": "object_id\tobject_annotation_category\tobject_annotation_status\n[t]\t[t]\t[t]\n"
     "7\tfox\tvalidated\nmy cub (1)\troe deer\tvalidated\n",
     "one-hot, other locale": f"Datei;fox;roe deer\n7.jpg;1,0;FALSCH\n{CUB};0,0;WAHR\n",
+    "one-hot, missing values": f"file,fox,roe deer\n7.jpg,1,NA\n{CUB},NaN,1\n",
     "one-hot crosses": f"file,fox,roe deer\n7.jpg,x,\n{CUB},,X\n",
     "r, row numbers": f'"file" "species"\n"1" "7.jpg" "fox"\n"2" "{CUB}" "roe deer"\n',
     "yaml": f"7.jpg: fox\n{CUB}: roe deer\n",
@@ -187,6 +188,7 @@ def test_the_user_can_name_or_number_the_columns(read):
         ("fox,deer\n1.jpg,2.jpg\n", "--label-column NAME"),
         ('{"images": [], "annotations": []}', "COCO.* read from CSV"),
         ('<?xml version="1.0"?>\n<annotations>', "CVAT.* read from CSV"),
+        ('// exported\n{"file": "7.jpg"}', "not valid JSON.* line 1"),
         ('{"file": "7.jpg"}\n{"file": ', "not valid JSON.* line 2"),
     ],
 )

@@ -32,6 +32,7 @@ KERNELS = [
         },
     ),
     (gcr.gcr_loss, {"features": [X], "logits": X, "labels": Y}, {"features": X, "labels": Y[:3]}),
+    (gcr.prediction_graph, {"logits": X}, {"labels": Y + 2**32}),
     (gcr.place_taps, {"taps": ["a", "b"]}, {"placement": "middle"}),
     (gcr.place_taps, {"taps": ["a", "b"]}, {"placement": "early"}),
     (
@@ -113,3 +114,13 @@ def test_the_message_names_the_argument(kernel, arguments, name, traced):
 
     with pytest.raises(ValueError, match=re.escape(f"`{name}")):
         jax.eval_shape(call) if traced else call()
+
+
+def test_bad_values_under_jit_show_as_nan():
+    holed = np.where(Y[:, None] == 1, np.nan, X + Y[:, None])
+    kmeans = jax.jit(lambda x, y: cal.semi_supervised_kmeans(jax.random.key(0), x, y, 4).inertia)
+    assert np.isfinite(kmeans(X, Y))
+    assert np.isnan(kmeans(X, Y + 1))
+    assert np.isnan(kmeans(holed, Y))
+    assert np.isnan(jax.jit(lambda x: gcr.gcr_loss([x], X, 0 * Y).loss)(holed))
+    assert np.isnan(jax.jit(cal.self_contrastive_loss)(np.stack([holed, X])))

@@ -15,7 +15,7 @@ from graphprompt.cli import main
 from graphprompt.config import dump_config, list_presets
 from graphprompt.methods import load_config, method_class, parse_config, stored_config
 from graphprompt.methods.discovering.names import cluster_names
-from graphprompt.methods.idle import warn_of_idle_keys
+from graphprompt.methods.idle import warn_of_idle_keys, warn_of_stale_keys
 from graphprompt.runs.prediction import Predictor
 from graphprompt.runs.tasks import create_task
 from graphprompt.runtime.tables import escape_cell, markdown, unescape_cell
@@ -89,10 +89,35 @@ def test_a_key_is_warned_of_if_no_run_has_the_mode_that_reads_it():
     assert messages == ["gcr.quantile has no effect without gcr.unlabelled=semiag."]
 
 
-def test_an_empty_config_is_refused(tmp_path, capsys):
-    (tmp_path / "mine.yaml").touch()
+def test_a_preset_on_other_data_names_the_values_that_it_keeps(recwarn):
+    for preset in ("promptcal/cifar10", "promptcal/dinov2", "gcr/cifar10"):
+        warn_of_stale_keys(preset, load_config(preset, "data.source=cub"), ["data.source"])
+    assert [str(warning.message) for warning in recwarn] == [
+        "promptcal/cifar10 keeps promptcal.neighbours=10 and promptcal.quantile=0.5, chosen for "
+        "cifar10. Set your own, or start from promptcal/cub."
+    ]
+
+
+def test_stage_2_without_stage_1_is_warned_of():
+    config = load_config("promptcal/digits", ["promptcal.stage1_epochs=0", "data.limit=200"])
+    with pytest.warns(UserWarning, match="untrained prompts"):
+        create_task(config).first_variables()
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "is empty"),
+        ("data:\n\tlimit: 5\n", "Indent with spaces"),
+        ("seed:\xa01\ndata:\n  limit: 5\n", "no-break space"),
+        ("```yaml\nseed: 1\n```\n", "Markdown"),
+        ("data:\n  source:\n", "data.source has no value"),
+    ],
+)
+def test_a_faulty_config_is_refused_with_the_cause(tmp_path, capsys, text, cause):
+    (tmp_path / "mine.yaml").write_bytes(text.encode())
     assert main(["train", str(tmp_path / "mine.yaml")]) == 2
-    assert "is empty" in capsys.readouterr().err
+    assert cause in capsys.readouterr().err
 
 
 def test_help_and_config_errors_do_without_jax():

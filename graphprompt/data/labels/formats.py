@@ -76,7 +76,7 @@ def read_grids(file: Path) -> tuple[list[Grid], bool]:
         )
     if re.match(r"\s*<(\?xml|annotation)", text):
         raise UserError(f"{file} is XML, such as CVAT's or Pascal VOC's annotations. {SUPPORTED}")
-    if re.match(r'\s*\[?\s*\{\s*"', text):
+    if re.match(r'((//|#|```).*\n)*\s*\[?\s*\{\s*"', text):
         return [Grid(functools.partial(_json_rows, file, text))], is_legacy
     grids = [Grid(functools.partial(_separated, text, mark)) for mark in DELIMITERS]
     by_spaces = functools.partial(_quoted if text.startswith('"') else _spaced, text)

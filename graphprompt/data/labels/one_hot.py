@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 # As programs and spreadsheets in several languages spell them.
 _ONE = re.compile(r"1([.,]0*)?(e\+00)?|x|true|wahr|vrai|verdadero|vero", re.IGNORECASE)
-_ZERO = re.compile(r"(0([.,]0*)?(e\+00)?|false|falsch|faux|falso)?", re.IGNORECASE)
+_ZERO = re.compile(r"(0([.,]0*)?(e\+00)?|false|falsch|faux|falso|na|nan)?", re.IGNORECASE)
 
 
 def is_set(text: str) -> bool:

@@ -56,7 +56,7 @@ def read_table(file: Path, images: ImageIndex, options: LabelOptions | None = No
             f"{file} has lost its `check` column, which tells your changes from suggestions. Put "
             "it back, or keep only the rows that you vouch for and the columns path and label."
         )
-    rows = []
+    rows: list[Row] = []
     for line, cells in columns.records:
         _check_shape(file, line, cells, columns, images)
         if len(values_of(text := cell(cells, columns.labels[0]))) > 1 and columns.check is None:

@@ -34,10 +34,10 @@ class PromptCALConfig(Section):
 
     affinity: Literal["semiag", "neighbours", "ranking"] = "semiag"
     memory_size: PositiveInt | None = None
-    neighbours: PositiveInt | None = None
+    neighbours: Annotated[PositiveInt | None, Role.TUNED_TO_DATA] = None
     negatives: PositiveInt | None = None
     teacher_momentum: Fraction | None = None
-    quantile: Annotated[Fraction, _SEMIAG] = 0.5
+    quantile: Annotated[Fraction, _SEMIAG, Role.TUNED_TO_DATA] = 0.5
     diffusion_steps: Annotated[NonNegativeInt, _SEMIAG] = 1
     ranking_top: Annotated[PositiveInt, Needs("promptcal.affinity", "ranking")] = 5
 

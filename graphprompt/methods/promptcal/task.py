@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import warnings
 from collections.abc import Generator
 
 import numpy as np
@@ -28,6 +29,13 @@ class PromptCALTask(DiscoveryTask):
     def first_variables(self) -> Tree:
         if self.config.promptcal.distill_source and self.epochs["stage1"]:
             _ = self._distillation  # refuses bad images now, not after compiling
+        is_cold = not self.epochs["stage1"] and not self.config.promptcal.stage1_from
+        if is_cold and "stage2" in self.epochs:
+            warnings.warn(
+                "promptcal.stage1_epochs=0 starts stage 2 from untrained prompts and heads. Raise "
+                "it, or take stage 1 from another run with promptcal.stage1_from.",
+                stacklevel=2,
+            )
         return super().first_variables()
 
     def batches(self, start: int, stop: int, views: int = 2) -> Generator[Batch]:
