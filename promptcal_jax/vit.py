@@ -1,75 +1,19 @@
 """A vision transformer with deep prompts, laid out to take pretrained weights."""
 
-import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from gcr_jax.arrays import gelu
-from gcr_jax.attention import attend, attention_weights
 from gcr_jax.capture_linen import sow_as
-from gcr_jax.platforms import by_platform
-
-_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "gelu": gelu,
-    "tanh_gelu": jax.nn.gelu,
-    "quick_gelu": lambda x: x * jax.nn.sigmoid(1.702 * x),
-    "silu": jax.nn.silu,
-}
-
-
-@dataclasses.dataclass(frozen=True)
-class ViTShape:
-    """An architecture.
-
-    Attributes:
-        position_grid: The side, in patches, of the stored position table.
-        activation: "gelu", "tanh_gelu", "quick_gelu" or "silu".
-        gated_mlp: The activation of one layer multiplies another, as in SwiGLU.
-        input_norm: The tokens are normalised before the first block, as in CLIP.
-        projection: If not 0, the width to which a last layer takes the outputs, as in CLIP.
-        attention_pool: A learned query pools the patches, in place of a class token, as in SigLIP.
-        rotary_base: If not 0, positions rotate queries and keys, in place of a table (DINOv3).
-    """
-
-    width: int
-    depth: int
-    heads: int
-    mlp_width: int
-    patch_size: int
-    position_grid: int
-    registers: int = 0
-    layer_scale: bool = False
-    norm_epsilon: float = 1e-6
-    antialias_positions: bool = False
-    activation: str = "gelu"
-    gated_mlp: bool = False
-    input_norm: bool = False
-    projection: int = 0
-    attention_pool: bool = False
-    rotary_base: float = 0.0
-
-    def __post_init__(self) -> None:
-        sizes = ("width", "depth", "heads", "mlp_width", "patch_size", "position_grid")
-        for name, least in (dict.fromkeys(sizes, 1) | {"registers": 0, "projection": 0}).items():
-            value = getattr(self, name)
-            if not isinstance(value, int | np.integer) or value < least:
-                raise ValueError(f"{name} must be at least {least} and an integer, not {value!r}.")
-        if not isinstance(self.norm_epsilon, int | float) or not self.norm_epsilon > 0:
-            raise ValueError(f"norm_epsilon must be a positive number, not {self.norm_epsilon!r}.")
-        if self.width % self.heads:
-            raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads}).")
-        if self.activation not in _ACTIVATIONS:
-            known = ", ".join(_ACTIVATIONS)
-            raise ValueError(f"activation must be one of {known}, not {self.activation!r}.")
+from promptcal_jax.vit_layers import AttentionPool, Block, Dense, layer_norm
+from promptcal_jax.vit_shape import ViTShape
 
 
 class Embeddings(NamedTuple):
@@ -80,6 +24,12 @@ class Embeddings(NamedTuple):
     prompts: Float[Array, "n prompts d"]
 
 
+class Tokens(NamedTuple):
+    """The output of a `PromptedViT`'s `plain_blocks`, which it takes in place of the images."""
+
+    values: Float[Array, "n t d"]
+
+
 class PromptedViT(nn.Module):
     """A ViT whose every block gets its own `num_prompts` learned tokens.
 
@@ -88,6 +38,8 @@ class PromptedViT(nn.Module):
     "attention" the last block's "weights": [n, heads, class + prompts, class + prompts +
     registers + patches], the patches row by row. With `attention_pool`, the tap is the mean patch,
     and the patches stand in the class token's place.
+
+    The first `plain_blocks` get no prompts, so while they are frozen their output can be stored.
 
     >>> import jax
     >>> shape = ViTShape(width=16, depth=2, heads=2, mlp_width=32, patch_size=4, position_grid=2)
@@ -102,6 +54,7 @@ class PromptedViT(nn.Module):
     supervised_prompts: int = 2
     dtype: DTypeLike = jnp.float32
     remat: bool = False
+    plain_blocks: int = 0
 
     def __post_init__(self) -> None:
         if self.num_prompts and not 1 <= self.supervised_prompts <= self.num_prompts:
@@ -115,7 +68,9 @@ class PromptedViT(nn.Module):
     def all_taps(self) -> tuple[str, ...]:
         return tuple(f"block_{index}" for index in range(self.shape.depth))
 
-    def __call__(self, images: Float[Array, "n height width channels"]) -> Embeddings:
+    def __call__(self, images: Float[Array, "n height width channels"] | Tokens) -> Embeddings:
+        if isinstance(images, Tokens):
+            return self.from_tokens(images.values, self.plain_blocks)
         return self.from_tokens(self.tokens(images, 0), 0, images.shape[1:3])
 
     @nn.compact
@@ -143,9 +98,9 @@ class PromptedViT(nn.Module):
         outputs = tokens.shape[1] if shape.attention_pool else 1
         size = size or (math.isqrt(tokens.shape[1] - 1 - shape.registers) * shape.patch_size,) * 2
         tokens = self._blocks(tokens.astype(jnp.float32), range(blocks, shape.depth), size)
-        tokens = _norm(shape, "norm")(tokens)
+        tokens = layer_norm(shape, "norm")(tokens)
         if shape.attention_pool:
-            pooled = _AttentionPool(shape, self.dtype, name="pool")(tokens[:, :outputs])
+            pooled = AttentionPool(shape, self.dtype, name="pool")(tokens[:, :outputs])
             tokens = jnp.concatenate([pooled, _after(tokens, outputs)], 1)
         if shape.projection:
             tokens = nn.Dense(shape.projection, name="projection")(tokens)
@@ -163,17 +118,18 @@ class PromptedViT(nn.Module):
         """Runs these blocks. The last of all gives only its outputs, and then the prompts."""
         shape = self.shape
         table = jnp.zeros((shape.depth, self.num_prompts, shape.width))
-        if self.num_prompts:
+        if self.num_prompts and indices.stop > self.plain_blocks:
             table = self.param("prompts", nn.initializers.normal(0.02), table.shape)
         angles = _rotary_angles(shape, size) if shape.rotary_base else None
-        block = nn.remat(_Block) if self.remat else _Block
+        block = nn.remat(Block) if self.remat else Block
         outputs = tokens.shape[1] if shape.attention_pool else 1
         for index in indices:
             name, is_last = self.all_taps[index], index == shape.depth - 1
-            prompts = jnp.broadcast_to(table[index], (tokens.shape[0], *table.shape[1:]))
+            own = table[index] if index >= self.plain_blocks else jnp.zeros((0, shape.width))
+            prompts = jnp.broadcast_to(own, (tokens.shape[0], *own.shape))
             # Tokens whose outputs nobody reads serve as keys and values only: the prompts, which
             # the next block replaces, and in the last block the registers and patches.
-            context, after_patches = prompts, self.num_prompts
+            context, after_patches = prompts, len(own)
             if is_last:
                 context, after_patches = _after(tokens, outputs), 0
                 tokens = jnp.concatenate([tokens[:, :outputs], prompts], 1)
@@ -181,7 +137,10 @@ class PromptedViT(nn.Module):
             if angles is not None:  # Only patches have a position.
                 others = tokens.shape[1] + context.shape[1] - len(angles)
                 turns = jnp.pad(angles, ((others - after_patches, after_patches), (0, 0)))
-            tokens, attention = block(shape, self.dtype, name=name)(tokens, context, turns)
+            is_folded = is_last and self.plain_blocks > 0 and shape.folds_last_block
+            tokens, attention = block(shape, self.dtype, is_folded, name=name)(
+                tokens, context, turns
+            )
             sow_as(self, "taps", name, tokens[:, :outputs].mean(1))
             if is_last:
                 sow_as(self, "attention", "weights", attention)
@@ -214,7 +173,7 @@ class _Embedding(nn.Module):
         patches = patches.reshape(n, rows, side, columns, side, channels).swapaxes(2, 3)
         patches = patches.reshape(n, rows * columns, side * side * channels)
         # The residual stream stays in float32: a few of DINOv2's activations dwarf the rest.
-        tokens = _Dense(width, self.dtype, result=jnp.float32, name="patches")(patches)
+        tokens = Dense(width, self.dtype, result=jnp.float32, name="patches")(patches)
 
         small, visible = nn.initializers.normal(0.02), nn.initializers.normal(width**-0.5)
         grid, classes = shape.position_grid, 0 if shape.attention_pool else 1
@@ -230,44 +189,7 @@ class _Embedding(nn.Module):
         if shape.registers:
             lead = jnp.concatenate([lead, self.param("registers", small, (shape.registers, width))])
         tokens = jnp.concatenate([jnp.broadcast_to(lead, (n, *lead.shape)), tokens], 1)
-        return _norm(shape, "norm")(tokens) if shape.input_norm else tokens
-
-
-class _Block(nn.Module):
-    """Updates `tokens`, which attend to themselves and to `context`."""
-
-    shape: ViTShape
-    dtype: DTypeLike
-
-    @nn.compact
-    def __call__(
-        self,
-        tokens: Float[Array, "n t d"],
-        context: Float[Array, "n c d"],
-        angles: Float[Array, "t+c head_width/2"] | None = None,
-    ) -> tuple[Float[Array, "n t d"], Float[Array, "n heads t t+c"]]:
-        shape = self.shape
-
-        def scaled(name: str, x: Array) -> Array:
-            if not shape.layer_scale:
-                return x
-            return x * self.param(name, nn.initializers.ones, (shape.width,))
-
-        x = _norm(shape, "attention_norm")(jnp.concatenate([tokens, context], 1))
-        x, weights = _attention(shape, self.dtype, x[:, : tokens.shape[1]], x, angles)
-        tokens += scaled("attention_scale", x)
-        return tokens + scaled("mlp_scale", _mlp(shape, self.dtype, tokens)), weights
-
-
-class _AttentionPool(nn.Module):
-    shape: ViTShape
-    dtype: DTypeLike
-
-    @nn.compact
-    def __call__(self, patches: Float[Array, "n t d"]) -> Float[Array, "n 1 d"]:
-        probe = self.param("probe", nn.initializers.normal(0.02), (1, self.shape.width))
-        x = _attention(self.shape, self.dtype, probe[None], patches)[0]
-        return x + _mlp(self.shape, self.dtype, x)
+        return layer_norm(shape, "norm")(tokens) if shape.input_norm else tokens
 
 
 def _after(tokens: Float[Array, "n t d"], count: int) -> Float[Array, "n t-count d"]:
@@ -276,76 +198,12 @@ def _after(tokens: Float[Array, "n t d"], count: int) -> Float[Array, "n t-count
     return tokens[:, count:] if count < total else jnp.zeros((n, 0, width), tokens.dtype)
 
 
-def _attention(
-    shape: ViTShape, dtype: DTypeLike, asking: Array, asked: Array, angles: Array | None = None
-) -> tuple[Array, Array]:
-    """The output, and the weights, which are computed only if they are read."""
-    head_width = shape.width // shape.heads
-    query, key, value = (
-        _Dense(shape.width, dtype, name=name)(x).reshape(*x.shape[:2], shape.heads, head_width)
-        for name, x in (("query", asking), ("key", asked), ("value", asked))
-    )
-    query = jnp.broadcast_to(query, (key.shape[0], *query.shape[1:]))
-    if angles is not None:
-        query, key = _rotate(query, angles[: query.shape[1]]), _rotate(key, angles)
-    x = attend(query, key, value, head_width**-0.5).reshape(*query.shape[:2], shape.width)
-    x = _Dense(shape.width, dtype, result=jnp.float32, name="out")(x)
-    return x, attention_weights(query, key, head_width**-0.5)
-
-
-def _mlp(shape: ViTShape, dtype: DTypeLike, tokens: Array) -> Array:
-    x, activation = _norm(shape, "mlp_norm")(tokens), _ACTIVATIONS[shape.activation]
-    first = "mlp_gate" if shape.gated_mlp else "mlp_in"
-    hidden = _Dense(shape.mlp_width, dtype, activation, name=first)(x)
-    if shape.gated_mlp:
-        hidden *= _Dense(shape.mlp_width, dtype, name="mlp_in")(x)
-    return _Dense(shape.width, dtype, result=jnp.float32, name="mlp_out")(hidden)
-
-
-class _Dense(nn.Module):
-    """`nn.Dense` and an activation. The output has the type `result`, or else `dtype`."""
-
-    width: int
-    dtype: DTypeLike
-    activation: Callable[[Array], Array] = lambda x: x
-    result: DTypeLike | None = None
-
-    @nn.compact
-    def __call__(self, x: Array) -> Array:
-        size = (x.shape[-1], self.width)
-        kernel = self.param("kernel", nn.linear.default_kernel_init, size, jnp.float32)
-        bias = self.param("bias", nn.initializers.zeros, size[1:], jnp.float32)
-
-        def layer(x: Array, kernel: Array, bias: Array, sums: DTypeLike) -> Array:
-            y = jnp.dot(
-                x.astype(self.dtype), kernel.astype(self.dtype), preferred_element_type=sums
-            )
-            return self.activation(y + bias.astype(sums)).astype(self.result or self.dtype)
-
-        wide, plain = (functools.partial(layer, sums=sums) for sums in (jnp.float32, self.dtype))
-        if jnp.dtype(self.dtype) != jnp.bfloat16:
-            return plain(x, kernel, bias)
-        # A CPU uses its bfloat16 instructions only if it is asked for a float32 result.
-        return by_platform(x, kernel, bias, cpu=wide, plain=plain)
-
-
 def _rotary_angles(shape: ViTShape, size: Sequence[int]) -> Float[np.ndarray, "patches w/2"]:
     """Each patch's row, then its column, in [-1, 1], times a range of frequencies."""
     grid = np.array(size) // shape.patch_size
     centres = (np.indices(tuple(grid)).reshape(2, -1).T + 0.5) / grid * 2 - 1
     frequencies = shape.rotary_base ** -np.arange(0, 1, 4 * shape.heads / shape.width)
     return (2 * np.pi * centres[:, :, None] * frequencies).reshape(len(centres), -1).astype("f4")
-
-
-def _rotate(x: Float[Array, "n t heads w"], angles: Float[Array, "t w/2"]) -> Array:
-    (first, second), cos, sin = jnp.split(x, 2, -1), jnp.cos(angles), jnp.sin(angles)
-    cos, sin = cos[:, None], sin[:, None]
-    turned = [first * cos - second * sin, second * cos + first * sin]
-    return jnp.concatenate(turned, -1).astype(x.dtype)
-
-
-def _norm(shape: ViTShape, name: str) -> nn.LayerNorm:
-    return nn.LayerNorm(shape.norm_epsilon, jnp.float32, use_fast_variance=False, name=name)
 
 
 def _bicubic(source: int, target: int, antialias: bool) -> Float[np.ndarray, "target source"]:

@@ -12,6 +12,7 @@ from PIL import Image
 
 from gcr_jax import with_taps
 from promptcal_jax import PromptedViT, ViTShape, load_pretrained
+from promptcal_jax.vit import Tokens
 
 SHAPE = ViTShape(width=8, depth=2, heads=2, mlp_width=16, patch_size=2, position_grid=2)
 KEY = jax.random.key(0)
@@ -154,3 +155,24 @@ def test_only_a_cpu_asks_bfloat16_layers_for_float32_results():
     for platform, result in {"cpu": "f32", "tpu": "bf16"}.items():
         text = traced.lower(lowering_platforms=(platform,)).as_text()
         assert f"(tensor<2x5x8xbf16>, tensor<8x16xbf16>) -> tensor<2x5x16x{result}>" in text
+
+
+@pytest.mark.parametrize(("prompts", "options"), [(0, {}), (3, {"registers": 2, "depth": 3})])
+def test_the_folded_last_block_gives_the_plain_values_and_gradients(prompts, options, monkeypatch):
+    model = PromptedViT(dataclasses.replace(SHAPE, **options), prompts, plain_blocks=1)
+    images = normal(2, 6, 6, 3)
+    params = jax.tree.map(lambda x: normal(*x.shape) / 2, jax.eval_shape(model.init, KEY, images))
+    tokens = Tokens(model.apply(params, images, 1, method="tokens"))
+
+    def measure(inputs):
+        def loss(params):
+            found, sown = model.apply({"params": params}, inputs, mutable="attention")
+            return jnp.sin(found.cls).sum() + jnp.sin(found.prompts).sum(), sown
+
+        gradients, sown = jax.jit(jax.grad(loss, has_aux=True))(params["params"])
+        return gradients[model.all_taps[-1]], gradients.get("prompts"), sown
+
+    folded = measure(tokens)
+    monkeypatch.setattr(ViTShape, "folds_last_block", False)
+    chex.assert_trees_all_close(folded, measure(images), atol=2e-5, rtol=1e-4)
+    assert not prompts or (not folded[1][0].any() and folded[1][1].any())
