@@ -73,6 +73,7 @@ EXPORTS = {
     "7\tfox\tvalidated\nmy cub (1)\troe deer\tvalidated\n",
     "one-hot, other locale": f"Datei;fox;roe deer\n7.jpg;1,0;FALSCH\n{CUB};0,0;WAHR\n",
     "one-hot, missing values": f"file,fox,roe deer\n7.jpg,1,NA\n{CUB},NaN,1\n",
+    "one-hot and a flag": f"file,fox,roe deer,is_valid\n7.jpg,1,0,True\n{CUB},0,1,False\n",
     "one-hot crosses": f"file,fox,roe deer\n7.jpg,x,\n{CUB},,X\n",
     "r, row numbers": f'"file" "species"\n"1" "7.jpg" "fox"\n"2" "{CUB}" "roe deer"\n',
     "yaml": f"7.jpg: fox\n{CUB}: roe deer\n",
@@ -94,6 +95,7 @@ def test_an_export_is_read_without_being_told(read, form):
     [
         "file,target,is_valid\n1.jpg,0,1\n2.jpg,1,0\n",
         "file,type,is_valid\n1.jpg,0,1\n2.jpg,1,1\n",
+        "file,species,is_valid\n1.jpg,0,1\n2.jpg,1,0\n",
         "id,image_url,label\n1,https://x.test/a/medium.jpg,0\n2,https://x.test/b/medium.jpg,1\n",
         "id,label,copy_of\n1,0,7.jpg\n2,1,\n",
         "1.jpg 0\n2.jpg 1\n",
@@ -114,6 +116,12 @@ def test_numbers_can_be_labels_and_names(read, content):
 def test_two_labels_leave_an_image_unlabelled(read, content):
     with pytest.warns(UserWarning, match="1.jpg: fox on line 4, roe deer on line 4"):
         assert read(content) == EXPECTED
+
+
+def test_a_binary_label_beside_flags_stays_the_label(read):
+    with pytest.warns(UserWarning, match="--label-column type,blurry,dark"):
+        found = read("file,type,blurry,dark\n1.jpg,0,1,1\n2.jpg,1,0,1\n7.jpg,1,0,0\n")
+    assert found == {"1.jpg": "0", "2.jpg": "1", "7.jpg": "1"}
 
 
 def test_keys_within_json_cells_are_columns(read):

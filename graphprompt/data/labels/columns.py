@@ -182,7 +182,7 @@ class Columns:
         stems = [
             at
             for at, values in texts.items()
-            if matches[at] >= matches[best] and not all(map(str.isdecimal, values[1:] or values))
+            if 2 * matches[at] > matches[best] and not all(map(str.isdecimal, values[1:] or values))
         ]
         if matches[by_name := max([*files, *stems], key=matches.__getitem__, default=best)]:
             return by_name
@@ -209,10 +209,19 @@ class Columns:
             if cell(self.header, at).strip()
             and all(one_hot.is_bit(cell(cells, at)) for _, cells in self.records)
         }
-        label = named[0] if named else None
+        label, has_others = named[0] if named else None, len(bits) < len(filled)
+        flags = {at for at in bits if self.name(at).startswith("is_")}  # such as is_valid
+        bits = {at: cells for at, cells in bits.items() if at not in flags} or bits
         may_be_class = label in self.named(*_ALSO_CLASS_NAMES)
-        if one_hot.are_classes(bits, len(bits) < len(filled), label, may_be_class):
+        if one_hot.are_classes(bits, has_others, label, may_be_class):
             return list(bits)
+        if may_be_class and label in bits and len(bits) > 1:
+            warnings.warn(
+                f"The labels are the cells of the column {self.name(named[0])} in {self._file}. If "
+                "the columns are one-hot, name them with "
+                f"{self._options.typed('label_column', ','.join(map(self.name, bits)))}.",
+                stacklevel=2,
+            )
         if len(named) > 1 and len(self.named("label")) != 1:
             warnings.warn(
                 f"{self._file} has the columns {', '.join(map(self.name, named))}, and the labels "

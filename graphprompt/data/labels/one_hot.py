@@ -34,7 +34,11 @@ def are_classes(
     marks = [[at for at, text in enumerate(row) if is_set(text)] for row in rows]
     counts = collections.Counter(min(len(marked), 2) for marked in marks)
     if label is not None:  # a class called `tag`, or else a binary label beside flags
-        return sum((may_be_class, len(bits) > 2, not counts[2])) > 1
+        is_plain = not has_others or counts[1] == len(marks)
+        if may_be_class and len(bits) > 2:
+            return is_plain and 4 * counts[2] <= counts[1]
+        is_likely = may_be_class or len(bits) > 2
+        return is_plain and is_likely and not counts[2] and counts[1] > counts[0]
     if not has_others:
         return counts[2] <= counts[1]
     return counts[1] == len(marks) and len({marked[0] for marked in marks}) > 1
