@@ -7,11 +7,12 @@ therefore read from the values, and from the images beside them.
 import collections
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageFile
-from PIL.TiffImagePlugin import PHOTOMETRIC_INTERPRETATION, SAMPLEFORMAT
+from PIL.ExifTags import Base as Tag
 
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")  # Pillow's names for such pixel layouts
 _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
@@ -21,6 +22,13 @@ def is_deep(picture: ImageFile.ImageFile) -> bool:
     """Whether a picture that is not yet loaded has more than 8 bits a channel."""
     layouts = (str(tile.args) for tile in picture.tile[:1])
     return picture.mode[0] in "IF" or any(map(_DEEP_COLOUR.search, layouts))
+
+
+def has_deep_planes(picture: Image.Image) -> bool:
+    """Whether this is an uncompressed TIFF of 16-bit colour planes, which Pillow reads as noise."""
+    tags = _tags(picture)
+    is_planar = tags.get(Tag.PlanarConfiguration) == 2 and tags.get(Tag.Compression, 1) == 1
+    return is_planar and tags.get(Tag.BitsPerSample, ())[:2] == (16, 16)
 
 
 def select_low_bytes(picture: ImageFile.ImageFile) -> None:
@@ -44,7 +52,7 @@ def deep_values(picture: Image.Image, low_bytes: Callable[[], Image.Image]) -> n
     values = np.asarray(picture)
     if values.ndim == 3:
         return values[..., :3] * np.float32(256) + np.asarray(low_bytes())[..., :3]
-    if picture.mode == "I" and getattr(picture, "tag_v2", {}).get(SAMPLEFORMAT, (1,)) == (1,):
+    if picture.mode == "I" and _tags(picture).get(Tag.SampleFormat, (1,)) == (1,):
         values = values.view(np.uint32)
     values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
     return values - min(values.min(), 0)
@@ -74,7 +82,7 @@ def eight_bit(
     else:
         white = 2 ** (bits + 2 if bits != 16 and usual() == bits + 2 else bits) - 1
     pixels = np.rint(values * (255 / white)).astype(np.uint8)
-    if getattr(picture, "tag_v2", {}).get(PHOTOMETRIC_INTERPRETATION) == 0:  # zero is white
+    if _tags(picture).get(Tag.PhotometricInterpretation) == 0:  # zero is white
         pixels = 255 - pixels
     if (clear := picture.info.get("transparency")) is not None:
         pixels[(np.atleast_3d(values) == clear).all(-1)] = 255
@@ -82,3 +90,7 @@ def eight_bit(
     if picture.mode == "RGBA":
         scaled.putalpha(picture.getchannel("A"))
     return scaled
+
+
+def _tags(picture: Image.Image) -> Mapping[int, Any]:
+    return getattr(picture, "tag_v2", {})

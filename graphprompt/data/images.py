@@ -145,6 +145,8 @@ def _identify(file: BinaryIO) -> ImageFile.ImageFile:
         raise ValueError("it is not an image in a supported format") from None
     if picture.width * picture.height > MAX_PIXELS:
         raise ValueError(_TOO_LARGE)
+    if depth.has_deep_planes(picture):
+        raise ValueError("it stores deep colour plane by plane; save it interleaved")
     return picture
 
 

@@ -98,7 +98,7 @@ class EditStore:
 
     def _read(self) -> Edits:
         file, images = self._folder.corrections, self._images
-        rows = read_table(file, images).rows if file.exists() else []
+        rows = read_table(file, images, literal=True).rows if file.exists() else []
         notes = self._folder.read_json(self._notes)
         return Edits(
             {stored_name(row.path, images): row.label for row in rows},

@@ -108,6 +108,22 @@ def test_a_colour_scan_of_any_depth_equals_its_8_bit_copy(tmp_path, bits):
     np.testing.assert_array_equal(read_image(tmp_path / "a.png"), RAMP)
 
 
+def test_a_scan_with_zero_for_white_is_inverted(tmp_path):
+    file = tmp_path / "a.tif"
+    Image.fromarray(4095 - deepened(RAMP[..., 0], 12)).save(file)
+    black_is_zero, white_is_zero = (struct.pack("<HHIH", 262, 3, 1, value) for value in (1, 0))
+    file.write_bytes(file.read_bytes().replace(black_is_zero, white_is_zero))
+    np.testing.assert_array_equal(read_image(file)[..., 0], RAMP[..., 0])
+
+
+def test_deep_colour_planes_are_refused(tmp_path):
+    Image.fromarray(RAMP).save(file := tmp_path / "a.tif", tiffinfo={284: 2})
+    eight, sixteen = (struct.pack("<3H", *[bits] * 3) for bits in (8, 16))
+    file.write_bytes(file.read_bytes().replace(eight, sixteen))
+    with pytest.raises(UserError, match="plane by plane"):
+        read_image(file)
+
+
 def test_a_dark_scan_stays_dark_and_another_scanners_stays_bright(tmp_path):
     grey = RAMP[..., 0]
     scans = [(grey, 12), (grey, 12), (grey, 12), (grey // 5, 12), (grey, 8), (grey // 20, 16)]

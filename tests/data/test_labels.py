@@ -132,6 +132,13 @@ def test_any_name_survives_assignments_csv(read, label):
     assert read(content, names) == {names[0]: label, names[2]: label}
 
 
+@seed(0)
+@settings(max_examples=40)
+@given(st.permutations(TIDY.splitlines()), st.sampled_from(",;\t"), st.sampled_from(ENCODINGS[:5]))
+def test_any_order_of_a_label_files_rows_reads_the_same(read, lines, separator, encoding):
+    assert read("\n".join(lines).replace(",", separator).encode(encoding)) == EXPECTED
+
+
 def test_only_given_and_changed_rows_of_assignments_count(read):
     labels = ["cat", "cat", "novel_01", "novel_01", "novel_02"]
     text = assignments_csv(NAMES[:5], labels, [True, False, False, False, False], [1] * 5).decode()

@@ -1,5 +1,6 @@
 """What people and spreadsheets do to assignments.csv, and what `discover` says about labels."""
 
+import errno
 import json
 import shutil
 import signal
@@ -97,6 +98,12 @@ def test_garbled_names_are_no_edits(tmp_path):
     assert labels == {"new/4.jpg": "été"}
 
 
+def test_a_name_that_looks_like_json_stays_text(tmp_path):
+    collected(tmp_path, SHEET.replace("4.jpg,cat", '4.jpg,"[""a"", ""b""]"'))
+    stored = Corrections(OutputFolder(tmp_path), ImageIndex(list(ROWS)))
+    assert stored.labels == {"new/4.jpg": '["a", "b"]'}
+
+
 def test_deleted_rows_keep_their_novel_name(tmp_path):
     kept = "\n".join(line for line in SHEET.splitlines() if "novel_02" not in line)
     assert collected(tmp_path, kept).suggestions["new/cat3.jpg"] == "novel_02"
@@ -191,6 +198,15 @@ def test_sigterm_keeps_what_has_been_embedded(run, monkeypatch, capsys):
         run()
     run()
     assert f"{calls[0]} more are cached" in capsys.readouterr().out
+
+
+def test_a_full_disk_is_no_mistake_of_the_users(photos, tmp_path, tiny, monkeypatch, capsys):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("os.fsync", full)
+    assert cli.main(["discover", str(photos), "--out", str(tmp_path / "out"), *tiny]) == 1
+    assert "Free some space" in capsys.readouterr().err
 
 
 def test_odd_embeddings_are_warned_of():

@@ -29,7 +29,7 @@ def with_plain_columns(records: list[Record]) -> list[Record]:
     A column with one key only is replaced by its values.
     """
     nested = {at for _, row in records for at, text in enumerate(row) if text.startswith(_OPENINGS)}
-    if not nested or any("check" in row for _, row in records):  # our own sheet holds only text
+    if not nested:
         return records
     (top, header), *rows = records
     width, names = len(header), []

@@ -40,8 +40,13 @@ class Table(NamedTuple):
     is_windows_1252: bool
 
 
-def read_table(file: Path, images: ImageIndex, options: LabelOptions | None = None) -> Table:
-    """Reads a label file. Where no header names the columns, `images` tell them apart."""
+def read_table(
+    file: Path, images: ImageIndex, options: LabelOptions | None = None, *, literal: bool = False
+) -> Table:
+    """Reads a label file. Where no header names the columns, `images` tell them apart.
+
+    JSON within a cell is unpacked, except in assignments.csv and if `literal`.
+    """
     options = options or LabelOptions()
     grids, is_windows_1252 = read_grids(file)
     try:
@@ -50,7 +55,8 @@ def read_table(file: Path, images: ImageIndex, options: LabelOptions | None = No
         raise UserError(
             f"Cannot read {file}: {error}. Look for a quote that is not closed."
         ) from None
-    columns = Columns(file, records, images, options)
+    literal = literal or any({"given", "check"} <= {*cells} for _, cells in records)
+    columns = Columns(file, records if literal else with_plain_columns(records), images, options)
     if columns.named("given") and columns.named("confidence") and columns.check is None:
         raise UserError(
             f"{file} has lost its `check` column, which tells your changes from suggestions. Put "
@@ -59,13 +65,14 @@ def read_table(file: Path, images: ImageIndex, options: LabelOptions | None = No
     rows: list[Row] = []
     for line, cells in columns.records:
         _check_shape(file, line, cells, columns, images)
-        if len(values_of(text := cell(cells, columns.labels[0]))) > 1 and columns.check is None:
+        text = cell(cells, columns.labels[0])
+        if len(values := {"": [text]} if literal else values_of(text)) > 1:
             raise UserError(
                 f"Line {line} of {file} holds regions or other nested values, not a class: "
                 f"{text[:60]}. Choose a column with {options.typed('label_column', 'NAME')}. "
                 f"{columns.listing()}"
             )
-        rows += _rows(line, cells, columns)
+        rows += _rows(line, cells, columns, next(iter(values.values()), [""]))
     paths = " + ".join(columns.name(at) for at in (*columns.folders, columns.path))
     labels = columns.name(columns.labels[0])
     if len(columns.labels) > 1:
@@ -92,7 +99,7 @@ def _best_grid(
     usual = [grid for grid in grids if not grid.is_last_resort]
     headed = [grid for grid in usual if not grid.worksheet and has_header(grid)]
     if headed:
-        return "", with_plain_columns(list(headed[0].records()))
+        return "", list(headed[0].records())
     counts = {grid: matches(grid) for grid in usual}
     if not any(counts.values()):
         counts |= {grid: matches(grid) for grid in grids if grid.is_last_resort}
@@ -100,13 +107,12 @@ def _best_grid(
     others = [grid.worksheet for grid, count in counts.items() if count and grid is not best]
     if best.worksheet:
         warn_about(f"Only {best.worksheet} in {file} is read, not the other worksheets", others)
-    return best.worksheet, with_plain_columns(list(best.records()))
+    return best.worksheet, list(best.records())
 
 
-def _rows(line: int, cells: list[str], columns: Columns) -> Iterator[Row]:
+def _rows(line: int, cells: list[str], columns: Columns, labels: list[str]) -> Iterator[Row]:
     """Yields a record's row. Several labels give a row each, which then conflict."""
-    path, text = columns.path_of(cells, columns.folders), cell(cells, columns.labels[0])
-    labels = [text] if columns.check is not None else next(iter(values_of(text).values()), [""])
+    path = columns.path_of(cells, columns.folders)
     if len(columns.labels) > 1:
         marked = (columns.name(at) for at in columns.labels if is_set(cell(cells, at)))
         labels = [name for name in marked if name.lower() not in UNLABELLED] or [""]
