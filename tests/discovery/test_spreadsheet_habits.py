@@ -101,6 +101,8 @@ def test_garbled_names_are_no_edits(tmp_path):
 def test_a_name_that_looks_like_json_stays_text(tmp_path):
     collected(tmp_path, SHEET.replace("4.jpg,cat", '4.jpg,"[""a"", ""b""]"'))
     stored = Corrections(OutputFolder(tmp_path), ImageIndex(list(ROWS)))
+    (tmp_path / "assignments.csv").unlink()
+    stored.collect()
     assert stored.labels == {"new/4.jpg": '["a", "b"]'}
 
 
