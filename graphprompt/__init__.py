@@ -7,6 +7,7 @@ from graphprompt.runtime.errors import TrainingError, UserError
 
 if TYPE_CHECKING:
     from graphprompt.discovery import Discovery, discover
+    from graphprompt.discovery.estimator import CategoryDiscovery
     from graphprompt.methods import Config, load_config
     from graphprompt.methods.classifying.method import ClassificationMethod
     from graphprompt.methods.discovering.benchmark import Benchmark
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Benchmark",
+    "CategoryDiscovery",
     "ClassificationMethod",
     "Config",
     "Discovery",
@@ -44,6 +46,7 @@ _HOMES = {
     **dict.fromkeys(("ExportedModel", "LabelledImages", "load_export"), "runs.exporting"),
     **dict.fromkeys(("Stage", "StepOutput"), "training.task"),
     "Benchmark": "methods.discovering.benchmark",
+    "CategoryDiscovery": "discovery.estimator",
     "ClassificationMethod": "methods.classifying.method",
     "DiscoveryMethod": "methods.discovering.method",
     "Method": "methods.protocol",

@@ -10,6 +10,7 @@ from promptcal_jax.affinity import (
     semiag,
 )
 from promptcal_jax.class_count import ClassCountCurve, class_count_curve, estimate_num_classes
+from promptcal_jax.clusterers.graph import GraphClusterer
 from promptcal_jax.clusterers.kmeans import KMeansClusterer
 from promptcal_jax.clusterers.protocol import Clusterer, Clustering
 from promptcal_jax.contrastive import (
@@ -44,6 +45,7 @@ __all__ = [
     "ContrastSets",
     "Embeddings",
     "Encoder",
+    "GraphClusterer",
     "ImageFormat",
     "KMeans",
     "KMeansClusterer",

@@ -4,7 +4,7 @@ import argparse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("images", metavar="IMAGES")
+    parser.add_argument("images", metavar="IMAGES", help="a folder, or embeddings as .npy")
     parser.add_argument(
         "overrides",
         nargs="*",
@@ -30,9 +30,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="VALUE",
         help="a cell or folder name that means unlabelled; may be repeated",
     )
-    parser.add_argument("--classes", type=int, metavar="N", help="known and novel together")
+    parser.add_argument(
+        "--classes",
+        type=number_or_auto,
+        metavar="N",
+        help="known and novel together, or `auto`; DIR remembers it",
+    )
     parser.add_argument("--no-train", action="store_true", help="only cluster frozen features")
     parser.add_argument("--out", required=True, metavar="DIR")
+
+
+def number_or_auto(text: str) -> int | str:
+    return text if text == "auto" else int(text)
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -1,7 +1,8 @@
 """The embeddings that a discovery can cluster: ready-made, frozen or trained."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from graphprompt.discovery import clustering
 from graphprompt.discovery.embedding import Backbone, Collection
 from graphprompt.discovery.inputs import Inputs
 from graphprompt.discovery.output import OutputFolder
+from graphprompt.discovery.predictor import ImageModel
 from graphprompt.discovery.result import Kept
 from graphprompt.discovery.training import MIN_HELD_OUT, Training
 from graphprompt.methods import Config
@@ -20,7 +22,10 @@ from graphprompt.runtime.tables import printable
 
 
 class Candidate(NamedTuple):
-    """Embeddings of the readable images, and the model that made them, if one did."""
+    """Embeddings of the readable images, and the model that made them, if one did.
+
+    Embeddings that were read from a result have that result's `record` in place of a model.
+    """
 
     kept: Kept
     points: np.ndarray
@@ -28,12 +33,29 @@ class Candidate(NamedTuple):
     skipped: list[tuple[str, str]]
     images: Collection | None = None
     backbone: Backbone | None = None
+    record: Mapping[str, Any] | None = None
 
     def describe(self, config: Config) -> str:
-        if not self.backbone:
+        if self.kept == "embeddings":
             return "the ready-made embeddings"
-        side = self.backbone.summary.preprocessing.image_size
+        side = self.model_record()["preprocessing"]["image_size"]
         return f"the {self.kept} model ({config.model.name} at {side} px)"
+
+    def model_record(self) -> dict[str, Any]:
+        """Returns the keys of the record that identify the model."""
+        if not self.backbone:
+            return {key: (self.record or {}).get(key) for key in ("preprocessing", "fingerprint")}
+        summary = self.backbone.summary
+        return {
+            "preprocessing": summary.preprocessing.to_dict(),
+            "fingerprint": summary.fingerprint,
+        }
+
+    def image_model(self) -> ImageModel | None:
+        if not self.backbone:
+            return None
+        variables = self.backbone.variables if self.kept == "trained" else None
+        return ImageModel(self.backbone.config, self.backbone.summary, variables)
 
 
 class Comparison(NamedTuple):
@@ -88,14 +110,17 @@ def compare(
     trained: Candidate,
     held_out: np.ndarray,
     labels: Labels,
-    count: int,
+    count: int | None,
     config: Config,
+    cache: OutputFolder | None,
 ) -> Comparison:
     """Picks the model that puts more held-out images into their class; the frozen one in a tie."""
     if held_out.sum() < MIN_HELD_OUT:
         return Comparison(frozen, {}, "too few are left to judge the trained model by")
     scores: dict[str, float] = {
-        model.kept: clustering.held_out_accuracy(model.points, labels, held_out, count, config)
+        model.kept: clustering.held_out_accuracy(
+            model.points, labels, held_out, count, config, cache
+        )
         for model in (frozen, trained)
     }
     shares = ", ".join(f"{name} {score:.1%}" for name, score in scores.items())

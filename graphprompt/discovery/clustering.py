@@ -1,153 +1,148 @@
 """From embeddings and some labels to named clusters."""
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import numpy as np
-from scipy.optimize import linear_sum_assignment
 
 from graphprompt.discovery.labels import Labels
+from graphprompt.discovery.model import ClusterModel
+from graphprompt.discovery.naming import History, is_novel, name_novel_clusters
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.methods import Config
-from graphprompt.methods.discovering.names import novel_names
-from graphprompt.runtime.errors import UserError
-from promptcal_jax import class_count_curve, semi_supervised_kmeans
+from promptcal_jax import Clustering, GraphClusterer, KMeansClusterer
 from promptcal_jax.class_count import ClassCountCurve
-from promptcal_jax.clusterers.kmeans import _closeness as cluster_probabilities
+from promptcal_jax.clusterers.survey import Survey
 
-_NOVEL = re.compile(r"novel_\d+")
-_COUNTED_POINTS = 5000  # the estimate's memory grows with the square of this
+JUNK = "(junk)"  # the label of images that are left out of every class
+
 _SEEDING_TRIALS = 8
-_CONFIDENCE_ROWS = 4096
+_SURVEY_VERSION = 1
 
 
 class Clusters(NamedTuple):
-    """`assignments` index `names` and `centers`, in which the known classes come first."""
+    """`assignments` index `model.names`, in which the known classes come first. Junk has -1."""
 
-    names: tuple[str, ...]
     assignments: np.ndarray
-    centers: np.ndarray
     confidence: np.ndarray
+    model: ClusterModel
+    curve: ClassCountCurve | None
+
+    @property
+    def labels(self) -> list[str]:
+        names = (*self.model.names, JUNK)
+        return [names[place] for place in self.assignments]
 
 
 def encode(labels: Labels) -> tuple[list[str], np.ndarray]:
-    """The sorted class names, and each label's place among them, or -1."""
-    names = sorted({label for label in labels if label})
-    places = {None: -1} | {name: place for place, name in enumerate(names)}
-    return names, np.array([places[label] for label in labels], np.int32)
+    """Returns the sorted class names, and each label's place among them. None and junk get -1."""
+    names = sorted({label for label in labels if label} - {JUNK})
+    places = {name: place for place, name in enumerate(names)}
+    return names, np.array([places.get(label or "", -1) for label in labels], np.int32)
 
 
-def check_count(count: int, labels: Labels) -> None:
-    known, free = len(encode(labels)[0]), labels.count(None)
-    if count < known:
-        raise UserError(
-            f"--classes counts known and novel classes together, and {count} is fewer than the "
-            f"{known} that your labels name. Raise it, or leave it out to have it estimated."
-        )
-    if count > known + free:
-        raise UserError(
-            f"--classes {count} is more than {known} known classes and {free:,} unlabelled images "
-            f"can fill. Use at most {known + free}, or give fewer labels."
-        )
-
-
-def estimate_count(
-    points: np.ndarray, labels: Labels, config: Config, folder: OutputFolder
-) -> ClassCountCurve:
-    """Stands while the images and the number of known classes do, so corrections stay quick."""
-    known, ids = encode(labels)
-    rows = np.random.default_rng(config.seed).permutation(len(points))[:_COUNTED_POINTS]
-    file, sample = folder.cache / "class-count.npz", points[rows]
-    key = f"{digest(sample.tobytes())} {len(known)} {config.seed}"
-    if (stored := folder.read_cache(file)).get("key") == key:
-        curve = ClassCountCurve(stored["candidates"], stored["scores"], int(stored["count"]))
-    else:
-        curve = class_count_curve(jax.random.key(config.seed), sample, ids[rows])
-        folder.write_cache(file, key=key, **curve._asdict())
-    return curve._replace(count=int(np.clip(curve.count, len(known), len(known) + (ids < 0).sum())))
+def clusterer_of(config: Config) -> GraphClusterer | KMeansClusterer:
+    if config.promptcal.clusterer == "graph":
+        return GraphClusterer()
+    return KMeansClusterer(config.promptcal.kmeans_restarts, _SEEDING_TRIALS)
 
 
 def cluster(
-    points: np.ndarray, labels: Labels, count: int, config: Config, earlier: Labels
+    points: np.ndarray,
+    labels: Labels,
+    count: int | None,
+    config: Config,
+    history: History | None = None,
+    cache: OutputFolder | None = None,
 ) -> Clusters:
-    """`earlier` holds the last result's suggestions, whose novel names keep their meaning."""
+    """Clusters all but the junk, and names the clusters.
+
+    Args:
+        points: [n, d] embeddings.
+        labels: A name or None for each.
+        count: Known and novel classes together, or None to estimate it.
+        config: Gives the clusterer and the seed.
+        history: The last result, whose novel names keep their meaning.
+        cache: The folder that keeps the work which no label changes.
+    """
     known, ids = encode(labels)
-    assignments, centers = _kmeans(points, _anchored(points, ids, known, earlier), count, config)
-    sizes = np.bincount(assignments, minlength=count)
-    novel = [
-        place for place in np.argsort(-sizes, kind="stable") if place >= len(known) and sizes[place]
-    ]
-    named = sorted(
-        zip(_novel_names(novel, assignments, known, earlier), novel, strict=True),
-        key=lambda pair: (len(pair[0]), pair[0]),
-    )
-    order = [*range(len(known)), *(place for _, place in named)]
-    places = np.zeros(count, np.int32)
+    history = history or History([None] * len(labels))
+    rows = _without_junk(labels)
+    found = _fit(points[rows], _anchored(points, ids, known, history)[rows], count, config, cache)
+    assignments, confidence = np.full(len(labels), -1), np.ones(len(labels), np.float32)
+    assignments[rows], confidence[rows] = found.assignments, found.confidence
+
+    novel = name_novel_clusters(assignments, known, history)
+    order = np.array([*range(len(known)), *novel.values()])
+    places = np.full(found.num_clusters + 1, -1, np.int32)
     places[order] = range(len(order))
-    assignments, centers = places[assignments], centers[order]
-    names = (*known, *(name for name, _ in named))
-    return Clusters(names, assignments, centers, _confidence(points, centers, assignments))
+    clusterer = clusterer_of(config)
+    model = ClusterModel(clusterer, clusterer.renumbered(found.fitted, order), (*known, *novel))
+    return Clusters(places[assignments], confidence, model, found.curve)
 
 
 def held_out_accuracy(
-    points: np.ndarray, labels: Labels, held: np.ndarray, count: int, config: Config
+    points: np.ndarray,
+    labels: Labels,
+    held: np.ndarray,
+    count: int | None,
+    config: Config,
+    cache: OutputFolder | None = None,
 ) -> float:
-    """The share of `held` images that join their own class when their labels are hidden."""
-    ids = encode(labels)[1]
-    assignments, _ = _kmeans(points, np.where(held, -1, ids), count, config)
-    return float(np.mean(assignments[held] == ids[held]))
+    """Returns the share of `held` images that join their own class when their labels are hidden."""
+    rows = _without_junk(labels)
+    ids, held = encode(labels)[1][rows], held[rows]
+    found = _fit(points[rows], np.where(held, -1, ids), count, config, cache)
+    return float(np.mean(found.assignments[held] == ids[held]))
 
 
-def _kmeans(
-    points: np.ndarray, ids: np.ndarray, count: int, config: Config
-) -> tuple[np.ndarray, np.ndarray]:
-    found = semi_supervised_kmeans(
-        jax.random.key(config.seed),
-        points,
-        ids,
-        count,
-        restarts=config.promptcal.kmeans_restarts,
-        seeding_trials=_SEEDING_TRIALS,
-    )
-    return np.asarray(found.assignments), np.asarray(found.centers)
+def split(points: np.ndarray, parts: int = 2) -> np.ndarray:
+    """Divides one class's embeddings, and returns each one's part."""
+    unlabelled = np.full(len(points), -1)
+    return GraphClusterer().fit(jax.random.key(0), points, unlabelled, parts).assignments
+
+
+def _without_junk(labels: Labels) -> np.ndarray | slice:
+    """Indexes the rows to cluster. Without junk it is a slice, which copies nothing."""
+    return np.array([label != JUNK for label in labels]) if JUNK in labels else slice(None)
+
+
+def _fit(
+    points: np.ndarray,
+    ids: np.ndarray,
+    count: int | None,
+    config: Config,
+    cache: OutputFolder | None,
+) -> Clustering:
+    key, clusterer = jax.random.key(config.seed), clusterer_of(config)
+    if ids.min() >= 0:
+        count = int(ids.max()) + 1
+    if isinstance(clusterer, GraphClusterer) and cache:
+        return clusterer.fit(key, points, ids, count, survey=_survey(clusterer, points, cache))
+    return clusterer.fit(key, points, ids, count)
+
+
+def _survey(clusterer: GraphClusterer, points: np.ndarray, folder: OutputFolder) -> Survey:
+    """Surveys the embeddings, or reads that from the cache. It holds the last two surveys."""
+    content = digest(np.ascontiguousarray(points).data)
+    file = folder.cache / f"survey-{_SURVEY_VERSION}-{content}.npz"
+    if stored := folder.read_cache(file):
+        return Survey(**stored)
+    survey = clusterer.survey(points)
+    for old in sorted(folder.cache.glob("survey-*.npz"), key=lambda f: f.stat().st_mtime)[:-1]:
+        old.unlink()
+    folder.write_cache(file, **survey._asdict())
+    return survey
 
 
 def _anchored(
-    points: np.ndarray, ids: np.ndarray, known: Sequence[str], earlier: Labels
+    points: np.ndarray, ids: np.ndarray, known: Sequence[str], history: History
 ) -> np.ndarray:
-    """An image moved to novel_03 joins that cluster, whose core is therefore held in place."""
-    ids, before = ids.copy(), np.array(earlier, object)
+    """Labels the core of each novel cluster to which an image was moved, so that it stays put."""
+    ids, before = ids.copy(), np.array(history.suggestions, object)
     for place, name in enumerate(known):
-        if _NOVEL.fullmatch(name) and len(members := np.flatnonzero((before == name) & (ids < 0))):
+        if is_novel(name) and len(members := np.flatnonzero((before == name) & (ids < 0))):
             distances = np.linalg.norm(points[members] - points[members].mean(0), axis=1)
             ids[members[distances <= np.median(distances)]] = place
     return ids
-
-
-def _novel_names(
-    novel: Sequence[int], assignments: np.ndarray, known: Sequence[str], earlier: Labels
-) -> list[str]:
-    """A cluster takes the name that most of its images had; the others, the lowest free numbers."""
-    old, before = encode(
-        [n if n and _NOVEL.fullmatch(n) and n not in known else None for n in earlier]
-    )
-    overlap = np.zeros((len(novel), len(old)), int)
-    for row, place in enumerate(novel):
-        overlap[row] = np.bincount(before[assignments == place] + 1, minlength=len(old) + 1)[1:]
-    pairs = zip(*linear_sum_assignment(overlap, maximize=True), strict=True)
-    kept = {row: old[column] for row, column in pairs if overlap[row, column]}
-    free = novel_names({*known, *kept.values()})
-    return [kept.get(row) or next(free) for row in range(len(novel))]
-
-
-def _confidence(points: np.ndarray, centers: np.ndarray, assignments: np.ndarray) -> np.ndarray:
-    # Ready-made embeddings may have any scale. Ours have unit length, which this leaves alone.
-    scale = np.sqrt(np.einsum("nd,nd->n", points, points).mean()) or 1
-    probabilities, confidence = jax.jit(cluster_probabilities), np.zeros(len(points), np.float32)
-    for first in range(0, len(points), _CONFIDENCE_ROWS):
-        rows = slice(first, first + _CONFIDENCE_ROWS)
-        shares = np.asarray(probabilities(points[rows] / scale, centers / scale))
-        confidence[rows] = shares[np.arange(len(shares)), assignments[rows]]
-    return confidence

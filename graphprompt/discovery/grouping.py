@@ -2,20 +2,24 @@
 
 import dataclasses
 import warnings
+from typing import Any
 
 import numpy as np
 
 from graphprompt.discovery import clustering
 from graphprompt.discovery.candidates import Candidate, Comparison, compare
+from graphprompt.discovery.clustering import JUNK
+from graphprompt.discovery.counting import ClassCount, Classes
 from graphprompt.discovery.inputs import Inputs
 from graphprompt.discovery.labels import CurrentLabels, Labels
+from graphprompt.discovery.naming import History, last_number
 from graphprompt.discovery.output import OutputFolder
 from graphprompt.discovery.result import Discovery
 from graphprompt.discovery.training import Training
 from graphprompt.discovery.writing import Outcome, write_report, write_result
 from graphprompt.methods import Config
 from graphprompt.runtime.devices import say
-from promptcal_jax.class_count import ClassCountCurve
+from graphprompt.runtime.errors import UserError
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,16 +27,18 @@ class Grouping:
     """What stays the same from one clustering to the next.
 
     Attributes:
-        classes: the number of classes, or None to estimate it.
+        classes: the argument of `discover`.
         is_kept: whether `folder` is the user's, so that results are worth writing.
+        report: whether to write the report with them.
     """
 
     folder: OutputFolder
     config: Config
     inputs: Inputs
     labels: CurrentLabels
-    classes: int | None
+    classes: Classes
     is_kept: bool
+    report: bool = True
 
     def cluster_and_write(
         self, first: Candidate, trained: tuple[Candidate, Training] | None = None
@@ -44,54 +50,68 @@ class Grouping:
                 say(f"{heading.lower()}: {fact}")
             if self.is_kept:
                 write_result(self.folder, outcome, self.inputs, self.config, corrections)
-        if self.classes and (filled := len(outcome.found.class_names)) < self.classes:
+        if (filled := len(outcome.found.class_names)) < (outcome.wanted or 0):
             warnings.warn(
                 f"The clusters have collapsed: the embeddings fill only {filled} of the "
-                f"{self.classes} classes. Check that the images differ, also at their centres.",
+                f"{outcome.wanted} classes. Check that the images differ, also at their centres.",
                 stacklevel=3,
             )
-        if self.is_kept:
-            write_report(self.folder, outcome)
+        if self.is_kept and self.report:
+            write_report(self.folder, outcome, self.inputs)
         return outcome.found
 
     def cluster(
         self, first: Candidate, trained: tuple[Candidate, Training] | None = None
     ) -> Outcome:
         """Clusters `first`, or the trained candidate if that does better on held-out labels."""
-        labels = self.labels.of(first.paths)
-        count, curve = self._count(first.points, labels)
+        labels, record = self.labels.of(first.paths), self.folder.record()
+        if {*labels} == {JUNK}:
+            raise UserError("Every image is marked as junk. Withdraw some of those labels.")
+        count = self._count(labels, record)
+        wanted, cache = count.value(labels), self.folder if self.is_kept or trained else None
         best, accuracies, verdict = Comparison(first, {}, None)
+        if first.record:
+            accuracies = first.record["held_out_accuracy"]
+            verdict = first.record.get("facts", {}).get("Held-out labels")
         if trained and first.images:
-            held_out = trained[1].held_out(first.images, labels)
+            held_out = trained[1].held_out(first.images, [n if n != JUNK else None for n in labels])
             best, accuracies, verdict = compare(
-                first, trained[0], held_out, labels, count, self.config
+                first, trained[0], held_out, labels, wanted, self.config, cache
             )
-        earlier = [self.labels.corrections.suggestions.get(path) for path in best.paths]
-        clusters = clustering.cluster(best.points, labels, count, self.config, earlier)
+        suggestions = self.labels.corrections.suggestions
+        used = max(record.get("last_novel_number", 0), last_number(record.get("class_names", ())))
+        history = History([suggestions.get(path) for path in best.paths], used)
+        clusters = clustering.cluster(best.points, labels, wanted, self.config, history, cache)
         found = Discovery(
             best.paths,
-            [clusters.names[place] for place in clusters.assignments],
+            clusters.labels,
             np.array([label is not None for label in labels]),
             clusters.confidence,
             best.points,
-            clusters.names,
+            clusters.model.names,
             best.kept,
             accuracies,
             best.skipped,
+            self.inputs.root,
+            clusters.model,
+            best.image_model(),
         )
-        known, how = len({*labels} - {None}), "given" if self.classes else "estimated"
+        known = len({*labels} - {None, JUNK})
+        novel = len(found.class_names) - known
         facts = {
-            "Classes": f"{known} known and {len(clusters.names) - known} novel (count {how})",
+            "Classes": f"{known} known and {novel} novel ({count.describe()})",
             "Kept": best.describe(self.config),
             **({"Held-out labels": verdict} if verdict else {}),
         }
-        return Outcome(found, clusters, best, curve, self.labels.understood(best.paths), facts)
+        remembered = count.to_record() | {"last_novel_number": used}
+        understood = self.labels.understood(best.paths)
+        return Outcome(found, clusters, best, wanted, remembered, understood, facts)
 
-    def _count(self, points: np.ndarray, labels: Labels) -> tuple[int, ClassCountCurve | None]:
-        if self.classes:
-            clustering.check_count(self.classes, labels)
-            return self.classes, None
-        if None not in labels:
-            return len({*labels}), None
-        curve = clustering.estimate_count(points, labels, self.config, self.folder)
-        return curve.count, curve
+    def _count(self, labels: Labels, record: dict[str, Any]) -> ClassCount:
+        """Returns the count that was given or is remembered, less the user's merges."""
+        count, corrections = ClassCount.of(self.classes, record), self.labels.corrections
+        if count.asked and count.is_repeated:
+            before = self.folder.read_json(self.folder.last_labels).get("clustered", {})
+            count = count.after_edits(before, corrections.labels, corrections.suggestions)
+        count.check(labels)
+        return count

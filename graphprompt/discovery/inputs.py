@@ -3,7 +3,8 @@
 import dataclasses
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +40,7 @@ class Inputs:
     """The images or embeddings, and their labels before any correction.
 
     Attributes:
+        root: the folder to which the images' names are relative.
         examples, points: the images, or else ready-made embeddings.
         source: tells these images from others.
         origin: where the labels are from, in words.
@@ -48,6 +50,7 @@ class Inputs:
     """
 
     index: ImageIndex
+    root: Path | None
     examples: data.Examples | None
     points: np.ndarray | None
     skipped: list[tuple[str, str]]
@@ -61,17 +64,35 @@ class Inputs:
     understood: dict[str, str]
 
 
-def image_folder(images: object) -> Path | None:
-    """Returns the folder that `images` names, or None if it is not a path."""
-    if not isinstance(images, str | os.PathLike):
-        return None
-    if not (root := existing_path(images)).is_dir():
-        raise UserError(f"{root} is a file. Give a folder of images; unpack an archive first.")
-    return Path(os.path.abspath(root))
+def resolve_images(images: Any) -> Path | list[Path] | np.ndarray:
+    """Turns the first argument of `discover` into a folder, a list of files, or embeddings."""
+    if isinstance(images, str | os.PathLike):
+        if (path := existing_path(images)).is_dir():
+            return Path(os.path.abspath(path))
+        if path.suffix.lower() == ".npy":
+            return checked_embeddings(_read_npy(path), "images")
+        raise UserError(
+            f"{path} is a file. Give a folder of images, or embeddings as .npy; unpack an archive "
+            "first."
+        )
+    if isinstance(images, Iterator | set):
+        images = sorted(images) if isinstance(images, set) else list(images)
+    is_listed = isinstance(images, list | tuple) or getattr(images, "ndim", 0) == 1
+    if not (is_listed and len(images) and all(isinstance(p, str | os.PathLike) for p in images)):
+        return checked_embeddings(images, "images")
+    files = [existing_path(path) for path in images]
+    if folders := [path for path in files if path.is_dir()]:
+        raise UserError(f"{folders[0]} is a folder. Give one folder, or a list of files.")
+    if len(files) > len({*files}):
+        raise UserError(f"{Counter(files).most_common(1)[0][0]} is listed twice. List it once.")
+    return files
 
 
 def read_inputs(
-    images: object, source: LabelSource, given: LabelOptions, record: Mapping[str, Any]
+    images: Path | list[Path] | np.ndarray,
+    source: LabelSource,
+    given: LabelOptions,
+    record: Mapping[str, Any],
 ) -> Inputs:
     """Lists the images and reads their labels. `record` is the last result's, for its options."""
     file = None
@@ -81,14 +102,15 @@ def read_inputs(
         raise UserError("--path-column and --label-column need a label file. Add --labels FILE.")
     if (given.label_level or 1) > 1 and (source is not None or not isinstance(images, Path)):
         raise UserError("--label-level reads labels from sub-folders. Leave out it or --labels.")
-    examples, points = None, None
+    root, examples, points = None, None, None
     skipped: list[tuple[str, str]] = []
-    if isinstance(images, Path):
+    if isinstance(images, Path | list):
+        root = images if isinstance(images, Path) else Path.cwd()
         examples, skipped = data.image_files(images)
-        index = ImageIndex([printable(name) for name in examples.names], images.name)
-        identity = printable(str(images))
+        index = ImageIndex([printable(name) for name in examples.names], root.name)
+        identity = printable(str(root))
     else:
-        points = _checked_embeddings(images)
+        points = images
         index = ImageIndex([str(row) for row in range(len(points))])
         identity = f"{len(points):,} embeddings ({digest(np.ascontiguousarray(points).data)})"
 
@@ -106,14 +128,24 @@ def read_inputs(
         if not any(read.labels):
             _warn_about_unused_labels(images, options)
     elif source is not None and not isinstance(source, str | os.PathLike):
-        if points is None or isinstance(source, Mapping) or not isinstance(source, Iterable):
-            raise UserError("`labels` must be a label file, or for embeddings a list of names.")
-        labels = [options.label(label) for label in sequence_labels(source, len(points))]
+        if (
+            isinstance(images, Path)
+            or isinstance(source, Mapping)
+            or not isinstance(source, Iterable)
+        ):
+            raise UserError(
+                "`labels` must be a label file, or for embeddings or listed files a list of names."
+            )
+        labels = [options.label(label) for label in sequence_labels(source, len(images))]
+        if examples:  # which lack the unreadable files
+            by_name = dict(zip((path.as_posix() for path in images), labels, strict=True))
+            labels = [by_name[name] for name in examples.names]
         read, origin = LabelFile(labels, {}, {}), "the call"
     if options.no_label:
         read.understood["Unlabelled if"] = ", ".join(options.no_label)
     return Inputs(
         index=index,
+        root=root,
         examples=examples,
         points=points,
         skipped=skipped,
@@ -150,8 +182,18 @@ def _warn_about_unused_labels(root: Path, options: LabelOptions) -> None:
     )
 
 
-def _checked_embeddings(embeddings: object) -> np.ndarray:
-    expected = "`images` must be a folder, or embeddings of shape [n, d]"
+def _read_npy(file: Path) -> np.ndarray:
+    try:
+        return np.load(file, allow_pickle=False)
+    except (ValueError, OSError, EOFError):
+        raise UserError(
+            f"{file} is damaged, or holds Python objects. Save an array of numbers with numpy.save."
+        ) from None
+
+
+def checked_embeddings(embeddings: object, name: str) -> np.ndarray:
+    """Returns the argument `name` as float32 [n, d], or says why it is no such thing."""
+    expected = f"`{name}` must be a folder, a list of files, or embeddings of shape [n, d]"
     try:
         points = np.asarray(embeddings, np.float32)
     except (TypeError, ValueError) as error:
@@ -160,7 +202,7 @@ def _checked_embeddings(embeddings: object) -> np.ndarray:
         raise UserError(f"{expected}, not {list(points.shape)}.")
     if len(bad := np.flatnonzero(~np.isfinite(points).all(1))):
         raise UserError(f"Embedding {bad[0]} holds NaN or infinity. Leave such rows out.")
-    lengths = np.abs(points).max(1)
+    lengths = np.maximum(points.max(1), -points.min(1))
     odd = np.flatnonzero(lengths / _ODD_LENGTH > (np.median(lengths) or np.inf))
     warn_about(
         "Embeddings are far longer than the rest, and may be faulty", [f"row {r}" for r in odd]

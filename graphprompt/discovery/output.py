@@ -41,10 +41,13 @@ class OutputFolder:
         self.corrections = self.path / "corrections.csv"
         self.skipped = self.path / "skipped.csv"
         self.embeddings = self.path / "embeddings.npy"
+        self.clusters = self.path / "clusters.npz"
+        self.questions = self.path / "questions.txt"
         self.report = self.path / "report.html"
         self.edited = self.path / "edited"
         self.cache = self.path / "cache"
         self.written_assignments = self.cache / "assignments-as-written.csv"
+        self.last_labels = self.cache / "last-labels.json"
         self.run = self.path / "run"
 
     def __str__(self) -> str:

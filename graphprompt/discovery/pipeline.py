@@ -5,13 +5,15 @@ import numbers
 import os
 import tempfile
 from collections.abc import Iterable
+from pathlib import Path
 
 from numpy.typing import ArrayLike
 
 from graphprompt.data.labels import LabelOptions
-from graphprompt.discovery import candidates, clustering
+from graphprompt.discovery import candidates
+from graphprompt.discovery.counting import ClassCount, Classes
 from graphprompt.discovery.grouping import Grouping
-from graphprompt.discovery.inputs import LabelSource, image_folder, read_inputs
+from graphprompt.discovery.inputs import LabelSource, read_inputs, resolve_images
 from graphprompt.discovery.labels import CurrentLabels
 from graphprompt.discovery.output import OutputFolder
 from graphprompt.discovery.result import Discovery
@@ -22,10 +24,10 @@ from graphprompt.runtime.errors import UserError
 
 
 def discover(
-    images: str | os.PathLike[str] | ArrayLike,
+    images: str | os.PathLike[str] | Iterable[str | os.PathLike[str]] | ArrayLike,
     *,
     labels: LabelSource = None,
-    classes: int | None = None,
+    classes: Classes = None,
     train: bool = True,
     out: str | os.PathLike[str] | None = None,
     overrides: Iterable[str] = (),
@@ -37,10 +39,11 @@ def discover(
     """Sorts images into the classes that their labels name, and into novel ones.
 
     Args:
-        images: A folder, or ready-made [n, d] embeddings, which are clustered as they are.
-        labels: A label file, or "none"; by default the sub-folders' names. For embeddings, a
-            name or None for each.
-        classes: Known and novel classes together; by default estimated.
+        images: A folder, a list of files, or ready-made [n, d] embeddings, also as a .npy file.
+        labels: A label file, or "none"; by default the sub-folders' names. For a list of files or
+            embeddings, also a name or None for each.
+        classes: Known and novel classes together, or "auto" to estimate that. By default it is as
+            in the last call with this `out`, or else "auto".
         train: Whether to train PromptCAL after clustering the frozen model's features.
         out: A folder for the result, the report and the cache. Without one nothing is kept.
         overrides: Config values on top of promptcal/dinov2, such as "data.image_size=112".
@@ -52,28 +55,27 @@ def discover(
     `out` remembers the last four for the next call.
     """
     overrides = [overrides] if isinstance(overrides, str) else list(overrides)
-    config, root = discovery_config(overrides), image_folder(images)
-    if classes is None and isinstance(config.promptcal.num_classes, int):
+    config, resolved = discovery_config(overrides), resolve_images(images)
+    if classes is None and config.promptcal.num_classes != "given":
         classes = config.promptcal.num_classes
-    if classes is not None and (not isinstance(classes, numbers.Integral) or classes < 1):
-        raise UserError(f"--classes must be a whole number from 1 up, not {classes!r}.")
     options = _label_options(path_column, label_column, label_level, no_label)
     with contextlib.ExitStack() as stack:
         folder = OutputFolder(out or stack.enter_context(tempfile.TemporaryDirectory()))
-        folder.check_accepts(root if out else None)
+        folder.check_accepts(resolved if out and isinstance(resolved, Path) else None)
+        count = ClassCount.of(classes, folder.record())
+        inputs = read_inputs(resolved, labels, options, folder.record())
+        root = inputs.root
         training = Training(folder, root, overrides) if train and root else None
-        inputs = read_inputs(root or images, labels, options, folder.record())
-        if classes and not folder.assignments.exists():  # or else edits may change the verdict
-            clustering.check_count(classes, inputs.labels)
+        if not folder.assignments.exists():  # or else edits may change the verdict
+            count.check(inputs.labels)
         stack.enter_context(folder.claim())
         current = CurrentLabels(folder, inputs)
-        if classes:
-            clustering.check_count(classes, current.of(inputs.index.names))
+        count.check(current.of(inputs.index.names))
         say(f"images: {len(inputs.labels):,}")
         for heading, fact in current.understood(inputs.index.names).items():
             say(f"{heading.lower()}: {fact}")
         current.warn_about_surprises()
-        grouping = Grouping(folder, config, inputs, current, classes and int(classes), bool(out))
+        grouping = Grouping(folder, config, inputs, current, classes, bool(out))
         if root is None:
             return grouping.cluster_and_write(candidates.ready_made(inputs))
         frozen = candidates.embed_frozen(root, inputs, config, folder, bool(out))

@@ -7,22 +7,74 @@ from typing import Any
 
 import numpy as np
 
+from graphprompt.config import with_values
 from graphprompt.data import Preprocessing
 from graphprompt.discovery.embedding import Backbone
-from graphprompt.discovery.output import OutputFolder
-from graphprompt.methods import parse_config
+from graphprompt.discovery.model import ClusterModel
+from graphprompt.discovery.output import OutputFolder, digest
+from graphprompt.methods import Config, parse_config
 from graphprompt.runs.prediction import Predictor
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.run_folder import RunFolder
+from graphprompt.training.task import DataSummary, Tree
+from promptcal_jax import GraphClusterer, KMeansClusterer
+
+_AGAIN = "Run its `graphprompt discover` command again."
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ImageModel:
+    """The encoder behind a result, in a form that can be pickled and outlives its folder.
+
+    Attributes:
+        variables: A trained encoder's. A frozen one loads its own when they are needed.
+    """
+
+    config: Config
+    summary: DataSummary
+    variables: Tree | None = None
+
+    def predictor(self, model: ClusterModel) -> Predictor:
+        """Joins the encoder to the clusters."""
+        frozen = Backbone.frozen
+        variables = self.variables or frozen(self.config, self.summary.preprocessing).variables
+        kind = "graph" if isinstance(model.clusterer, GraphClusterer) else "kmeans"
+        summary = dataclasses.replace(
+            self.summary, class_names=model.names, num_known=len(model.names), unlabelled_known=()
+        )
+        config = with_values(self.config, "promptcal", clusterer=kind)
+        return Predictor(config, summary, {**variables, **model.fitted})
 
 
 def load_predictor(path: str | os.PathLike[str]) -> Predictor:
-    """Sends images to the nearest cluster of the last result. Its own images are not needed."""
+    """Opens the last result's encoder and clusters. The discovery's own images are not needed."""
     folder = OutputFolder(path)
-    record, run = folder.record(), RunFolder(folder.run)
-    again = "Run its `graphprompt discover` command again."
+    record = folder.record()
+    model = load_clusters(folder, record)
+    return load_encoder(folder, record, model).predictor(model)
+
+
+def load_clusters(folder: OutputFolder, record: dict[str, Any]) -> ClusterModel:
+    """Reads the fitted clusters of the result that `record` describes."""
     if "kept" not in record:
-        raise UserError(f"{folder} holds no result of `discover` yet. {again}")
+        raise UserError(f"{folder} holds no result of `discover` yet. {_AGAIN}")
+    names = tuple(record["class_names"])
+    if "centers" in record:  # as version 0.1.0 wrote them
+        centers = np.array(record["centers"], np.float32)
+        return ClusterModel(KMeansClusterer(), {"centers": centers}, names)
+    if fitted_digest(fitted := folder.read_cache(folder.clusters)) != record["clusters"]:
+        raise UserError(f"{folder.clusters} is missing, damaged or from another result. {_AGAIN}")
+    return ClusterModel(
+        KMeansClusterer() if "centers" in fitted else GraphClusterer(), fitted, names
+    )
+
+
+def fitted_digest(fitted: Any) -> str:
+    return digest(b"".join(fitted[name].tobytes() for name in sorted(fitted)))
+
+
+def load_encoder(folder: OutputFolder, record: dict[str, Any], model: ClusterModel) -> ImageModel:
+    """Finds the encoder of the result that `record` describes."""
     if record["kept"] == "embeddings":
         raise UserError(
             f"{folder} was made from ready-made embeddings, so it has no model for images. "
@@ -31,25 +83,24 @@ def load_predictor(path: str | os.PathLike[str]) -> Predictor:
     if record["kept"] == "frozen":
         config = parse_config(record["config"], str(folder))
         backbone = Backbone.frozen(config, Preprocessing.from_dict(record["preprocessing"]))
-        _check_weights(backbone, record, again)
-    elif run.results() and run.manifest()["data"]["fingerprint"] == record["fingerprint"]:
-        backbone = Backbone.trained(run)
-    else:
-        raise UserError(f"The trained model of {folder} is no longer in {run}. {again}")
-    variables = backbone.variables | {"centers": np.array(record["centers"], np.float32)}
-    names = tuple(record["class_names"])
-    summary = dataclasses.replace(
-        backbone.summary, class_names=names, num_known=len(names), unlabelled_known=()
-    )
-    return Predictor(backbone.config, summary, variables)
+        _check_weights(backbone, record["fingerprint"], model.width)
+        return ImageModel(backbone.config, backbone.summary)
+    run = RunFolder(folder.run)
+    if not run.results() or run.manifest()["data"]["fingerprint"] != record["fingerprint"]:
+        raise UserError(f"The trained model of {folder} is no longer in {run}. {_AGAIN}")
+    backbone = Backbone.trained(run)
+    return ImageModel(backbone.config, backbone.summary, backbone.variables)
 
 
-def _check_weights(backbone: Backbone, record: dict[str, Any], remedy: str) -> None:
-    """A copy of the same weights has other times of change, so only another width is certain."""
+def _check_weights(backbone: Backbone, fingerprint: str, width: int) -> None:
+    """Warns if the model's files have changed, and refuses them if its width has.
+
+    A copy of the same weights has other times of change, so only another width is certain.
+    """
     problem = (
         f"The files of {backbone.config.model.name} have changed since the clusters were made."
     )
-    if backbone.method.encoder.width != len(record["centers"][0]):
-        raise UserError(f"{problem} {remedy}")
-    if backbone.summary.fingerprint != record["fingerprint"]:
-        warnings.warn(f"{problem} If the weights differ, labels are wrong. {remedy}", stacklevel=2)
+    if backbone.method.encoder.width != width:
+        raise UserError(f"{problem} {_AGAIN}")
+    if backbone.summary.fingerprint != fingerprint:
+        warnings.warn(f"{problem} If the weights differ, labels are wrong. {_AGAIN}", stacklevel=2)

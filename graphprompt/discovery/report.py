@@ -30,6 +30,7 @@ def write_discovery_report(
     facts: Mapping[str, str],
     curve: ClassCountCurve | None = None,
     run: RunFolder | str | os.PathLike[str] | None = None,
+    questions: Sequence[int] = (),
 ) -> epath.Path:
     """Writes one page on a clustering of n images, and returns its path.
 
@@ -45,6 +46,7 @@ def write_discovery_report(
         facts: The rows of the summary table.
         curve: The scores behind an estimated class count.
         run: A training run, whose curves and config are shown.
+        questions: The rows most worth labelling next.
     """
     path = destination(file)
     points, labels = np.asarray(embeddings, np.float32), np.asarray(assignments, np.int64)
@@ -68,6 +70,7 @@ def write_discovery_report(
     sections = [
         Section("Summary", [summary] if facts else []),
         clusters.gallery(found),
+        *[Section("Questions", [clusters.questions(found, questions)])] * bool(questions),
         Section("Map", structure),
         Section("Neighbours", clusters.neighbours(found)),
     ]

@@ -1,9 +1,26 @@
 """What `discover` returns."""
 
 import dataclasses
-from typing import Literal
+import functools
+import numbers
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
+
+from graphprompt.discovery.inputs import checked_embeddings
+from graphprompt.discovery.model import ClusterModel
+from graphprompt.discovery.predictor import ImageModel
+from graphprompt.runs.exporting.loading import Images, as_examples
+from graphprompt.runs.prediction import Predictions, Predictor
+from graphprompt.runtime.errors import UserError
+from promptcal_jax.clusterers.questions import choose_questions
+
+if TYPE_CHECKING:
+    import pandas
 
 Kept = Literal["frozen", "trained", "embeddings"]
 
@@ -13,7 +30,7 @@ class Discovery:
     """What `discover` found. The first five fields have one entry for each readable image.
 
     Attributes:
-        paths: relative to the folder; row numbers for ready-made embeddings.
+        paths: relative to the folder, or as they were listed; row numbers for embeddings.
         labels: the user's own names, or novel_01 and so on.
         given: whether the label is the user's.
         confidence: from 0 to 1. It ranks images, and is not calibrated.
@@ -22,6 +39,7 @@ class Discovery:
         kept: whose embeddings these are.
         held_out_accuracy: of the "frozen" and the "trained" model, if they were compared.
         skipped: (path, reason) for each file that could not be read.
+        root: the folder to which `paths` are relative, if they are images.
     """
 
     paths: list[str]
@@ -33,6 +51,85 @@ class Discovery:
     kept: Kept
     held_out_accuracy: dict[str, float]
     skipped: list[tuple[str, str]]
+    root: Path | None = None
+    _clusters: ClusterModel | None = None
+    _encoder: ImageModel | None = None
+
+    def questions(self, n: int, *, answered: Iterable[int] = ()) -> list[int]:
+        """Returns the rows of the `n` unlabelled images most worth labelling next, the best first.
+
+        Args:
+            n: Fewer are returned if fewer images lack a label.
+            answered: Rows that have been labelled since this result.
+        """
+        if not isinstance(n, numbers.Integral) or n < 0:
+            raise UserError(f"`n` must be a whole number from 0 up, not {n!r}.")
+        labelled = np.array(self.given, bool)
+        labelled[list(answered)] = True
+        return choose_questions(self._directions, labelled, self.confidence, n).tolist()
+
+    def neighbours(self, row: int, n: int) -> list[int]:
+        """Returns the rows of the `n` images most like the one in `row`, the nearest first."""
+        closeness = self._directions @ self._directions[row]
+        closeness[row] = -np.inf
+        return np.argsort(-closeness, kind="stable")[:-1][:n].tolist()
+
+    def predict(self, new: Images | ArrayLike) -> Predictions:
+        """Returns `labels`, `confidence` and `unfamiliar`: whether each is unlike every class.
+
+        Args:
+            new: [m, d] embeddings like those of this result. If it was made from images, also a
+                folder, a file, a list of files or uint8 RGB arrays.
+        """
+        if not _are_images(new):
+            points = checked_embeddings(new, "new")
+            if points.shape[1] != self._model.width:
+                raise UserError(
+                    f"The new embeddings have {points.shape[1]} columns, and those of this result "
+                    f"{self._model.width}. Embed both with the same model."
+                )
+            return self._model.predict(points)
+        return self._predictor.predict(as_examples(new))
+
+    def to_dataframe(self) -> "pandas.DataFrame":
+        """Returns a row for each image, with its path, label, given and confidence."""
+        import pandas  # whoever wants a data frame has it
+
+        columns = self.paths, self.labels, self.given, self.confidence
+        names = "path", "label", "given", "confidence"
+        return pandas.DataFrame(dict(zip(names, columns, strict=True)))
+
+    def _repr_html_(self) -> str:
+        from graphprompt.discovery.notebook import gallery  # it imports this module
+
+        return gallery(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    @property
+    def _model(self) -> ClusterModel:
+        if not self._clusters:
+            raise UserError("This Discovery has no fitted clusters. Get one from `discover`.")
+        return self._clusters
+
+    @functools.cached_property
+    def _directions(self) -> np.ndarray:
+        return self._model.directions(self.embeddings)
+
+    @functools.cached_property
+    def _predictor(self) -> Predictor:
+        if not self._encoder:
+            raise UserError("This result has no model for images. Give `predict` embeddings.")
+        return self._encoder.predictor(self._model)
 
     def __repr__(self) -> str:
         return f"Discovery({len(self.paths)} images, {len(self.class_names)} classes, {self.kept})"
+
+
+def _are_images(new: Any) -> bool:
+    """Tells paths and pixels from embeddings, which have one axis each."""
+    first = new[0] if isinstance(new, list | tuple) and new else new
+    axes = np.ndim(first) + (first is not new)
+    is_text = getattr(getattr(first, "dtype", None), "kind", "") in ("U", "O") and axes == 1
+    return isinstance(first, str | os.PathLike | Iterator) or is_text or axes > 2

@@ -5,12 +5,18 @@ from collections.abc import Iterable
 
 import jax
 
-from graphprompt.methods import Config, is_idle, load_config
+from graphprompt.config import with_values
+from graphprompt.methods import Config, is_idle, load_config, parse_config
 from graphprompt.methods.discovering.encoder import find_encoder, is_pretrained
 from graphprompt.runtime.errors import UserError
 
 _PRESET = "promptcal/dinov2"
-_DEFAULTS = ("data.source=folder", "data.limit=20000", "data.validation_fraction=0.2")
+_DEFAULTS = (
+    "data.source=folder",
+    "data.limit=20000",
+    "data.validation_fraction=0.2",
+    "promptcal.clusterer=graph",
+)
 _FIXED = ("method", "data.source", "data.path", "data.label", "data.no_label", "split.")
 _STAGE1_STEPS = 120  # what the preset takes on 2,000 images
 
@@ -28,8 +34,15 @@ def discovery_config(overrides: Iterable[str], fitted: Iterable[str] = ()) -> Co
     return config
 
 
+def regrouping_config(stored: str) -> Config:
+    """Reads a record's config. One of version 0.1.0 names no clusterer, and gets the default."""
+    config = parse_config(stored, "the discovery's record")
+    is_named = "clusterer" in config.promptcal.model_fields_set
+    return config if is_named else with_values(config, "promptcal", clusterer="graph")
+
+
 def fitted_overrides(config: Config, train_size: int, classes: int) -> list[str]:
-    """Small data gets a smaller batch and more epochs, but too few to learn it by heart."""
+    """Fits the batch size and the epochs to the data: fewer images get more epochs, up to 10."""
     devices = jax.device_count()
     batch_size = max(min(config.train.batch_size, train_size // 2) // devices, 1) * devices
     epochs = min(max(math.ceil(_STAGE1_STEPS / max(train_size // batch_size, 1)), 4), 10)

@@ -101,7 +101,9 @@ class Training:
         return np.array([f in held and bool(label) for f, label in zip(files, labels, strict=True)])
 
     def _config(self) -> Config:
-        return discovery_config(self._overrides, [*self._plan["fitted"], f"data.path={self._root}"])
+        # The run's own evaluations keep k-means, so that a change of clusterer can reuse it.
+        overrides = [*self._overrides, "promptcal.clusterer=kmeans"]
+        return discovery_config(overrides, [*self._plan["fitted"], f"data.path={self._root}"])
 
     def _make_plan(self, images: Collection, labels: Labels, classes: int) -> dict[str, Any]:
         config, (known, ids) = discovery_config(self._overrides), encode(labels)

@@ -70,6 +70,14 @@ class Method(abc.ABC):
         """What `probabilities` and an export need of a selected checkpoint."""
         return variables_of(weights)
 
+    def tells_novelty(self, variables: Tree) -> bool:
+        """Whether `predictions` says how far an image is from every class."""
+        return False
+
+    def predictions(self, variables: Tree, images: Array) -> tuple[Array, Array | None]:
+        """`probabilities`, and each image's `Clusterer.novelty` or else None."""
+        return self.probabilities(variables, images), None
+
     def output_names(self, variables: Tree) -> tuple[str, ...]:
         """The names of the columns of `probabilities`."""
         return self.summary.class_names

@@ -76,6 +76,15 @@ def gallery(found: Clustering, intro: str = "") -> Section:
     return Section("Clusters", figures, intro)
 
 
+def questions(found: Clustering, rows: Sequence[int]) -> Figure:
+    pictures = tiles(found.examples, rows)
+    shown = [pictures[row]._replace(label=found.names[found.assignments[row]]) for row in rows]
+    lines = [(f"{at + 1} to {at + 10}", shown[at : at + 10]) for at in range(0, len(shown), 10)]
+    caption = "Each is like many others that no label covers yet. Beneath it is its present class."
+    title = f"The {found.noun}s most worth labelling next"
+    return Figure(title, caption, part("sheet", rows=lines))
+
+
 def cluster_map(found: Clustering, size: int, whole: bool = True) -> Figure:
     """`whole` is false if the clustering is itself a sample."""
     noun = found.noun if whole else f"sampled {found.noun}"

@@ -1,11 +1,12 @@
 """Labels for new images, from a trained model."""
 
 import os
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import jax
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Bool, Float
 
 from graphprompt import data
 from graphprompt.methods import Config, method_class, stored_config
@@ -18,9 +19,34 @@ from graphprompt.training.task import DataSummary, Tree
 _IMAGES_PER_DEVICE = 32
 
 
-class Predictions(NamedTuple):
+class _Answers(NamedTuple):
     labels: list[str]
     confidence: Float[np.ndarray, " n"]
+    unfamiliar: Bool[np.ndarray, " n"] | None
+
+
+class Predictions(_Answers):
+    """Each image's label, its confidence, and whether it is unlike every class.
+
+    Attributes:
+        novelty: The distance behind `unfamiliar`, which is true above 1. Both are None if the
+            model cannot tell.
+    """
+
+    novelty: Float[np.ndarray, " n"] | None = None
+
+    @classmethod
+    def of(
+        cls,
+        names: Sequence[str],
+        classes: np.ndarray,
+        confidence: np.ndarray,
+        novelty: np.ndarray | None,
+    ) -> Self:
+        unfamiliar = None if novelty is None else novelty > 1
+        found = cls([names[index] for index in classes], confidence, unfamiliar)
+        found.novelty = novelty
+        return found
 
 
 class Predictor:
@@ -50,9 +76,9 @@ class Predictor:
         batches = data.eval_batches(
             examples, self.summary.preprocessing, batch_size, shard=host_shard()
         )
-        classes, confidence = self._forward(self.variables, batches, len(examples))
-        return Predictions([self.class_names[index] for index in classes], confidence)
+        outputs = self._forward(self.variables, batches, len(examples))
+        return Predictions.of(self.class_names, *outputs)
 
-    def _most_likely(self, variables: Tree, images: Array) -> tuple[Array, Array]:
-        probabilities = self.probabilities(variables, images)
-        return probabilities.argmax(1), probabilities.max(1)
+    def _most_likely(self, variables: Tree, images: Array) -> tuple[Array, Array, Array | None]:
+        probabilities, novelty = self.method.predictions(variables, images)
+        return probabilities.argmax(1), probabilities.max(1), novelty

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from gcr_jax.arrays import dot_rows
-from promptcal_jax.class_count import estimate_num_classes
-from promptcal_jax.clusterers.protocol import Clustering
+from promptcal_jax.class_count import class_count_curve
+from promptcal_jax.clusterers.protocol import USUAL_SHARE, Clustering, checked_inputs
 from promptcal_jax.kmeans import semi_supervised_kmeans
 
 _TEMPERATURE = 0.07  # that of the losses which shape unit embeddings
@@ -32,20 +32,36 @@ class KMeansClusterer:
         num_clusters: int | None = None,
     ) -> Clustering:
         """Clusters the embeddings. Without a count, `estimate_num_classes` gives one."""
-        points = np.asarray(embeddings, np.float32)
-        count = num_clusters or estimate_num_classes(key, points, labels)
+        points, labels = checked_inputs(embeddings, labels, num_clusters)
+        curve = None if num_clusters else class_count_curve(key, points, labels)
+        count = curve.count if curve else num_clusters
+        assert count
         found = semi_supervised_kmeans(
             key, points, labels, count, restarts=self.restarts, seeding_trials=self.seeding_trials
         )
         assignments, centers = jax.device_get((found.assignments, found.centers))
         confidence = _confidence(points, centers, assignments)
-        return Clustering(assignments, confidence, count, {"centers": centers})
+        reach = np.quantile(np.linalg.norm(points - centers[assignments], axis=1), USUAL_SHARE)
+        fitted = {"centers": centers, "reach": np.asarray(max(reach, 1e-12), np.float32)}
+        return Clustering(assignments, confidence, count, fitted, curve)
 
     def probabilities(
         self, fitted: Mapping[str, ArrayLike], embeddings: Float[ArrayLike, "m d"]
     ) -> Float[Array, "m clusters"]:
         """A softmax over closeness to the centres, at a temperature for unit embeddings."""
         return _closeness(jnp.asarray(embeddings), jnp.asarray(fitted["centers"]))
+
+    def novelty(
+        self, fitted: Mapping[str, ArrayLike], embeddings: Float[ArrayLike, "m d"]
+    ) -> Float[Array, " m"]:
+        """The distance to the nearest centre, over what 95% of the clustered points have."""
+        points, centers = jnp.asarray(embeddings), jnp.asarray(fitted["centers"])
+        nearest = (dot_rows(points, centers) - jnp.square(centers).sum(1) / 2).argmax(1)
+        return jnp.linalg.norm(points - centers[nearest], axis=1) / fitted["reach"]
+
+    def renumbered(self, fitted: Mapping[str, np.ndarray], order: np.ndarray) -> dict:
+        """`fitted` with cluster `order[i]` as cluster i."""
+        return {**fitted, "centers": fitted["centers"][order]}
 
 
 @jax.jit

@@ -32,6 +32,7 @@ def manifest_of(root):
 def test_discovery_keeps_the_backbone_and_centres_and_names_its_clusters(exports):
     weights = safetensors.numpy.load_file(exports["promptcal"] / "weights.safetensors")
     assert weights.pop("centers").shape == (10, 8)
+    assert weights.pop("reach") > 0
     assert all(name.startswith("params/backbone/") for name in weights)
     manifest = manifest_of(exports["promptcal"])
     assert manifest["class_names"] == [*"01234", *(f"novel_0{i}" for i in range(1, 6))]

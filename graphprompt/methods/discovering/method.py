@@ -119,6 +119,15 @@ class DiscoveryMethod(Method):
     def probabilities(self, variables: Tree, images: Array) -> Array:
         return self.shares(_fitted(variables), self.embed(variables, images))
 
+    def tells_novelty(self, variables: Tree) -> bool:
+        return "reach" in variables  # which a head lacks, and centres stored by version 0.1.0
+
+    def predictions(self, variables: Tree, images: Array) -> tuple[Array, Array | None]:
+        if not self.tells_novelty(variables):
+            return super().predictions(variables, images)
+        fitted, embeddings = _fitted(variables), self.embed(variables, images)
+        return self.shares(fitted, embeddings), self.clusterer.novelty(fitted, embeddings)
+
     def output_names(self, variables: Tree) -> tuple[str, ...]:
         count = self.count_clusters(_fitted(variables))
         return cluster_names(self.summary.known_clusters(), count)

@@ -48,6 +48,7 @@ class PromptCALConfig(Section):
     distill_path: Annotated[Location | None, Role.FREE] = None
     distill_epochs: PositiveInt = 5
 
+    clusterer: Annotated[Literal["kmeans", "graph"], Role.EVALUATION] = "kmeans"
     kmeans_restarts: Annotated[PositiveInt, Role.EVALUATION] = 10
 
     @model_validator(mode="after")

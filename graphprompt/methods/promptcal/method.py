@@ -18,7 +18,7 @@ from graphprompt.report.curves import Chart, loss_chart
 from graphprompt.report.page import Section
 from graphprompt.training.checkpoints import Checkpoint
 from graphprompt.training.task import DataSummary, Stage, Tree
-from promptcal_jax import KMeansClusterer
+from promptcal_jax import GraphClusterer, KMeansClusterer
 
 
 def _terms(branch: str) -> dict[str, str]:
@@ -51,7 +51,8 @@ class PromptCAL(PromptedMethod):
 
     def __init__(self, config: Schema, summary: DataSummary) -> None:
         super().__init__(config, summary)
-        self.clusterer = KMeansClusterer(config.promptcal.kmeans_restarts)
+        kmeans = KMeansClusterer(config.promptcal.kmeans_restarts)
+        self.clusterer = GraphClusterer() if config.promptcal.clusterer == "graph" else kmeans
 
     @classmethod
     def create_task(cls, config: Schema, stored: DataSummary | None) -> PromptCALTask:

@@ -19,9 +19,10 @@ CONFIG = "config.yaml"
 ORBAX = "orbax"
 SAFETENSORS = "weights.safetensors"
 PROGRAM = "model.jaxexport"
+NOVELTY = "novelty.jaxexport"  # only of a model that can tell when an image is like no class
 
 # The manifest comes last: a folder is an export only once it has one.
-_ENTRIES = (CONFIG, ORBAX, SAFETENSORS, PROGRAM, MANIFEST)
+_ENTRIES = (CONFIG, ORBAX, SAFETENSORS, PROGRAM, NOVELTY, MANIFEST)
 _STAGING = ".graphprompt-partial"
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 
@@ -93,7 +94,8 @@ def staged(folder: epath.Path) -> Iterator[epath.Path]:
         raise
     _remove_entries(folder)
     for name in _ENTRIES:
-        _move(staging / name, folder / name)
+        if (staging / name).exists():
+            _move(staging / name, folder / name)
     if staging.exists():
         staging.rmtree()
 

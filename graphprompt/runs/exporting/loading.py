@@ -27,13 +27,26 @@ Images = str | os.PathLike[str] | np.ndarray | jax.Array | Iterable[Any] | data.
 _LARGEST_BATCH = 32
 
 
-class LabelledImages(NamedTuple):
-    """`names` are paths, relative to a single folder, or for arrays their positions."""
-
+class _Labelled(NamedTuple):
     names: list[str]
     labels: list[str]
     confidence: Float[np.ndarray, " n"]
     probabilities: Float[np.ndarray, "n classes"]
+
+
+class LabelledImages(_Labelled):
+    """`names` are paths, relative to a single folder, or for arrays their positions.
+
+    Attributes:
+        novelty: Above 1, an image is unlike every class. None if the model cannot tell. It is no
+            member of the tuple, which keeps its four.
+    """
+
+    novelty: Float[np.ndarray, " n"] | None = None
+
+    @property
+    def unfamiliar(self) -> np.ndarray | None:
+        return None if self.novelty is None else self.novelty > 1
 
 
 class ExportedModel:
@@ -50,14 +63,17 @@ class ExportedModel:
         self._program, self._weights = jax.jit(program.call), jax.device_put(dict(weights))
 
     def __call__(self, images: Images) -> LabelledImages:
-        examples = _as_examples(images)
+        examples = as_examples(images)
         # Powers of two, so that calls of all sizes compile only a few programs.
         size = min(1 << (len(examples) - 1).bit_length(), _LARGEST_BATCH)
         batches = data.eval_batches(examples, self.preprocessing, size)
-        parts = [np.asarray(self._program(self._weights, batch["images"])) for batch in batches]
-        probabilities = np.concatenate(parts)[: len(examples)]
+        parts = [jax.device_get(self._program(self._weights, batch["images"])) for batch in batches]
+        outputs = jax.tree.map(lambda *blocks: np.concatenate(blocks)[: len(examples)], *parts)
+        probabilities, novelty = outputs if isinstance(outputs, tuple) else (outputs, None)
         labels = [self.class_names[index] for index in probabilities.argmax(1)]
-        return LabelledImages(list(examples.names), labels, probabilities.max(1), probabilities)
+        found = LabelledImages(list(examples.names), labels, probabilities.max(1), probabilities)
+        found.novelty = novelty
+        return found
 
 
 def load_export(path: str | os.PathLike[str]) -> ExportedModel:
@@ -68,7 +84,8 @@ def load_export(path: str | os.PathLike[str]) -> ExportedModel:
         names, preprocessing = manifest["class_names"], manifest["preprocessing"]
         preprocessing = data.Preprocessing.from_dict(preprocessing)
         weights = _read_safetensors(folder.read_checked(root, folder.SAFETENSORS, manifest))
-        serialised = folder.read_checked(root, folder.PROGRAM, manifest)
+        name = folder.NOVELTY if folder.NOVELTY in manifest["sha256"] else folder.PROGRAM
+        serialised = folder.read_checked(root, name, manifest)
     except (KeyError, TypeError) as error:
         raise UserError(
             f"{root / folder.MANIFEST} is damaged ({error!r}). Restore it, or export the run again."
@@ -113,17 +130,18 @@ def _retraced(
     stored = {key: manifest[key] for key in ("class_names", "num_known", "preprocessing", "vit")}
     summary = DataSummary.from_dict(stored | {"train_size": 0, "fingerprint": ""})
     variables = traverse_util.unflatten_dict(weights, sep=SEPARATOR)
-    return trace_program(Predictor(config, summary, variables))
+    return trace_program(Predictor(config, summary, variables), with_novelty=True)
 
 
-def _as_examples(images: Images) -> data.Examples:
+def as_examples(images: Any) -> data.Examples:
+    """Reads any of the forms of `Images`."""
     if isinstance(images, data.Examples):
         items: Any = images
     elif isinstance(images, np.ndarray | jax.Array) and images.dtype.kind not in "UO":
         items = np.asarray(images if images.ndim == 4 else images[None])
     else:
         is_many = isinstance(images, Iterable) and not isinstance(images, str)
-        items = list(images) if is_many else [images]  # type: ignore[arg-type]
+        items = list(images) if is_many else [images]
     if not len(items):
         raise UserError("There are no images to predict. Give at least one.")
     if isinstance(items, data.Examples):

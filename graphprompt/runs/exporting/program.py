@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import jax
 import numpy as np
@@ -21,14 +22,19 @@ def flat_weights(predictor: Predictor) -> dict[str, np.ndarray]:
     return {name: np.asarray(array, order="C") for name, array in flat.items()}
 
 
-def trace_program(predictor: Predictor) -> jax.export.Exported:
-    """`(flat weights, uint8 [batch, side, side, 3]) -> float32 [batch, classes]`."""
-    paths = list(traverse_util.flatten_dict(predictor.variables))
+def trace_program(predictor: Predictor, with_novelty: bool = False) -> jax.export.Exported:
+    """`(flat weights, uint8 [batch, side, side, 3]) -> float32 [batch, classes]`.
 
-    def probabilities(weights: Mapping[str, Array], images: Array) -> Array:
+    `with_novelty` makes the result a pair, whose second member is float32 [batch] or None.
+    """
+    paths = list(traverse_util.flatten_dict(predictor.variables))
+    predict = predictor.method.predictions if with_novelty else predictor.probabilities
+
+    def probabilities(weights: Mapping[str, Array], images: Array) -> Any:
         variables = traverse_util.unflatten_dict({p: weights[SEPARATOR.join(p)] for p in paths})
         # The model sees one image, so that it may use `len` and other code that needs a number.
-        return jax.vmap(lambda image: predictor.probabilities(variables, image[None])[0])(images)
+        outputs = jax.vmap(lambda image: predict(variables, image[None]))(images)
+        return jax.tree.map(lambda output: output[:, 0], outputs)
 
     shape = (*jax.export.symbolic_shape("batch"), *predictor.summary.image_shape())
     arguments = flat_weights(predictor), jax.ShapeDtypeStruct(shape, np.uint8)

@@ -36,6 +36,8 @@ def export(
         folder.PROGRAM: bytes(trace_program(predictor).serialize()),
         folder.SAFETENSORS: safetensors.numpy.save(flat_weights(predictor)),
     }
+    if predictor.method.tells_novelty(predictor.variables):
+        files[folder.NOVELTY] = bytes(trace_program(predictor, with_novelty=True).serialize())
     summary = predictor.summary.to_dict()
     manifest = {
         "format": folder.FORMAT,

@@ -1,0 +1,114 @@
+"""Category discovery as a scikit-learn estimator."""
+
+import itertools
+import numbers
+import re
+from typing import Any, Self
+
+import jax
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClusterMixin
+from sklearn.utils import check_random_state, check_scalar
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+
+from graphprompt.data.labels import sequence_labels
+from graphprompt.discovery.clustering import encode
+from graphprompt.discovery.model import ClusterModel
+from graphprompt.methods.discovering.names import novel_names
+from graphprompt.runs.prediction import Predictions
+from promptcal_jax import GraphClusterer, KMeansClusterer
+
+_CLUSTERERS: dict[str, GraphClusterer | KMeansClusterer] = {
+    "graph": GraphClusterer(),
+    "kmeans": KMeansClusterer(seeding_trials=8),
+}
+
+
+class CategoryDiscovery(ClusterMixin, BaseEstimator):
+    """Sorts partly labelled embeddings into the known classes and novel ones.
+
+    Args:
+        n_classes: Known and novel classes together; by default estimated.
+        clusterer: "graph" or "kmeans".
+        random_state: As elsewhere in scikit-learn.
+
+    Attributes:
+        labels_: Each sample's class. Known classes keep their numbers, and novel ones follow the
+            highest. If `y` holds names, novel classes are called novel_01 and so on.
+        classes_: The known classes, then the novel ones: the columns of `predict_proba`.
+        n_classes_: Their number.
+        confidence_: From 0 to 1 for each sample. It ranks them, and is not calibrated.
+    """
+
+    def __init__(
+        self, n_classes: int | None = None, *, clusterer: str = "graph", random_state: Any = 0
+    ) -> None:
+        self.n_classes, self.clusterer, self.random_state = n_classes, clusterer, random_state
+
+    def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
+        """Clusters the rows of `X`. In `y`, -1, None and NaN mean unlabelled."""
+        points = validate_data(self, X, dtype=np.float32)
+        if self.clusterer not in _CLUSTERERS:
+            raise ValueError(f"`clusterer` must be 'graph' or 'kmeans', not {self.clusterer!r}.")
+        known, ids = _encode(np.full(len(points), -1) if y is None else y)
+        check_consistent_length(points, ids)
+        count = len(known) if ids.min() >= 0 else self.n_classes
+        if self.n_classes is not None:
+            check_scalar(self.n_classes, "n_classes", numbers.Integral, min_val=1)
+            if ids.min() < 0 and not len(known) <= self.n_classes <= len(known) + (ids < 0).sum():
+                raise ValueError(
+                    f"n_classes={self.n_classes} counts known and novel classes, but `y` has "
+                    f"{len(known)} known classes and n_samples={(ids < 0).sum()} without a label."
+                )
+        key = jax.random.key(check_random_state(self.random_state).randint(2**31 - 1))
+        clusterer = _CLUSTERERS[self.clusterer]
+        found = clusterer.fit(key, points, ids, count)
+        filled, places = np.unique(found.assignments, return_inverse=True)
+        self.classes_ = _with_novel(known, len(filled) - len(known))
+        self.n_classes_, self.confidence_ = len(filled), found.confidence
+        self.labels_ = self.classes_[places]
+        fitted = clusterer.renumbered(found.fitted, filled)
+        self._model = ClusterModel(clusterer, fitted, tuple(self.classes_))
+        return self
+
+    def fit_predict(self, X: ArrayLike, y: ArrayLike | None = None) -> np.ndarray:
+        """Fits and returns `labels_`. Unlike other clusterers, it uses `y`."""
+        return self.fit(X, y).labels_
+
+    def predict(self, X: ArrayLike) -> np.ndarray:
+        """Returns the class of each new row."""
+        return np.array(self._predictions(X).labels, self.classes_.dtype)
+
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
+        """Returns each new row's share in each of `classes_`."""
+        points = self._checked(X)
+        return self._model.probabilities(points)
+
+    def novelty(self, X: ArrayLike) -> np.ndarray | None:
+        """Returns each new row's distance from the fitted ones. Above 1, it is like no class."""
+        return self._predictions(X).novelty
+
+    def _predictions(self, X: ArrayLike) -> Predictions:
+        points = self._checked(X)
+        return self._model.predict(points)
+
+    def _checked(self, X: ArrayLike) -> np.ndarray:
+        check_is_fitted(self)
+        return validate_data(self, X, dtype=np.float32, reset=False)
+
+
+def _encode(y: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the sorted known classes, as integers if all are, and each label's place or -1."""
+    labels = sequence_labels(y, len(np.asarray(y, object)))
+    names, ids = encode(labels)
+    if not all(re.fullmatch(r"0|-?[1-9]\d{0,17}", name) for name in names):
+        return np.array(names, object), ids
+    known, places = np.unique(np.array(names, np.int64), return_inverse=True)
+    return known, np.append(places, -1)[ids]
+
+
+def _with_novel(known: np.ndarray, novel: int) -> np.ndarray:
+    if known.dtype == object:
+        return np.array([*known, *itertools.islice(novel_names({*known}), novel)], object)
+    return np.append(known, known.max(initial=-1) + 1 + np.arange(novel))

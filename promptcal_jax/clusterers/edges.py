@@ -1,0 +1,91 @@
+"""The sparse graph between points, and labels spread over it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+from jaxtyping import Float, Int
+from scipy.sparse import csr_array
+
+from promptcal_jax.clusterers.neighbours import blocks, membership
+
+_VOTE_POWER = 2.0
+_VOTE_FLOOR = 0.02
+_CENTRE_SHARPNESS = 10.0
+_LEAST_SHARE = 0.01
+
+
+def neighbour_graph(neighbours: Int[np.ndarray, "n k"]) -> csr_array:
+    """A symmetric graph in which each point gives its r-th nearest neighbour the weight 1/r.
+
+    Ranks, unlike distances, mean the same in a tight class and in a loose one.
+
+    >>> neighbour_graph(np.array([[1], [0], [1]])).toarray().tolist()
+    [[0.0, 2.0, 0.0], [2.0, 0.0, 1.0], [0.0, 1.0, 0.0]]
+    """
+    n, k = neighbours.shape
+    weights = np.tile(rank_weights(k), n)
+    starts = np.arange(n + 1, dtype=np.int32) * k
+    directed = csr_array((weights, neighbours.astype(np.int32).ravel(), starts), shape=(n, n))
+    return (directed + directed.T).tocsr()
+
+
+def rank_weights(k: int) -> np.ndarray:
+    return 1 / np.arange(1, k + 1, dtype=np.float32)
+
+
+def cut_between(graph: csr_array, labels: np.ndarray) -> csr_array:
+    """The graph without its edges between different labels. Those of a point at -1 stay."""
+    ends = np.repeat(labels, np.diff(graph.indptr)), labels[graph.indices]
+    cut = graph.copy()
+    cut.data[(ends[0] != ends[1]) & (ends[0] >= 0) & (ends[1] >= 0)] = 0
+    cut.eliminate_zeros()
+    return cut
+
+
+def contract(graph: csr_array, groups: np.ndarray) -> csr_array:
+    """The graph between groups. Edges within a group become its loop."""
+    members = membership(groups)
+    return (members.T.tocsr() @ graph @ members).tocsr()
+
+
+def random_walk(graph: csr_array) -> csr_array:
+    """The graph with each row summing to 1."""
+    return (scipy.sparse.diags_array(1 / np.maximum(graph.sum(1), 1e-9)) @ graph).tocsr()
+
+
+def cluster_scores(votes: Any, closeness: Any, log: Callable[[Any], Any] = np.log) -> Any:
+    """A point's logits, from its neighbours' votes and its cosines to the clusters' centres."""
+    return _VOTE_POWER * log(votes + _VOTE_FLOOR) + _CENTRE_SHARPNESS * closeness
+
+
+def refine_shares(
+    graph: csr_array,
+    points: Float[np.ndarray, "n d"],
+    shares: csr_array,
+    held: Int[np.ndarray, " n"],
+    rounds: int = 3,
+) -> csr_array:
+    """Lets each point's neighbours and the clusters' centres revise its shares in the clusters.
+
+    A point with a cluster in `held` keeps it. A point does not count towards the centre that it is
+    compared with, or a small cluster would always keep its members.
+    """
+    walk, count = random_walk(graph), shares.shape[1]
+    for _ in range(rounds):
+        sums = shares.T @ points
+        squares, revised = np.square(sums).sum(1), []
+        for rows in blocks(len(points), 4 * count):
+            own, dots = shares[rows].toarray(), points[rows] @ sums.T
+            lengths = np.sqrt(np.maximum(squares - 2 * own * dots + own * own, 1e-3))
+            scores = cluster_scores((walk[rows] @ shares).toarray(), (dots - own) / lengths)
+            new = np.exp(scores - scores.max(1, keepdims=True))
+            total = new.sum(1, keepdims=True)
+            new = np.where(new < _LEAST_SHARE, 0, new / total)
+            fixed = np.flatnonzero(held[rows] >= 0)
+            new[fixed] = 0
+            new[fixed, held[rows][fixed]] = 1
+            revised.append(csr_array(new))
+        shares = scipy.sparse.vstack(revised, format="csr")
+    return shares

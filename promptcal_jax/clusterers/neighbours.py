@@ -1,0 +1,117 @@
+"""Nearest neighbours by dot product, in time and memory that grow about linearly."""
+
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+from jaxtyping import Float, Int
+
+_MOST_EXACT = 12_000  # points; above this, cells are cheaper than all pairs
+_POINTS_A_CELL = 400
+_PROBED_CELLS = 12
+_SAMPLE_A_CELL = 32
+_BLOCK = 2**22  # similarities held at a time
+
+
+class Neighbours(NamedTuple):
+    """Each point's nearest other points, the nearest first."""
+
+    indices: Int[np.ndarray, "n k"]
+    similarities: Float[np.ndarray, "n k"]
+
+
+def nearest_neighbours(points: Float[np.ndarray, "n d"], k: int) -> Neighbours:
+    """Finds the `k` nearest other points of each unit vector. Runs on the host.
+
+    The search is exact up to 12,000 points. More are divided into k-means cells of about 400, and
+    each point is compared with the members of its 12 nearest cells.
+
+    >>> nearest_neighbours(np.array([[1.0, 0.0], [0.8, 0.6], [0.0, 1.0]]), 1).indices.tolist()
+    [[1], [0], [1]]
+    """
+    points = np.asarray(points, np.float32)
+    if not 0 < k < len(points):
+        raise ValueError(f"`k` must be from 1 to {len(points) - 1}, the other points, not {k}.")
+    indices, similarities = (
+        most_similar(points, points, k + 1)
+        if len(points) <= _MOST_EXACT
+        else _search_cells(points, k + 1)
+    )
+    # Among equal points, a point need not come first in its own list, or appear in it at all.
+    itself = indices == np.arange(len(points))[:, None]
+    itself[~itself.any(1), -1] = True
+    return Neighbours(indices[~itself].reshape(-1, k), similarities[~itself].reshape(-1, k))
+
+
+def most_similar(queries: np.ndarray, points: np.ndarray, k: int) -> Neighbours:
+    """The `k` points with the greatest dot product, for each query."""
+    indices, similarities = np.zeros((len(queries), k), np.int32), np.zeros((len(queries), k), "f4")
+    for rows in blocks(len(queries), len(points)):
+        indices[rows], similarities[rows] = _top(queries[rows] @ points.T, k)
+    return Neighbours(indices, similarities)
+
+
+def blocks(rows: int, width: int) -> list[slice]:
+    """Slices of rows that keep a [rows, width] array small."""
+    step = max(_BLOCK // max(width, 1), 1)
+    return [slice(first, first + step) for first in range(0, rows, step)]
+
+
+def unit(rows: np.ndarray) -> np.ndarray:
+    """Each row at length 1. A zero row stays zero."""
+    return rows / np.maximum(np.sqrt(np.einsum("nd,nd->n", rows, rows)), 1e-18)[:, None]
+
+
+def membership(groups: np.ndarray, count: int | None = None) -> scipy.sparse.csr_array:
+    """A one-hot row for each point, and an empty one where its group is -1."""
+    rows = np.flatnonzero(groups >= 0).astype(np.int32)
+    places = rows, groups[rows].astype(np.int32)
+    shape = len(groups), groups.max() + 1 if count is None else count
+    return scipy.sparse.csr_array((np.ones(len(rows), np.float32), places), shape=shape)
+
+
+def group_means(points: np.ndarray, groups: np.ndarray, count: int | None = None) -> np.ndarray:
+    """The mean of each group's points, or zero if it has none."""
+    members = membership(groups, count)
+    return (members.T @ points) / np.maximum(members.sum(0), 1)[:, None]
+
+
+def _top(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+    columns = np.argpartition(scores, -k, axis=1)[:, -k:] if k > 1 else scores.argmax(1)[:, None]
+    values = np.take_along_axis(scores, columns, 1)
+    order = np.argsort(-values, axis=1, kind="stable")
+    return np.take_along_axis(columns, order, 1), np.take_along_axis(values, order, 1)
+
+
+def _search_cells(points: np.ndarray, k: int) -> Neighbours:
+    """Compares a whole cell with all the points that probe it, so that the work is in products."""
+    centres = _cell_centres(points)
+    probed = most_similar(points, centres, _PROBED_CELLS).indices
+    members = membership(probed[:, 0], len(centres)).T.tocsr()
+    visitors = membership(probed.ravel(), len(centres)).T.tocsr()
+    indices = np.zeros((len(points), k), np.int32)
+    similarities = np.full((len(points), k), -np.inf, np.float32)
+    for cell in np.flatnonzero(np.diff(members.indptr)):
+        inside = members.indices[members.indptr[cell] : members.indptr[cell + 1]]
+        asking = visitors.indices[visitors.indptr[cell] : visitors.indptr[cell + 1]]
+        candidates = points[inside].T
+        for block in blocks(len(asking), len(inside)):
+            rows = asking[block] // _PROBED_CELLS
+            scores = points[rows] @ candidates
+            better = scores.max(1) > similarities[rows, -1]
+            rows, scores = rows[better], scores[better]
+            columns, similarities[rows] = _top(np.hstack([similarities[rows], scores]), k)
+            kept = np.take_along_axis(indices[rows], np.minimum(columns, k - 1), 1)
+            indices[rows] = np.where(columns < k, kept, inside[np.maximum(columns - k, 0)])
+    short = np.isinf(similarities[:, -1])  # all of their cells were nearly empty
+    indices[short], similarities[short] = most_similar(points[short], points, k)
+    return Neighbours(indices, similarities)
+
+
+def _cell_centres(points: np.ndarray) -> np.ndarray:
+    count = len(points) // _POINTS_A_CELL
+    sample = points[np.random.default_rng(0).permutation(len(points))[: count * _SAMPLE_A_CELL]]
+    centres = sample[:count]
+    for _ in range(5):
+        centres = unit(group_means(sample, most_similar(sample, centres, 1).indices[:, 0], count))
+    return centres

@@ -1,0 +1,64 @@
+"""A linear metric that shrinks what varies within a class, learned from neighbours and labels."""
+
+from collections.abc import Callable
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from promptcal_jax.clusterers.neighbours import blocks, group_means, unit
+
+_RESIDUAL_NEIGHBOURS = 3
+_SHRINKAGE = 0.5  # the identity's trace, beside 1 for the neighbours' and up to 1 for the labels'
+_HALF_TRUSTED = 20  # label residuals at which their covariance has half of its weight
+_MOST_RESIDUALS = 20_000
+_MOST_DIRECTIONS = 128
+
+
+def within_class_whitening(
+    points: Float[np.ndarray, "n d"],
+    neighbours: Int[np.ndarray, "n k"],
+    labels: Int[np.ndarray, " n"] | None = None,
+) -> Float[np.ndarray, "d e"]:
+    """Learns a projection under which a class's points are closer by cosine. Runs on the host.
+
+    It whitens the residuals of the points about their three nearest neighbours, and of the
+    labelled ones about their class means. Directions in which the whitened points then vary little
+    are damped, and at most 128 are kept.
+
+    Args:
+        points: Centred embeddings.
+        neighbours: The `indices` of `nearest_neighbours`.
+        labels: Classes; -1 is unlabelled.
+    """
+    width, near = points.shape[1], neighbours[:, :_RESIDUAL_NEIGHBOURS]
+    everyone = np.arange(len(points))
+    within = np.eye(width) * _SHRINKAGE / width
+    within += _scatter(lambda rows: points[rows] - points[near[rows]].mean(1), everyone, width)
+    if labels is not None and len(given := np.flatnonzero(labels >= 0)):
+        means, free = group_means(points, labels), len(given) - len(np.unique(labels[given]))
+        scatter = _scatter(lambda rows: points[rows] - means[labels[rows]], given, width)
+        within += scatter * free / (free + _HALF_TRUSTED)
+    variances, axes = np.linalg.eigh(within)
+    whitening = axes / np.sqrt(variances)
+    total = whitening.T @ _scatter(points.__getitem__, everyone, width) @ whitening
+    variances, axes = np.linalg.eigh(total)
+    variances = np.maximum(variances, 1e-12)
+    damped = whitening @ axes * np.sqrt(variances / (variances + variances.mean()))
+    return damped[:, -_MOST_DIRECTIONS:].astype(np.float32)
+
+
+def project(points: np.ndarray, projection: np.ndarray) -> np.ndarray:
+    """The projected points, at unit length."""
+    return unit(points @ projection)
+
+
+def _scatter(
+    residuals: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, width: int
+) -> np.ndarray:
+    """The second moment of a sample of the rows' residuals, with a trace of 1."""
+    rows = np.random.default_rng(0).permutation(rows)[:_MOST_RESIDUALS]
+    scatter = np.zeros((width, width))
+    for block in blocks(len(rows), width):
+        values = residuals(rows[block])
+        scatter += values.T @ values
+    return scatter / max(np.trace(scatter), 1e-12)
