@@ -31,6 +31,7 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def _commands_leave_the_process_as_it_was(monkeypatch):
     monkeypatch.setattr("graphprompt.cli.commands.keep_freed_memory", lambda: None)
+    monkeypatch.setattr("graphprompt.runtime.files._RETRY_SECONDS", (0, 0, 0))
     monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
     levels = {logger: logger.level for logger in map(logging.getLogger, ("absl", "asyncio"))}
     yield

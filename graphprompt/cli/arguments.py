@@ -3,9 +3,18 @@
 import argparse
 
 from graphprompt.cli import discover
+from graphprompt.runtime.versions import package_version
 
 DEFAULT_PRESET = "gcr/digits"
 _CONFIG = "a preset such as gcr/cifar100 (`graphprompt presets` lists them) or a YAML file"
+
+
+class _Version(argparse.Action):
+    """Looks the version up only when asked, so that a checkout runs without being installed."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        print("graphprompt", package_version("graphprompt-jax") or "(not installed)")
+        parser.exit()
 
 
 def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
@@ -14,6 +23,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
         prog="graphprompt",
         description="Graph consistency regularisation (GCR) and PromptCAL category discovery.",
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     subparsers = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, purpose: str) -> argparse.ArgumentParser:

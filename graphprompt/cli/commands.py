@@ -112,13 +112,16 @@ def presets(_: Namespace) -> None:
 
 
 def _start_jax(hosts: Namespace | None = None) -> None:
+    """Prepares JAX for a command. One without the flags of `hosts` never waits for another host."""
     from graphprompt.runtime.devices import enable_compilation_cache
-    from graphprompt.runtime.hosts import join_hosts
+    from graphprompt.runtime.hosts import join_hosts, keep_to_one_tpu_chip
 
-    enable_compilation_cache()
     _quiet_failed_saves()
     if hosts:
         join_hosts(hosts.coordinator, hosts.num_processes, hosts.process_id, hosts.detect_cluster)
+    else:
+        keep_to_one_tpu_chip()
+    enable_compilation_cache()
 
 
 def _import_methods(arguments: Namespace) -> None:

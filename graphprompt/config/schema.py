@@ -28,6 +28,15 @@ def _listed(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
 
+def _first_and_last(steps: tuple[int, ...]) -> tuple[int, int]:
+    if not 1 <= len(steps) <= 2 or steps[0] > steps[-1]:
+        raise ValueError("give one step, or the first and the last, such as [20,25]")
+    return steps[0], steps[-1]
+
+
+StepRange = Annotated[
+    tuple[PositiveInt, ...], BeforeValidator(_listed), AfterValidator(_first_and_last)
+]
 Name = Annotated[str, Field(coerce_numbers_to_str=True)]
 Location = Annotated[str, Field(min_length=1), AfterValidator(_absolute)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -87,6 +96,9 @@ class TrainConfig(Section):
     checkpoint_every: Annotated[PositiveInt, Role.FREE] = 1
     checkpoint_minutes: Annotated[PositiveFloat, Role.FREE] = 10.0
     report: Annotated[bool, Role.FREE] = True
+    max_steps: Annotated[PositiveInt | None, Role.FREE] = None
+    profile_steps: Annotated[StepRange | None, Role.FREE] = None
+    continue_from: Annotated[Location | None, Role.EARLIER_RUN] = None
 
 
 class OptimizerConfig(Section):

@@ -9,7 +9,7 @@ import numpy as np
 from graphprompt.config import with_values
 from graphprompt.methods.discovering.method import DiscoveryMethod
 from graphprompt.runtime.cpu_compiler import has_bfloat16_instructions
-from graphprompt.runtime.devices import per_device, replicate
+from graphprompt.runtime.devices import at_precision, per_device, replicate
 from graphprompt.training.task import Tree
 from promptcal_jax import ViTEncoder
 
@@ -23,7 +23,8 @@ class Embedder:
 
     def __init__(self, method: DiscoveryMethod) -> None:
         self._method = method
-        self._mapped = method.tuned(jax.pmap(method.embed, in_axes=(None, 0)))
+        embed = at_precision(method.config.train.precision, method.embed)
+        self._mapped = method.tuned(jax.pmap(embed, in_axes=(None, 0)))
         images = _IMAGES_PER_DEVICE
         if jax.default_backend() == "cpu":
             pixels = _PIXELS_PER_CORE * (os.cpu_count() or 1)

@@ -11,7 +11,7 @@ from graphprompt.config import BaseConfig
 from graphprompt.methods.registry import Config
 from graphprompt.report.curves import Chart, loss_chart
 from graphprompt.report.page import Section
-from graphprompt.runtime.devices import ShardedForward
+from graphprompt.runtime.devices import ShardedForward, at_precision
 from graphprompt.training.checkpoints import Checkpoint
 from graphprompt.training.task import DataSummary, Stage, Task, Tree, variables_of
 
@@ -92,7 +92,7 @@ class Method(abc.ABC):
 
     def sharded(self, forward: Callable[[Tree, Array], Any]) -> ShardedForward:
         """`forward(variables, images)` over a data set, on all devices."""
-        return ShardedForward(forward, self.tuned)
+        return ShardedForward(at_precision(self.config.train.precision, forward), self.tuned)
 
     @classmethod
     def check(cls, config: Any) -> None:

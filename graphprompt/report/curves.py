@@ -36,7 +36,7 @@ def loss_chart(**terms: str) -> Chart:
     return Chart("Loss", caption, {"loss": "total", **terms}, compared=True)
 
 
-_NOT_DRAWN = ("step", "epoch", "data_wait")
+_NOT_DRAWN = ("step", "epoch", "data_wait", "flops_per_second")
 _LOOP_CHARTS = (
     Chart("Learning rate", "The schedule, as it was applied.", {"learning_rate": "rate"}),
     Chart(
@@ -48,6 +48,12 @@ _LOOP_CHARTS = (
         "Speed",
         "On all devices together; a stage's first point includes compiling.",
         {"images_per_second": "images per second"},
+    ),
+    Chart(
+        "Utilisation",
+        "The share of the chips' bfloat16 peak that the step's products use.",
+        {"utilisation": "utilisation"},
+        percent=True,
     ),
 )
 

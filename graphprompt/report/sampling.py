@@ -9,6 +9,7 @@ import numpy as np
 
 from graphprompt import data
 from graphprompt.report.page import counted
+from graphprompt.runtime.devices import at_precision
 from graphprompt.training.task import Task, Tree
 
 _CPU_FLOPS = 2e12  # for all of a report's passes: about 80 images through DINOv2-small twice
@@ -52,6 +53,7 @@ class LocalForward:
         self, task: Task, forward: Callable[..., Any], variables: Tree, batch_size: int
     ) -> None:
         self._task, self._batch_size = task, batch_size
+        forward = at_precision(task.config.train.precision, forward)
         self._forward, self._device = jax.jit(forward), jax.local_devices()[0]
         self._example = variables, np.zeros(task.summary.image_shape(batch_size), np.uint8)
 

@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from graphprompt import data
 from graphprompt.methods import Config, method_class, stored_config
-from graphprompt.runtime.devices import host_shard
+from graphprompt.runtime.devices import at_precision, host_shard
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.checkpoints import load_checkpoint, stored_summary
 from graphprompt.training.run_folder import RunFolder
@@ -56,7 +56,7 @@ class Predictor:
         self.config, self.summary, self.variables = config, summary, variables
         self.method = method_class(config.method)(config, summary)
         self.class_names = self.method.output_names(variables)
-        self.probabilities = self.method.probabilities
+        self.probabilities = at_precision(config.train.precision, self.method.probabilities)
         self._forward = self.method.sharded(self._most_likely)
 
     @classmethod

@@ -3,27 +3,40 @@
 import contextlib
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
 
-from graphprompt.config import Role, changed_keys, keys_with
+from graphprompt.config import BaseConfig, Role, changed_keys, keys_with
 from graphprompt.methods import Config, is_idle, stored_config
 from graphprompt.methods.protocol import MethodTask
+from graphprompt.runs.continuing import begin_from, checkpoint_to_continue
 from graphprompt.runs.report import write_run_report
 from graphprompt.runs.tasks import check_accepts, check_same_data, create_task
-from graphprompt.runtime.devices import check_batch_size, from_primary, is_primary, say
+from graphprompt.runtime.devices import (
+    check_batch_size,
+    explaining_memory_errors,
+    from_primary,
+    is_primary,
+    say,
+)
 from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.hosts import wait_for_hosts
 from graphprompt.training.checkpoints import Checkpoint, load_checkpoint, stored_summary
 from graphprompt.training.loop import run_stages
-from graphprompt.training.results import collect_results, name_checkpoint
+from graphprompt.training.metrics import read_metrics
+from graphprompt.training.results import collect_results, describe_speed, name_checkpoint
 from graphprompt.training.run_folder import RunFolder
 from graphprompt.training.task import Tree
 
 
 def train(config: Config, out: str | os.PathLike[str]) -> dict[str, Any]:
-    """Trains into the folder `out`, or resumes the run in it, and returns its results."""
+    """Trains into the folder `out`, or resumes the run in it, and returns its results.
+
+    A run that `train.max_steps` stops early returns the figures of its current weights, with
+    "finished" False. It writes no results, so it can be resumed.
+    """
     run = RunFolder(out)
     check_accepts(run, config)
     if finished := run.results():
@@ -34,21 +47,27 @@ def train(config: Config, out: str | os.PathLike[str]) -> dict[str, Any]:
             say(f"`graphprompt report {run}` writes its missing report")
         return finished
     check_batch_size(config.train.batch_size, jax.device_count())
-    stored = stored_summary(run) if run.has_checkpoint() else None
+    earlier = run if run.has_checkpoint() else _continued(config)
+    stored = stored_summary(earlier) if earlier else None
     return train_task(create_task(config, stored), run)
 
 
+@explaining_memory_errors()
 def train_task(task: MethodTask, run: RunFolder) -> dict[str, Any]:
     """As `train`, for a task that is already joined to its data."""
     # Mistakes are found before the folder is made, or taken over from a live run in a bucket.
     start: Checkpoint | Tree = {}
+    source = _continued(task.config)
+    _check_profiled_steps(task)
     if run.has_checkpoint():
         check_same_data(run, task.summary)
+    elif source:
+        start = checkpoint_to_continue(task, source)
     else:
         start = task.first_variables()
     with run.lock() if is_primary() else contextlib.nullcontext():
         check_accepts(run, task.config)  # another run may have had the folder in the meantime
-        if run.has_checkpoint():
+        if is_resumed := run.has_checkpoint():
             check_same_data(run, task.summary)
             start = load_checkpoint(run)
         step = start.progress.step if isinstance(start, Checkpoint) else -1
@@ -58,14 +77,45 @@ def train_task(task: MethodTask, run: RunFolder) -> dict[str, Any]:
             say(f"resuming from step {step}")
         if is_primary():
             run.begin(task.config, task.summary.to_dict())
-        results = collect_results(task, run_stages(task, run, start))
-        if is_primary():
-            run.finish(results)
-            if task.config.train.report:
-                write_run_report(task, run)
+            if source and not is_resumed:
+                begin_from(source, cast(Checkpoint, start), run)
+        reached = run_stages(task, run, start)
+        if reached.progress.step < task.total_steps:
+            results = _trial_results(task, run, reached)
+        else:
+            results = collect_results(task, reached.progress)
+            if is_primary():
+                run.finish(results)
+                if task.config.train.report:
+                    write_run_report(task, run)
+    wait_for_hosts()  # the report may take longer than JAX's shutdown waits
     return results
 
 
+def _continued(config: BaseConfig) -> RunFolder | None:
+    return RunFolder(config.train.continue_from) if config.train.continue_from else None
+
+
+def _check_profiled_steps(task: MethodTask) -> None:
+    settings = task.config.train
+    last = min(task.total_steps, settings.max_steps or task.total_steps)
+    if settings.profile_steps and settings.profile_steps[0] > last:
+        raise UserError(f"train.profile_steps must begin by the run's last step, {last}.")
+
+
+def _trial_results(task: MethodTask, run: RunFolder, reached: Checkpoint) -> dict[str, Any]:
+    """Evaluates a run at its step limit. Nothing is recorded, so resuming changes no result."""
+    step = reached.progress.step
+    say(f"stopped at step {step} of {task.total_steps}; without train.max_steps the run resumes")
+    rows = [row for row in read_metrics(run) if "flops_per_second" in row] if is_primary() else []
+    if rows:
+        say(f"up to step {rows[-1]['step']}: {describe_speed(rows[-1])}")
+    figures = task.evaluate(reached.progress.stage, reached.state).figures
+    where = {"checkpoint": f"step {step}", "steps": step, "finished": False}
+    return {**figures, **task.describe(), **where}
+
+
+@explaining_memory_errors()
 def evaluate(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> dict[str, Any]:
     """Measures a run's selected checkpoint again, finished or not. Writes nothing."""
     run = RunFolder(path)

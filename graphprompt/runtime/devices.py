@@ -1,8 +1,9 @@
 """The devices and hosts of a run, and how arrays get onto them."""
 
+import contextlib
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -12,15 +13,20 @@ from jax.experimental import multihost_utils
 from jax.typing import DTypeLike
 from tqdm import tqdm
 
-from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.errors import TrainingError, UserError
 from graphprompt.runtime.files import cache_folder
 
 AXIS = "batch"
 
 
 def enable_compilation_cache() -> None:
-    """Keeps compiled programs between commands, unless the user has chosen a place already."""
-    if jax.config.values["jax_compilation_cache_dir"] is None:
+    """Keeps compiled programs between commands, unless the user has chosen a place already.
+
+    Not on several hosts, of which only the first writes. With GPUs, a host that finds a program in
+    its cache skips the autotuning that the hosts share, and the others wait for it for a day.
+    """
+    is_unset = jax.config.values["jax_compilation_cache_dir"] is None
+    if is_unset and not jax.distributed.is_initialized():
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
 
 
@@ -64,6 +70,19 @@ def compute_dtype(precision: str) -> DTypeLike:
     return jnp.dtype(precision)
 
 
+def at_precision(precision: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, with true float32 products if `precision` asks for float32.
+
+    By default a TPU rounds float32 factors to bfloat16, and a GPU to TF32.
+    """
+
+    def exact(*arguments: Any) -> Any:
+        with jax.default_matmul_precision("highest"):
+            return function(*arguments)
+
+    return exact if precision == "float32" else function
+
+
 def check_batch_size(batch_size: int, devices: int) -> None:
     if batch_size % devices:
         below = batch_size - batch_size % devices
@@ -71,6 +90,24 @@ def check_batch_size(batch_size: int, devices: int) -> None:
         raise UserError(
             f"train.batch_size={batch_size} cannot be divided among {devices} devices. Use {sizes}."
         )
+
+
+@contextlib.contextmanager
+def explaining_memory_errors() -> Iterator[None]:
+    """Turns a device's lack of memory into an error that names the remedies."""
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:  # JAX raises either
+        cause = str(error).partition("\n")[0][:300]
+        if "RESOURCE_EXHAUSTED" not in cause and "Out of memory" not in cause:
+            raise
+        raise TrainingError(
+            f"A device ran out of memory ({cause}).\n"
+            "These keep the result: model.remat=true, or more devices.\n"
+            "These change it: a smaller train.batch_size or data.image_size, or "
+            "train.precision=bfloat16.\n"
+            "For a TPU, `graphprompt plan` finds settings that fit."
+        ) from error
 
 
 def per_device(batch: Any) -> Any:

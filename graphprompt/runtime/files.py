@@ -1,9 +1,18 @@
 """Paths that may be in a bucket, and writes that leave a whole file or none."""
 
 import os
+import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from etils import epath
+
+from graphprompt.runtime.errors import TrainingError
+
+Result = TypeVar("Result")
+
+_RETRY_SECONDS = (1.0, 4.0, 15.0)
 
 
 def is_local(path: str | os.PathLike[str]) -> bool:
@@ -41,3 +50,30 @@ def write_whole(path: epath.Path, content: str | bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def copy_files(source: epath.Path, target: epath.Path) -> None:
+    """Copies a folder's files and sub-folders. Either folder may be in a bucket."""
+    target.mkdir(parents=True, exist_ok=True)
+    for entry in source.iterdir():
+        if entry.is_dir():
+            copy_files(entry, target / entry.name)
+        else:
+            entry.copy(target / entry.name, overwrite=True)
+
+
+def with_retries(attempt: Callable[[], Result], purpose: str) -> Result:
+    """Calls `attempt` again after any failure, for about 20 s, and then stops the run."""
+    for pause in _RETRY_SECONDS:
+        try:
+            return attempt()
+        except Exception:  # each file system has error types of its own
+            time.sleep(pause)
+    try:
+        return attempt()
+    except Exception as error:
+        cause = str(error).partition("\n")[0][:300] or type(error).__name__
+        raise TrainingError(
+            f"Could not {purpose} ({cause}). Check access and the connection, and try again: "
+            "the same command resumes."
+        ) from error

@@ -1,5 +1,7 @@
-"""Joining the processes of a run on several hosts."""
+"""Joining the processes of a run on several hosts, or keeping a command to one host."""
 
+import itertools
+import os
 import re
 
 import jax
@@ -8,6 +10,13 @@ from graphprompt.runtime.errors import UserError
 
 # How long the others wait for a silent process before they give up.
 _HEARTBEAT_SECONDS = 60
+_BARRIER_MILLISECONDS = 7 * 24 * 3_600_000
+_ONE_CHIP = {
+    "TPU_PROCESS_BOUNDS": "1,1,1",
+    "TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1",
+    "TPU_VISIBLE_CHIPS": "0",
+}
+_barriers = itertools.count()
 
 
 def join_hosts(coordinator: str | None, count: int | None, index: int | None, detect: bool) -> None:
@@ -17,6 +26,7 @@ def join_hosts(coordinator: str | None, count: int | None, index: int | None, de
     """
     given = [value is not None for value in (coordinator, count, index)]
     if not detect and not any(given):
+        _refuse_unjoined_pod()
         return
     if not detect and not all(given):
         raise UserError(
@@ -28,6 +38,8 @@ def join_hosts(coordinator: str | None, count: int | None, index: int | None, de
         )
     if count is not None and index is not None and not 0 <= index < count:
         raise UserError(f"--process-id must be from 0 to --num-processes less 1, not {index}.")
+    # That service would swallow SIGTERM wherever the training loop has no handler in place.
+    jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(
             coordinator,
@@ -41,3 +53,44 @@ def join_hosts(coordinator: str | None, count: int | None, index: int | None, de
             f"Could not join the hosts: {error} "
             "Give --coordinator, --num-processes and --process-id."
         ) from None
+    if detect and _is_one_slurm_task_a_node() and "JAX_LOCAL_DEVICE_IDS" not in os.environ:
+        for vendor in ("cuda", "rocm"):  # JAX assumes a task for each GPU, and keeps only GPU 0
+            jax.config.update(f"jax_{vendor}_visible_devices", "all")
+
+
+def keep_to_one_tpu_chip() -> None:
+    """Lets a command start on one worker of a pod, whose runtime would wait for the others.
+
+    Call it before any computation. The user's own choice of chips stands.
+    """
+    if os.environ.keys().isdisjoint(_ONE_CHIP):
+        os.environ.update(_ONE_CHIP)
+
+
+def wait_for_hosts() -> None:
+    """Returns once every host has called it, which may take days.
+
+    A collective or JAX's shutdown would give up after minutes. Heartbeats still find a dead host.
+    """
+    if jax.process_count() > 1:
+        from orbax.checkpoint import multihost
+
+        barrier = multihost.get_barrier_sync_fn()
+        barrier(key=f"graphprompt_{next(_barriers)}", timeout_ms=_BARRIER_MILLISECONDS)
+
+
+def _refuse_unjoined_pod() -> None:
+    """The TPU runtime joins a pod's hosts by itself, but checkpoints need `jax.distributed`."""
+    if jax.distributed.is_initialized():
+        return
+    is_listed = "," in os.environ.get("TPU_WORKER_HOSTNAMES", "")
+    if (is_listed and "TPU_PROCESS_BOUNDS" not in os.environ) or jax.process_count() > 1:
+        raise UserError(
+            "This machine is one host of a pod. Run the command on every host, with "
+            "--detect-cluster."
+        )
+
+
+def _is_one_slurm_task_a_node() -> bool:
+    tasks = os.environ.get("SLURM_NTASKS")
+    return tasks is not None and tasks == os.environ.get("SLURM_STEP_NUM_NODES")

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import tempfile
 import warnings
 import zlib
 from collections.abc import Iterator
@@ -10,15 +11,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+from etils import epath
 from flax import traverse_util
 
 from graphprompt.runtime.errors import TrainingError, UserError, check_format
+from graphprompt.runtime.files import copy_files, with_retries
 from graphprompt.training.run_folder import FORMAT_VERSION, RunFolder
 from graphprompt.training.task import DataSummary, Figures, Tree
 
 _KEPT = 2  # the older one stands in if the newer is damaged
-# TensorStore's statuses.
-_PASSING = ("UNAVAILABLE", "DEADLINE_EXCEEDED", "PERMISSION_DENIED", "UNAUTHENTICATED")
 
 
 @dataclasses.dataclass
@@ -60,21 +61,12 @@ def stored_summary(run: RunFolder) -> DataSummary:
 def load_checkpoint(run: RunFolder) -> Checkpoint:
     """The newest checkpoint that is whole. Writes nothing."""
     run.manifest()
-    if not run.has_checkpoint():
+    if not (steps := run.checkpoint_steps()):
         raise UserError(f"{run} has no checkpoint yet. Run its `graphprompt train` command again.")
-    steps = [int(step.name) for step in run.checkpoints.iterdir() if step.name.isdigit()]
-    for step in sorted(steps, reverse=True):
+    for step in steps:
         try:
-            return _read(run, step)
-        except UserError:
-            raise
-        except Exception as error:  # damage surfaces as whichever error its layer raises
-            cause = str(error).partition("\n")[0][:200]
-            if _is_passing(error):  # falling back would go on to delete a good checkpoint
-                raise TrainingError(
-                    f"Could not read the checkpoint {step} in {run} ({cause}). "
-                    "Check access, memory and the connection, and try again."
-                ) from error
+            return _read_unless_damaged(run.checkpoints / str(step))
+        except _Damaged as cause:
             warnings.warn(f"Skipping the damaged checkpoint {step} ({cause}).", stacklevel=2)
     raise UserError(
         f"Every checkpoint in {run.checkpoints} is damaged. "
@@ -101,10 +93,7 @@ class CheckpointWriter:
     def __init__(self, run: RunFolder, resumed_step: int | None) -> None:
         self._run = run
         run.checkpoints.mkdir(parents=True, exist_ok=True)
-        for entry in run.checkpoints.iterdir():
-            unfinished = ".orbax-checkpoint-tmp" in entry.name
-            if unfinished or (entry.name.isdigit() and int(entry.name) > (resumed_step or 0)):
-                entry.rmtree()  # Orbax would skip a step that exists, however damaged
+        _remove_unusable(run, resumed_step)
         options = ocp.CheckpointManagerOptions(
             preservation_policy=ocp.checkpoint_managers.LatestN(_KEPT),
             create=False,
@@ -135,7 +124,7 @@ class CheckpointWriter:
     def _explained(self) -> Iterator[None]:
         try:
             yield
-        except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
+        except Exception as error:  # TensorStore and each file system have error types of their own
             cause = str(error).partition(" [")[0]
             raise TrainingError(
                 f"Could not save a checkpoint in {self._run.checkpoints}: {cause}. Earlier ones "
@@ -143,14 +132,57 @@ class CheckpointWriter:
             ) from error
 
 
-def _is_passing(error: BaseException | None) -> bool:
-    """Whether a read failed for a reason other than what is stored."""
+class _Damaged(Exception):
+    """What is stored cannot be used, however often it is read."""
+
+
+def _remove_unusable(run: RunFolder, resumed_step: int | None) -> None:
+    """Removes unfinished and damaged saves: Orbax would skip a step whose folder exists."""
+    finished = run.checkpoint_steps()
+    for folder in list(run.checkpoints.iterdir()):
+        step = int(folder.name) if folder.name.isdigit() else None
+        if step is None and ".orbax-checkpoint-tmp" not in folder.name:
+            continue
+        if step in finished:
+            if resumed_step is not None and step <= resumed_step:
+                continue
+            with contextlib.suppress(_Damaged):
+                _read_unless_damaged(folder)
+                raise TrainingError(
+                    f"{folder} is whole, but was not found when this run began. Stop any other "
+                    "run in this folder, and try again: the same command resumes from it."
+                )
+        folder.rmtree()
+
+
+def _read_unless_damaged(folder: epath.Path) -> Checkpoint:
+    """Reads a checkpoint. It counts as damaged only if its files arrive and their copy fails too.
+
+    The type of an error cannot tell: a failed request may even surface as a missing file.
+    """
+    with contextlib.suppress(Exception):
+        return _read(folder)
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = epath.Path(scratch) / folder.name
+        with_retries(lambda: copy_files(folder, copy), f"read the checkpoint {folder}")
+        try:
+            return _read(copy, folder)
+        except UserError:
+            raise
+        except Exception as error:  # damage surfaces as whichever error its layer raises
+            cause = str(error).partition("\n")[0].replace(str(copy), str(folder))[:200]
+            if _is_shortage(error):
+                raise TrainingError(
+                    f"Too little memory or too few open files to read {folder} ({cause})."
+                ) from error
+            raise _Damaged(cause) from error
+
+
+def _is_shortage(error: BaseException | None) -> bool:
     if error is None:
         return False
-    kinds = (PermissionError, MemoryError, ConnectionError, TimeoutError)
-    return (
-        isinstance(error, kinds) or str(error).startswith(_PASSING) or _is_passing(error.__cause__)
-    )
+    is_named = str(error).startswith("RESOURCE_EXHAUSTED")  # TensorStore's status
+    return is_named or isinstance(error, MemoryError) or _is_shortage(error.__cause__)
 
 
 def _this_host_alone() -> ocp.options.MultiprocessingOptions:
@@ -161,10 +193,10 @@ def _this_host_alone() -> ocp.options.MultiprocessingOptions:
     return ocp.options.MultiprocessingOptions(host, {host}, f"host_{host}")
 
 
-def _read(run: RunFolder, step: int) -> Checkpoint:
-    folder, alone = run.checkpoints / str(step), _this_host_alone()
+def _read(folder: epath.Path, origin: epath.Path | None = None) -> Checkpoint:
+    alone = _this_host_alone()
     record = ocp.JsonCheckpointHandler(multiprocessing_options=alone).restore(folder / "record")
-    check_format(record["format_version"], FORMAT_VERSION, f"The checkpoint {folder}")
+    check_format(record["format_version"], FORMAT_VERSION, f"The checkpoint {origin or folder}")
     arrays = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone).restore(folder / "arrays")
     if _checksum(_flat(arrays)) != record["checksum"]:
         raise OSError("its arrays do not match their checksum")

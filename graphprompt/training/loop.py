@@ -13,6 +13,7 @@ from jaxtyping import Array
 
 from graphprompt.runtime.devices import (
     AXIS,
+    at_precision,
     from_primary,
     highest_of_hosts,
     is_primary,
@@ -24,9 +25,11 @@ from graphprompt.runtime.devices import (
     warn,
 )
 from graphprompt.runtime.errors import Diverged, Interrupted
+from graphprompt.runtime.flops import count_flops, peak_flops
 from graphprompt.training.checkpoints import Checkpoint, CheckpointWriter, Progress, fit_into
 from graphprompt.training.interrupts import StopRequest
 from graphprompt.training.metrics import MetricsWriter
+from graphprompt.training.profiling import Profiler
 from graphprompt.training.results import headline
 from graphprompt.training.run_folder import RunFolder
 from graphprompt.training.task import Batch, Stage, StepOutput, Task, Tree, variables_of
@@ -35,24 +38,33 @@ from graphprompt.training.task import Batch, Stage, StepOutput, Task, Tree, vari
 _LAG = 2
 
 
-def mapped_step(stage: Stage, devices: Sequence[Any] | None = None) -> Callable[..., Any]:
+def mapped_step(
+    stage: Stage, devices: Sequence[Any] | None = None, precision: str = "auto"
+) -> Callable[..., Any]:
     """A stage's step over all devices: `(state, batch, control) -> (state, output, requests)`.
 
     Each device's `control` is uint32 [seed, step, save, signal]. The last two are one host's
     requests. They come back as the maximum over all hosts, which therefore act at the same step.
+    The output's scalars gain "flops", the operations of the step on all devices.
     """
+    # `jit` keeps the trace that is counted, so the step is traced once.
+    train = jax.jit(at_precision(precision, lambda *arguments: stage.step(*arguments)))
+    platform = devices[0].platform if devices else jax.default_backend()
 
     def step(state: Tree, batch: Batch, control: Array) -> tuple[Tree, StepOutput, Array]:
         key = jax.random.fold_in(jax.random.key(control[0]), control[1])
-        return *stage.step(state, batch, key), jax.lax.pmax(control[2:], AXIS)
+        flops = count_flops(train.trace(state, batch, key).jaxpr.jaxpr, platform)
+        state, output = train(state, batch, key)
+        scalars = output.scalars | {"flops": np.float32(flops * jax.lax.axis_size(AXIS))}
+        return state, output._replace(scalars=scalars), jax.lax.pmax(control[2:], AXIS)
 
     return jax.pmap(
         step, AXIS, in_axes=(None, 0, 0), out_axes=None, donate_argnums=0, devices=devices
     )
 
 
-def run_stages(task: Task, run: RunFolder, start: Checkpoint | Tree) -> Progress:
-    """Trains to the end, from a checkpoint or from the task's first variables."""
+def run_stages(task: Task, run: RunFolder, start: Checkpoint | Tree) -> Checkpoint:
+    """Trains to the end or to `train.max_steps`, from a checkpoint or from first variables."""
     resumed = start if isinstance(start, Checkpoint) else None
     with contextlib.ExitStack() as resources:
         loop = _Loop(task, run, resumed, resources)
@@ -60,11 +72,15 @@ def run_stages(task: Task, run: RunFolder, start: Checkpoint | Tree) -> Progress
         for name, epochs in task.epochs.items():
             steps = range(first, first + epochs * task.steps_per_epoch)
             if not (name in loop.progress.evaluations and loop.progress.step >= steps.stop):
+                if steps and loop.progress.step >= loop.last_step:
+                    break
                 loop.run_stage(name, steps, {} if isinstance(start, Checkpoint) else start)
                 # No step is left to carry a late signal, and the stage's end has been saved.
                 loop.stop_if(highest_of_hosts(loop.stop_request.signal_number))
+            if loop.progress.step < steps.stop:
+                break
             first = steps.stop
-    return loop.progress
+    return Checkpoint(loop.progress, to_host(loop.state), loop.selected)
 
 
 class _Loop:
@@ -81,6 +97,9 @@ class _Loop:
             stack.callback(self.metrics.close)
             self.checkpoints = CheckpointWriter(run, self.saved_step)
             stack.callback(self.checkpoints.close)
+        self.profiler = Profiler(self.settings.profile_steps, run.tensorboard)
+        stack.callback(self.profiler.close)
+        self.last_step = self.settings.max_steps or task.total_steps
         self.pending: collections.deque[tuple[StepOutput, Array]] = collections.deque()
         self.requests = np.zeros(2, np.uint32)
         self.saved_at, self.waited = time.monotonic(), 0.0
@@ -94,19 +113,21 @@ class _Loop:
             self._save()
             return
 
-        step = self.task.tuned(mapped_step(stage))
-        remaining = range(self.progress.step, steps.stop)
+        step = self.task.tuned(mapped_step(stage, precision=self.settings.precision))
+        remaining = range(self.progress.step, min(steps.stop, self.last_step))
         done = remaining.start - steps.start
         self.bar = progress_bar(desc=name, total=len(steps), initial=done, unit="step")
         batches = self.task.batches(remaining.start, remaining.stop, stage.views)
         self._restart_clock()
         with self.bar, contextlib.closing(batches):
             for index in remaining:
+                self.profiler.before(index + 1, self.state)
                 asked = time.perf_counter()
                 batch = next(batches)
                 self.waited += time.perf_counter() - asked
                 self.state, *outputs = step(self.state, per_device(batch), self._control(index))
                 self.pending.append(tuple(outputs))
+                self.profiler.after(index + 1, self.state)
                 self._after_step(index + 1)
 
     def stop_if(self, signal_number: int) -> None:
@@ -147,7 +168,7 @@ class _Loop:
         if due(self.settings.eval_every):
             self._read_outputs(leave=0)
             self._evaluate()
-        if due(self.settings.checkpoint_every) or self.requests.any():
+        if due(self.settings.checkpoint_every) or self.requests.any() or step == self.last_step:
             self._read_outputs(leave=0)
             self._save()
             signal_number, self.requests = int(self.requests[1]), np.zeros(2, np.uint32)
@@ -163,6 +184,7 @@ class _Loop:
     def _record(self, scalars: dict[str, float], details: Any) -> None:
         progress, per_epoch = self.progress, self.task.steps_per_epoch
         progress.step += 1
+        self.flops += scalars.pop("flops")
         for name in ("loss", "gradient_norm"):
             if not math.isfinite(scalars[name]):
                 raise self._diverged(f"The {name.replace('_', ' ')} is {scalars[name]}")
@@ -177,12 +199,22 @@ class _Loop:
 
         if progress.step % self.settings.log_every == 0 or progress.step == self.steps.stop:
             row = {name: total / count for name, (total, count) in progress.window.items()}
-            images = (progress.step - self.clock_step) * self.settings.batch_size
-            elapsed = time.perf_counter() - self.clock
-            row |= {"images_per_second": images / elapsed, "data_wait": self.waited / elapsed}
-            self._log("train", row | self.task.inspect(jax.device_get(details)))
+            self._log("train", row | self._speed() | self.task.inspect(jax.device_get(details)))
             progress.window = {}
             self._restart_clock()
+
+    def _speed(self) -> dict[str, float]:
+        """Rates on all devices since the last logged row."""
+        elapsed = time.perf_counter() - self.clock
+        images = (self.progress.step - self.clock_step) * self.settings.batch_size
+        speed = {
+            "images_per_second": images / elapsed,
+            "data_wait": self.waited / elapsed,
+            "flops_per_second": self.flops / elapsed,
+        }
+        if peak := peak_flops(jax.devices()[0].device_kind):
+            speed["utilisation"] = speed["flops_per_second"] / (peak * jax.device_count())
+        return speed
 
     def _evaluate(self) -> None:
         name, state, began = self.progress.stage, self._host_state(), time.perf_counter()
@@ -235,4 +267,5 @@ class _Loop:
             self.metrics.write(kind, self.progress.stage, step, epoch, values)
 
     def _restart_clock(self) -> None:
-        self.clock, self.clock_step, self.waited = time.perf_counter(), self.progress.step, 0.0
+        self.clock, self.clock_step = time.perf_counter(), self.progress.step
+        self.waited = self.flops = 0.0

@@ -3,13 +3,16 @@
 import contextlib
 import json
 import os
+import time
 from collections.abc import Mapping
 from typing import Any
 
-from graphprompt.runtime.files import is_local, write_whole
+from graphprompt.runtime.files import is_local, with_retries, write_whole
+from graphprompt.training.board import Board
 from graphprompt.training.run_folder import RunFolder
 
 _FILE = "metrics.jsonl"
+_BOARD_SECONDS = 60
 
 
 def read_metrics(run: RunFolder) -> list[dict[str, Any]]:
@@ -21,17 +24,21 @@ def read_metrics(run: RunFolder) -> list[dict[str, Any]]:
     return rows
 
 
+def copy_metrics(source: RunFolder, target: RunFolder) -> None:
+    rows = read_metrics(source)
+    write_whole(target.path / _FILE, "".join(json.dumps(row) + "\n" for row in rows))
+
+
 class MetricsWriter:
     """Drops the rows after `resumed_step`, which the run is about to repeat."""
 
     def __init__(self, run: RunFolder, resumed_step: int | None) -> None:
-        from tensorboardX import SummaryWriter  # slow to import, and readers do without it
-
         last = -1 if resumed_step is None else resumed_step
         self._file = run.path / _FILE
         self._lines = [json.dumps(row) + "\n" for row in read_metrics(run) if row["step"] <= last]
         write_whole(self._file, "".join(self._lines))
-        self._board = SummaryWriter(str(run.path / "tensorboard"), purge_step=last + 1)
+        self._board = Board(run.tensorboard, last + 1)
+        self._shown_at = time.monotonic()
 
     def write(
         self, kind: str, stage: str, step: int, epoch: float, values: Mapping[str, Any]
@@ -41,9 +48,11 @@ class MetricsWriter:
         if is_local(self._file):
             with self._file.open("a") as file:
                 file.write(self._lines[-1])
-        for name, value in values.items():
-            if isinstance(value, int | float):
-                self._board.add_scalar(f"{kind}/{name}", value, step)
+        scalars = {f"{kind}/{name}": x for name, x in values.items() if isinstance(x, int | float)}
+        self._board.write(step, scalars)
+        if time.monotonic() - self._shown_at > _BOARD_SECONDS:
+            self._board.flush()
+            self._shown_at = time.monotonic()
 
     def flush(self) -> None:
         """Makes the rows so far outlast the machine. Called before each checkpoint."""
@@ -51,8 +60,8 @@ class MetricsWriter:
             with open(self._file, "ab") as file:
                 os.fsync(file.fileno())
         else:  # buckets cannot append
-            write_whole(self._file, "".join(self._lines))
-        self._board.flush()
+            text = "".join(self._lines)
+            with_retries(lambda: write_whole(self._file, text), f"write {self._file}")
 
     def close(self) -> None:
         self._board.close()

@@ -1,11 +1,10 @@
 """What results.json says about a finished run."""
 
-from importlib import metadata
-from platform import python_version
 from typing import Any
 
 import jax
 
+from graphprompt.runtime.versions import versions
 from graphprompt.training.checkpoints import Progress
 from graphprompt.training.run_folder import FORMAT_VERSION
 from graphprompt.training.task import Task
@@ -21,7 +20,6 @@ PERCENTAGES = {
     "validation_accuracy": "validation accuracy",
 }
 SOURCES = ("split", "matching", "class_count", "checkpoint")
-_PACKAGES = ("graphprompt-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
 def headline(figures: dict[str, Any]) -> str:
@@ -39,6 +37,15 @@ def summarise(results: dict[str, Any]) -> str:
     """The headline of a run, and where it comes from."""
     lines = [f"  {key.replace('_', ' ')}: {results[key]}" for key in SOURCES if key in results]
     return "\n".join([headline(results), *lines])
+
+
+def describe_speed(row: dict[str, Any]) -> str:
+    """The rates in a logged row, on one line."""
+    share = f" ({row['utilisation']:.0%} of the peak)" if "utilisation" in row else ""
+    return (
+        f"{row['images_per_second']:,.0f} images and {row['flops_per_second'] / 1e9:,.1f} GFLOP "
+        f"a second{share}, {row['data_wait']:.0%} of the time waiting for data"
+    )
 
 
 def name_checkpoint(progress: Progress) -> str:
@@ -67,7 +74,7 @@ def collect_results(task: Task, progress: Progress) -> dict[str, Any]:
         "frozen": progress.baseline,
         "stages": stages,
         "steps": progress.step,
-        "versions": {"python": python_version(), **{name: _version(name) for name in _PACKAGES}},
+        "versions": versions(),
         "devices": {
             "platform": jax.default_backend(),
             "kind": jax.devices()[0].device_kind,
@@ -75,10 +82,3 @@ def collect_results(task: Task, progress: Progress) -> dict[str, Any]:
             "hosts": jax.process_count(),
         },
     }
-
-
-def _version(package: str) -> str | None:
-    try:
-        return metadata.version(package)
-    except metadata.PackageNotFoundError:  # a checkout that was never installed
-        return None

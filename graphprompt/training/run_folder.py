@@ -12,11 +12,12 @@ from etils import epath
 
 from graphprompt.config import BaseConfig, dump_config
 from graphprompt.runtime.errors import TrainingError, UserError, check_format
-from graphprompt.runtime.files import as_path, is_local, write_whole
+from graphprompt.runtime.files import as_path, is_local, with_retries, write_whole
 
 FORMAT_VERSION = 1
 DISCOVERY_PLAN = "plan.json"
 
+_COMMITTED = "commit_success.txt"
 _OURS = ("config.yaml", "metrics.jsonl", "results.json", "checkpoints", "tensorboard")
 
 
@@ -24,6 +25,7 @@ class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path: epath.Path = as_path(path)
         self.checkpoints = self.path / "checkpoints"
+        self.tensorboard = self.path / "tensorboard"
         self._token = uuid.uuid4().hex
 
     def __str__(self) -> str:
@@ -41,8 +43,23 @@ class RunFolder:
             )
 
     def has_checkpoint(self) -> bool:
-        folder = self.checkpoints
-        return folder.exists() and any(step.name.isdigit() for step in folder.iterdir())
+        return bool(self.checkpoint_steps())
+
+    def checkpoint_steps(self) -> list[int]:
+        """The steps whose save has finished, newest first.
+
+        On a disk, Orbax then renames the folder. A bucket cannot, so there it adds a file.
+        """
+
+        def is_finished(folder: epath.Path) -> bool:
+            # A listing reports a failed request, where `exists` may answer False.
+            return is_local(folder) or any(file.name == _COMMITTED for file in folder.iterdir())
+
+        def listed() -> list[int]:
+            folders = self.checkpoints.iterdir() if self.checkpoints.exists() else ()
+            return [int(x.name) for x in folders if x.name.isdigit() and is_finished(x)]
+
+        return sorted(with_retries(listed, f"list {self.checkpoints}"), reverse=True)
 
     def manifest(self) -> dict[str, Any]:
         """The format version and the summary of the data."""
@@ -99,7 +116,8 @@ class RunFolder:
             yield
 
     def check_owner(self) -> None:
-        if not is_local(self.path) and (self.path / ".owner").read_text() != self._token:
+        owner = self.path / ".owner"
+        if not is_local(owner) and with_retries(owner.read_text, f"read {owner}") != self._token:
             raise TrainingError(f"A newer run has taken over {self}, so this one has stopped.")
 
     def begin(self, config: BaseConfig, data: dict[str, Any]) -> None:

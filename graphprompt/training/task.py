@@ -162,6 +162,10 @@ class Task(abc.ABC):
     def steps_per_epoch(self) -> int:
         return self.summary.steps_per_epoch(self.config)
 
+    @property
+    def total_steps(self) -> int:
+        return sum(self.epochs.values()) * self.steps_per_epoch
+
     def outputs(self, forward: ShardedForward, variables: Tree, examples: Examples) -> Any:
         """What `forward` gives for each example, without augmentation."""
         return outputs(self.config, self.summary.preprocessing, forward, variables, examples)

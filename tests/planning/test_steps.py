@@ -41,6 +41,17 @@ def test_every_step_lowers_for_cuda_and_tpu(name):
         assert "callback" not in text
 
 
+@pytest.mark.filterwarnings("ignore:The jitted function .* includes a pmap")
+@pytest.mark.parametrize("name", ["gcr", "stage2"])
+def test_float32_means_float32_products_on_an_accelerator(name):
+    step, arguments = step_of(name, *TINY[name], "train.precision=float32")
+    text = jax.jit(step).trace(*arguments).lower(lowering_platforms=("tpu",)).as_text()
+    kinds = ("stablehlo.dot_general", "stablehlo.convolution")
+    products = [line for line in text.splitlines() if any(kind in line for kind in kinds)]
+    assert products
+    assert [line for line in products if "HIGHEST" not in line] == []
+
+
 def test_no_device_receives_a_whole_tap():
     step, arguments = step_of("gcr", *TINY["gcr"], "train.mixup=0", "data.image_size=32")
     found = count_collectives(step.lower(*arguments).as_text("hlo"))

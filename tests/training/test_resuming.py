@@ -118,15 +118,6 @@ def test_a_signal_during_the_last_evaluation_still_stops_the_command(unfinished,
     tiny.assert_identical(unfinished, finished("gcr"))
 
 
-def test_a_checkpoint_that_cannot_be_reached_is_not_taken_for_damaged(unfinished, monkeypatch):
-    def unavailable(*_):
-        raise RuntimeError("while reading an array") from ValueError("UNAVAILABLE: HTTP 503")
-
-    monkeypatch.setattr("graphprompt.training.checkpoints._read", unavailable)
-    with pytest.raises(TrainingError, match=r"checkpoint 12 .* try again"):
-        train(tiny.config("gcr"), unfinished)
-
-
 def test_checkpoints_are_also_taken_by_time(tmp_path):
     def crash(step):
         if step == 7:

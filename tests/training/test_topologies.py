@@ -1,8 +1,8 @@
 """The same run on other numbers of devices and hosts."""
 
+import contextlib
 import shutil
 import signal
-import socket
 
 import jax
 import numpy as np
@@ -19,23 +19,8 @@ from tests.training import tiny
 
 @pytest.fixture
 def launch_hosts():
-    """No host outlives its test."""
-    launched = []
-
-    def launch(method, out, *extra):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            address = f"127.0.0.1:{probe.getsockname()[1]}"
-        flags = [*extra, "--coordinator", address, "--num-processes", "2", "--process-id"]
-        launched.extend(
-            tiny.launch(method, out, *flags, index, devices=2, JAX_COORDINATOR_BIND_ADDRESS=address)
-            for index in "01"
-        )
-        return launched[-2:]
-
-    yield launch
-    for host in launched:
-        host.kill()
+    with contextlib.ExitStack() as stack:
+        yield lambda *given: stack.enter_context(tiny.two_hosts(tiny.command(*given)))
 
 
 @pytest.mark.parametrize("method", ["smooth_gcr", "promptcal"])

@@ -1,6 +1,8 @@
 """Runs small enough to train in a test, in this process or from the command line."""
 
+import contextlib
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -17,6 +19,7 @@ from graphprompt.training.run_folder import RunFolder
 
 _BOTH = """data.limit=84 data.test_limit=30 data.validation_fraction=0.2 train.batch_size=16
     train.eval_every=1 train.checkpoint_every=1 train.log_every=3 train.report=false"""
+_CLOCKED = ("images_per_second", "data_wait", "flops_per_second", "utilisation")
 # SGD, because Adam blows rounding up to full steps where a gradient is zero.
 ARGUMENTS = {
     "gcr": f"""gcr/digits {_BOTH} model.options.width=4 train.epochs=3 gcr.placement=mid+late
@@ -55,16 +58,39 @@ def config(method, *overrides):
     return load_config(preset, [*settings, *overrides])
 
 
-def launch(method, out, *extra, devices=4, **environment):
-    flags = os.environ["XLA_FLAGS"].replace("device_count=4", f"device_count={devices}")
+def command(method, out, *extra):
     script = Path(__file__).parents[2] / "train.py"
+    return [sys.executable, script, *ARGUMENTS[method], *extra, "--out", out]
+
+
+def start(line, devices=4, **environment):
+    flags = os.environ["XLA_FLAGS"].replace("device_count=4", f"device_count={devices}")
     return subprocess.Popen(
-        [sys.executable, script, *ARGUMENTS[method], *extra, "--out", out],
+        line,
         env={**os.environ, "XLA_FLAGS": flags, **environment},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
     )
+
+
+def launch(method, out, *extra, **options):
+    return start(command(method, out, *extra), **options)
+
+
+@contextlib.contextmanager
+def two_hosts(line):
+    """Runs a command as two hosts on loopback, with two devices each. Neither outlives this."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    line = [*line, "--coordinator", address, "--num-processes", "2", "--process-id"]
+    hosts = [start([*line, index], 2, JAX_COORDINATOR_BIND_ADDRESS=address) for index in "01"]
+    try:
+        yield hosts
+    finally:
+        for host in hosts:
+            host.kill()
 
 
 def await_checkpoint(folder, processes, step="*[0-9]"):
@@ -89,7 +115,7 @@ def finish(process, status=0):
 def rows(folder):
     """The metrics, less those that depend on the clock."""
     return [
-        {key: value for key, value in row.items() if key not in ("images_per_second", "data_wait")}
+        {key: value for key, value in row.items() if key not in _CLOCKED}
         for row in read_metrics(RunFolder(folder))
     ]
 

@@ -37,4 +37,5 @@ def abstract_step(
     }
     batch |= dict.fromkeys(stage.extra_images, shaped(summary.image_shape(*rows), np.uint8))
     state = jax.eval_shape(lambda: stage.init(jax.random.key(0), {}))
-    return mapped_step(stage, devices), (state, batch, shaped((len(devices), 4), np.uint32))
+    step = mapped_step(stage, devices, config.train.precision)
+    return step, (state, batch, shaped((len(devices), 4), np.uint32))

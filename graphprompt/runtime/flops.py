@@ -1,0 +1,55 @@
+"""Counts a program's floating-point operations, and knows how many a chip can do."""
+
+import math
+from typing import Any
+
+from jax.extend import core
+
+# Dense bfloat16 operations a second for one JAX device, as their makers publish them.
+_PEAKS = {
+    "TPU v4": 275e12,
+    "TPU v5 lite": 197e12,
+    "TPU v5e": 197e12,
+    "TPU v5": 459e12,
+    "TPU v5p": 459e12,
+    "TPU v6 lite": 918e12,
+    "TPU v6e": 918e12,
+    "NVIDIA A100-SXM4-40GB": 312e12,
+    "NVIDIA A100-SXM4-80GB": 312e12,
+    "NVIDIA A100 80GB PCIe": 312e12,
+    "NVIDIA H100 80GB HBM3": 989e12,
+    "NVIDIA H200": 989e12,
+    "NVIDIA L4": 121e12,
+}
+
+
+def peak_flops(device_kind: str) -> float | None:
+    """The most that a device of this kind can do in a second, if that is known."""
+    return _PEAKS.get(device_kind)
+
+
+def count_flops(jaxpr: core.Jaxpr, platform: str) -> float:
+    """The operations in a program's matrix products and convolutions; a multiply-add is two.
+
+    A loop of fixed length counts every turn, any other one turn, and a condition its largest
+    branch. XLA's own count takes every loop once, and is not offered on every platform.
+    """
+    return sum(_flops_of(equation, platform) for equation in jaxpr.eqns)
+
+
+def _flops_of(equation: Any, platform: str) -> float:
+    name, params = equation.primitive.name, equation.params
+    if name == "dot_general":
+        left, (contracted, _) = equation.invars[0].aval.shape, params["dimension_numbers"][0]
+        return 2.0 * equation.outvars[0].aval.size * math.prod(left[axis] for axis in contracted)
+    if name == "conv_general_dilated":
+        kernel = equation.invars[1].aval
+        terms = kernel.size / kernel.shape[params["dimension_numbers"].rhs_spec[0]]
+        # The gradient of a strided convolution spreads its input out, and skips the gaps.
+        return 2.0 * equation.outvars[0].aval.size * terms / math.prod(params["lhs_dilation"])
+    inner = [count_flops(jaxpr, platform) for jaxpr in core.jaxprs_in_params(params)]
+    if platforms := params.get("branches_platforms"):  # None marks the default, which comes last
+        return next(
+            x for x, own in zip(inner, platforms, strict=True) if not own or platform in own
+        )
+    return max(inner) if name == "cond" else sum(inner) * params.get("length", 1)
