@@ -11,7 +11,6 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from gcr_jax.arrays import gelu, inverse_length, unit_rows
 from gcr_jax.platforms import by_platform
-from promptcal_jax.vit import PromptedViT
 
 
 class Branch(NamedTuple):
@@ -60,7 +59,7 @@ class PromptCALModel(nn.Module):
     The top-level parameters are "backbone", "class_head" and, with prompts, "prompt_head".
     """
 
-    backbone: PromptedViT
+    backbone: nn.Module
     head_hidden: int = 2048
     head_bottleneck: int = 256
     head_outputs: int = 65536

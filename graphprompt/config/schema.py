@@ -24,6 +24,13 @@ def _absolute(path: str) -> str:
     return path if "://" in path else os.path.abspath(os.path.expanduser(path))
 
 
+def with_absolute_folders(model: str) -> str:
+    """Resolves a model's name if it is a folder, or else each folder among those that + joins."""
+    if os.path.isdir(folder := os.path.expanduser(model)):
+        return os.path.realpath(folder)
+    return "+".join(map(with_absolute_folders, model.split("+"))) if "+" in model else model
+
+
 def _listed(value: object) -> object:
     return value if isinstance(value, list | tuple) else [value]
 
@@ -43,6 +50,7 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Placement = Literal["early", "mid", "late", "early+mid", "mid+late", "early+late", "full"]
 Taps = Placement | Annotated[tuple[str, ...], Field(min_length=1)]
+Fit = Literal["crop", "pad", "stretch"]
 Augmentation = Literal["none", "digits", "cifar", "pad_crop", "resize_crop", "random_crop", "deit"]
 
 
@@ -61,6 +69,7 @@ class DataConfig(Section):
     limit: PositiveInt | None = None
     test_limit: Annotated[PositiveInt | None, Role.EVALUATION] = None
     image_size: PositiveInt | None = None
+    fit: Fit | None = None
     augmentation: Augmentation | None = None
     sampler: Literal["shuffle", "class_balanced"] = "shuffle"
     samples_per_class: Annotated[int, Field(ge=2), Needs("data.sampler", "class_balanced")] = 4

@@ -15,7 +15,8 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 class Preprocessing:
     """Resizes the short side to `resize` (default: `image_size`) and crops the centre.
 
-    `mean` and `std` are per channel, for pixels in [0, 1].
+    With `fit` "pad" or "stretch", the whole image becomes a square of that side first. Padding
+    has the median colour of the border. `mean` and `std` are per channel, for pixels in [0, 1].
     """
 
     image_size: int
@@ -23,6 +24,7 @@ class Preprocessing:
     std: tuple[float, ...] = IMAGENET_STD
     resize: int | None = None
     interpolation: Literal["bicubic", "bilinear"] = "bicubic"
+    fit: Literal["crop", "pad", "stretch"] = "crop"
 
     def __post_init__(self) -> None:
         if self.resize is not None and self.resize < self.image_size:
@@ -38,11 +40,15 @@ class Preprocessing:
         """The image's height and width between resizing and cropping."""
         height, width = image.shape[:2]
         side, short = self.resize or self.image_size, min(height, width)
+        if self.fit != "crop":
+            return side, side
         return side * height // short, side * width // short
 
     def crop(self, image: np.ndarray, top: int, left: int) -> np.ndarray:
         """The S×S window of the resized image at this corner; black beyond the image's edges."""
         size, (height, width) = self.image_size, self.resized_shape(image)
+        if self.fit == "pad":
+            image = self._padded(image, height)
         y0, y1 = max(top, 0), min(top + size, height)
         x0, x1 = max(left, 0), min(left + size, width)
         if (height, width) == image.shape[:2]:
@@ -68,9 +74,23 @@ class Preprocessing:
 
     def to_dict(self) -> dict[str, Any]:
         """The fields, as JSON can hold them."""
-        return dataclasses.asdict(self) | {"mean": list(self.mean), "std": list(self.std)}
+        fields = dataclasses.asdict(self) | {"mean": list(self.mean), "std": list(self.std)}
+        if self.fit == "crop":  # Version 0.1.0 had no such field, and caches are named by these.
+            del fields["fit"]
+        return fields
 
     @classmethod
     def from_dict(cls, fields: Mapping[str, Any]) -> Self:
         """The inverse of `to_dict`."""
         return cls(**{**fields, "mean": tuple(fields["mean"]), "std": tuple(fields["std"])})
+
+    def _padded(self, image: np.ndarray, side: int) -> np.ndarray:
+        longest = max(image.shape[:2])
+        height, width = (max(round(side * length / longest), 1) for length in image.shape[:2])
+        resample = Image.Resampling[self.interpolation.upper()]
+        inner = np.asarray(Image.fromarray(image).resize((width, height), resample))
+        border = np.concatenate([inner[0], inner[-1], inner[:, 0], inner[:, -1]])
+        canvas = np.full((side, side, 3), np.median(border, 0), np.uint8)
+        top, left = (side - height) // 2, (side - width) // 2
+        canvas[top : top + height, left : left + width] = inner
+        return canvas

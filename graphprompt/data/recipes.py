@@ -1,6 +1,7 @@
 """Each data set's default input: size, augmentation and pixel statistics."""
 
 import contextlib
+import dataclasses
 from typing import NamedTuple
 
 from graphprompt.config.schema import Augmentation, DataConfig
@@ -18,6 +19,7 @@ class _Recipe(NamedTuple):
 
 
 _PROTOCOL = _Recipe(224, "random_crop")
+_IMAGENET = Preprocessing(224, resize=256)
 _PHOTOS = _Recipe(64, "random_crop")
 _RECIPES = {
     "digits": _Recipe(8, "digits", (0.305,) * 3, (0.376,) * 3),
@@ -40,33 +42,47 @@ _RECIPES = {
 
 
 def pipeline(
-    dataset: Dataset, data: DataConfig, *, pretrained: bool
+    dataset: Dataset,
+    data: DataConfig,
+    *,
+    pretrained: bool | Preprocessing,
+    stored: Preprocessing | None = None,
 ) -> tuple[Preprocessing, Augment]:
     """The evaluation and training views of a data set.
 
-    `data.image_size` and `data.augmentation` override the data set's defaults. A `pretrained`
-    backbone gets the input of the category-discovery protocol, except that digits stay unflipped.
+    `data.image_size`, `data.fit` and `data.augmentation` override the data set's defaults.
+
+    Args:
+        pretrained: The input that a pretrained model expects; True means ImageNet's. It trains as
+            in the category-discovery protocol, except that digits stay unflipped.
+        stored: The evaluation view that an earlier run used, and keeps.
     """
-    recipe = _RECIPES.get(dataset.name) or _fitted_recipe(dataset)
+    recipe = _RECIPES.get(dataset.name) or (_PROTOCOL if pretrained else _fitted_recipe(dataset))
     if pretrained:
-        recipe = _Recipe(224, "digits") if recipe.augmentation == "digits" else _PROTOCOL
-    size = data.image_size or recipe.size
+        recipe = recipe if recipe.augmentation == "digits" else _PROTOCOL
+        own = _IMAGENET if pretrained is True else pretrained
+    else:
+        own = Preprocessing(recipe.size, recipe.mean, recipe.std)
+    size = data.image_size or own.image_size
     if not pretrained and dataset.name == "tiny_imagenet" and size > recipe.size:
         recipe = recipe._replace(augmentation="resize_crop")
     name = data.augmentation or recipe.augmentation
 
-    # Evaluation sees objects at the scale that training does.
+    # Evaluation sees objects at the scale that training does, unless the model has its own.
     framing = recipe.augmentation if name == "none" else name
-    margin = framing in ("resize_crop", "random_crop", "deit")
-    preprocessing = Preprocessing(
-        size,
-        recipe.mean,
-        recipe.std,
-        resize=size * 256 // 224 if margin else size,
-        interpolation="bilinear" if framing == "resize_crop" else "bicubic",
+    has_margin = framing in ("resize_crop", "random_crop", "deit")
+    roomy = resize = size * 256 // 224 if has_margin else size
+    if data.fit in ("pad", "stretch"):
+        resize = size
+    elif pretrained and has_margin:
+        resize = size * (own.resize or own.image_size) // own.image_size
+    interpolation = "bilinear" if framing == "resize_crop" else own.interpolation
+    evaluation = stored or Preprocessing(
+        size, own.mean, own.std, resize, interpolation, data.fit or own.fit
     )
+    preprocessing = dataclasses.replace(evaluation, resize=max(roomy, evaluation.resize or size))
     augments: dict[Augmentation, Augment] = {
-        "none": CentreCrop(preprocessing),
+        "none": CentreCrop(evaluation),
         "digits": Warp(preprocessing),
         "cifar": RandomCrop(preprocessing, padding=size // 8, degrees=15),
         "pad_crop": RandomCrop(preprocessing, padding=size // 8),
@@ -74,7 +90,7 @@ def pipeline(
         "random_crop": RandomCrop(preprocessing),
         "deit": Deit(preprocessing),
     }
-    return preprocessing, augments[name]
+    return evaluation, augments[name]
 
 
 def _fitted_recipe(dataset: Dataset) -> _Recipe:

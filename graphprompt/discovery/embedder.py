@@ -12,6 +12,7 @@ from graphprompt.runtime.cpu_compiler import has_bfloat16_instructions
 from graphprompt.runtime.devices import at_precision, per_device, replicate
 from graphprompt.training.task import Tree
 from promptcal_jax import ViTEncoder
+from promptcal_jax.encoders.joined import JoinedEncoder
 
 _IMAGES_PER_DEVICE = 16
 _LEAST_BFLOAT16_WIDTH = 192
@@ -35,7 +36,8 @@ class Embedder:
     def quickest(cls, method: DiscoveryMethod) -> Self:
         """With `train.precision=auto`, a ViT uses bfloat16 on a CPU that has its instructions."""
         encoder, is_free = method.encoder, method.config.train.precision == "auto"
-        gains = isinstance(encoder, ViTEncoder) and encoder.width >= _LEAST_BFLOAT16_WIDTH
+        members = encoder.members if isinstance(encoder, JoinedEncoder) else [encoder]
+        gains = all(isinstance(x, ViTEncoder) and x.width >= _LEAST_BFLOAT16_WIDTH for x in members)
         if is_free and gains and jax.default_backend() == "cpu" and has_bfloat16_instructions():
             config = with_values(method.config, "train", precision="bfloat16")
             return cls(type(method)(config, method.summary))

@@ -24,7 +24,8 @@ _STORED_AS = {"encoder": "vit"}  # its key in format 1
 class DataSummary:
     """All that a model and its step need to know of the data, so that both exist without it.
 
-    `encoder`, an `Encoder.record()`, likewise stands in for a pretrained model's files.
+    `encoder`, an `Encoder.record()`, likewise stands in for a pretrained model's files, and
+    `revision` identifies the weights that the run began with.
     `unlabelled_known` lists the known classes of which no label was drawn.
     """
 
@@ -35,6 +36,7 @@ class DataSummary:
     fingerprint: str
     encoder: Mapping[str, Any] | None = None
     unlabelled_known: tuple[int, ...] = ()
+    revision: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         stored = {**dataclasses.asdict(self), "preprocessing": self.preprocessing.to_dict()}
@@ -50,6 +52,7 @@ class DataSummary:
             stored["fingerprint"],
             stored[_STORED_AS["encoder"]],
             tuple(stored.get("unlabelled_known", ())),
+            stored.get("revision"),
         )
 
     def known_clusters(self) -> dict[int, str]:

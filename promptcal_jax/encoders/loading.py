@@ -8,6 +8,8 @@ from typing import Any
 
 from promptcal_jax.encoders.family import FAMILIES, explained
 from promptcal_jax.encoders.files import ModelFiles
+from promptcal_jax.encoders.image_formats import IMAGENET
+from promptcal_jax.encoders.joined import JOINED, SEPARATOR, JoinedEncoder
 from promptcal_jax.encoders.protocol import Encoder
 from promptcal_jax.encoders.vit import WELL_KNOWN, ViTEncoder
 
@@ -16,11 +18,16 @@ def load_encoder(name_or_folder: str | os.PathLike[str], revision: str | None = 
     """Finds a pretrained encoder by Hugging Face name or folder. `variables()` loads its weights.
 
     `revision` is a repository's branch, tag or commit, or what `Encoder.revision` gave earlier.
+    Names joined by "+" give one encoder with all their embeddings end to end.
 
     >>> load_encoder("facebook/dinov2-small").width
     384
     """
     source = os.fspath(name_or_folder)
+    if len(sources := split_sources(source)) > 1:
+        members = tuple(map(load_encoder, sources, _each(revision, len(sources))))
+        formats = [member.image_format or IMAGENET for member in members]
+        return JoinedEncoder(members, tuple((own.mean, own.std) for own in formats))
     if source in WELL_KNOWN and not Path(source).is_dir():
         return ViTEncoder(WELL_KNOWN[source], source, revision)
     files = ModelFiles(source, revision)
@@ -41,8 +48,25 @@ def restore_encoder(
     record: Mapping[str, Any], source: str | None = None, revision: str | None = None
 ) -> Encoder:
     """Rebuilds an encoder from its `record()`. `source` is where its pretrained weights are."""
+    if record.get("family") == JOINED:
+        records, statistics = record["members"], record["statistics"]
+        origins = (_each(text, len(records)) for text in (source, revision))
+        members = tuple(map(restore_encoder, records, *origins))
+        return JoinedEncoder(members, tuple((tuple(mean), tuple(std)) for mean, std in statistics))
     fields = {key: tuple(x) if isinstance(x, list) else x for key, x in record.items()}
     name = fields.pop("family", ViTEncoder.family)
     if name not in FAMILIES:
         raise ValueError(f"No family of encoders is named {name!r}. Upgrade graphprompt-jax.")
     return FAMILIES[name](FAMILIES[name].shape_type(**fields), source, revision)
+
+
+def split_sources(source: str) -> list[str]:
+    """The names that "+" joins. A folder with that sign in its path is one name."""
+    return [source] if Path(source).expanduser().is_dir() else source.split(SEPARATOR)
+
+
+def _each(joined: str | None, count: int) -> list[Any]:
+    parts: list[Any] = joined.split(SEPARATOR) if joined else [None] * count
+    if len(parts) != count:
+        raise ValueError(f"{joined!r} must have one part for each of {count} joined encoders.")
+    return parts

@@ -10,9 +10,9 @@ from jaxtyping import Array, Float, UInt8
 from graphprompt import data
 from graphprompt.config import BaseConfig
 from graphprompt.methods.discovering import scores
-from graphprompt.methods.discovering.encoder import is_pretrained
+from graphprompt.methods.discovering.encoder import input_pipeline
 from graphprompt.runtime.devices import ShardedForward, host_shard, warn_of_skipped
-from graphprompt.training.task import Batch, Figures, Tree, outputs
+from graphprompt.training.task import Batch, DataSummary, Figures, Tree, outputs
 from promptcal_jax import Clusterer, Clustering, KMeansClusterer
 
 Cluster = Callable[[np.ndarray, np.ndarray, int | None], Clustering]
@@ -106,12 +106,14 @@ class Benchmark:
         ).figures
 
 
-def load_split(config: BaseConfig) -> tuple[data.DiscoverySplit, data.Preprocessing, data.Augment]:
+def load_split(
+    config: BaseConfig, stored: DataSummary | None = None
+) -> tuple[data.DiscoverySplit, data.Preprocessing, data.Augment]:
     """A config's split, with its views for evaluation and for training."""
     dataset = data.load_dataset(config.data)
     warn_of_skipped(dataset.skipped)
     split = data.discovery_split(dataset, config.data, config.split)
-    return split, *data.pipeline(dataset, config.data, pretrained=is_pretrained(config))
+    return split, *input_pipeline(dataset, config, stored)
 
 
 def true_count(split: data.DiscoverySplit) -> int | None:

@@ -4,10 +4,12 @@ import difflib
 from pathlib import Path
 from typing import Literal
 
+from graphprompt import data
 from graphprompt.config import SCRATCH, BaseConfig
+from graphprompt.methods.pretrained import load_named, pretrained_pipeline
 from graphprompt.runtime.errors import UserError, as_user_error, unknown
-from graphprompt.training.task import Tree
-from promptcal_jax import Encoder, ViTEncoder, ViTShape, load_encoder
+from graphprompt.training.task import DataSummary, Tree
+from promptcal_jax import Encoder, ViTEncoder, ViTShape
 
 _SCRATCH_OPTIONS = {"width": 48, "depth": 2, "heads": 3, "patch_size": 4}
 _SUGGESTIONS = (SCRATCH, "facebook/dinov2-small", "facebook/dinov2-base", "facebook/dino-vitb16")
@@ -34,16 +36,22 @@ def find_encoder(config: BaseConfig, image_size: int) -> Encoder:
         sizes["position_grid"] = max(image_size // sizes["patch_size"], 1)
         with as_user_error():
             return ViTEncoder(ViTShape(**sizes, mlp_width=4 * sizes["width"]))  # type: ignore[arg-type]
-    if options:
-        raise UserError(f"{name} is pretrained and takes no options. Set model.options=null.")
-    if "/" not in name and not Path(name).expanduser().exists():
+    if "/" not in name and "+" not in name and not Path(name).expanduser().exists():
         guess = difflib.get_close_matches(name, _SUGGESTIONS, cutoff=0.5) or _SUGGESTIONS
         raise UserError(
             f"Unknown model {name!r}. Category discovery takes a Hugging Face name, a folder of "
             f"weights, or {SCRATCH}. Did you mean {' or '.join(guess)}?"
         )
-    with as_user_error():
-        return load_encoder(name)
+    return load_named(config)
+
+
+def input_pipeline(
+    dataset: data.Dataset, config: BaseConfig, stored: DataSummary | None = None
+) -> tuple[data.Preprocessing, data.Augment]:
+    """The views for evaluation and training. A stored run keeps its pretrained model's input."""
+    if not is_pretrained(config):
+        return data.pipeline(dataset, config.data, pretrained=False)
+    return pretrained_pipeline(dataset, config, stored.preprocessing if stored else None)
 
 
 def trained_blocks(encoder: Encoder, blocks: Blocks, key: str) -> tuple[str, ...]:

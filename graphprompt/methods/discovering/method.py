@@ -13,10 +13,11 @@ from gcr_jax.arrays import unit_rows
 from graphprompt import data
 from graphprompt.config import BaseConfig, flatten
 from graphprompt.methods.discovering.benchmark import load_split
-from graphprompt.methods.discovering.encoder import find_encoder, is_pretrained
+from graphprompt.methods.discovering.encoder import find_encoder, input_pipeline, is_pretrained
 from graphprompt.methods.discovering.names import cluster_names
 from graphprompt.methods.discovering.sections import sampled_clusters
 from graphprompt.methods.discovering.task import DiscoveryTask
+from graphprompt.methods.pretrained import backbone_variables
 from graphprompt.methods.protocol import Method
 from graphprompt.report.curves import Chart, loss_chart
 from graphprompt.report.page import Section
@@ -64,7 +65,9 @@ class DiscoveryMethod(Method):
         super().__init__(config, summary)
         side, source = summary.preprocessing.image_size, config.model.name
         record = summary.encoder or find_encoder(config, side).record()
-        self.encoder = restore_encoder(record, source if is_pretrained(config) else None)
+        with as_user_error():
+            origin = (source, summary.revision) if is_pretrained(config) else ()
+            self.encoder = restore_encoder(record, *origin)
         if side < (least := self.encoder.smallest_image):
             raise UserError(
                 f"data.image_size={side} is below the model's patch size. Use {least} or more."
@@ -107,8 +110,7 @@ class DiscoveryMethod(Method):
         return ("validation_accuracy", "validation_silhouette")
 
     def first_variables(self) -> Tree:
-        with as_user_error():
-            return {kind: {"backbone": tree} for kind, tree in self.encoder.variables().items()}
+        return backbone_variables(self.encoder)
 
     def prediction_variables(self, weights: Tree) -> Tree:
         if "fitted" not in weights:
@@ -157,7 +159,7 @@ class DiscoveryMethod(Method):
 
     @classmethod
     def create_task(cls, config: Any, stored: DataSummary | None) -> DiscoveryTask:
-        return DiscoveryTask(cls, config, *load_split(config), stored)
+        return DiscoveryTask(cls, config, *load_split(config, stored), stored)
 
     @classmethod
     def measures(cls, config: Any) -> dict[str, str | None]:
@@ -173,7 +175,7 @@ class DiscoveryMethod(Method):
 
     @classmethod
     def planned_input(cls, config: Any, dataset: data.Dataset) -> data.Preprocessing:
-        return data.pipeline(dataset, config.data, pretrained=is_pretrained(config))[0]
+        return input_pipeline(dataset, config)[0]
 
     @classmethod
     def planned_classes(cls, config: Any) -> tuple[str | None, int | None]:

@@ -11,6 +11,7 @@ from graphprompt import data
 from graphprompt.config import BaseConfig
 from graphprompt.methods.discovering.benchmark import Benchmark, Scored, score, true_count
 from graphprompt.methods.discovering.encoder import find_encoder
+from graphprompt.methods.pretrained import identity, stored_identity
 from graphprompt.methods.protocol import MethodTask
 from graphprompt.runtime.devices import ShardedForward
 from graphprompt.runtime.errors import UserError
@@ -41,14 +42,15 @@ class DiscoveryTask(MethodTask):
     ) -> None:
         self.split, self.augment = split, augment
         self.benchmark = Benchmark(config, split, preprocessing, augment)
+        side, known = preprocessing.image_size, range(split.num_known)
         summary = DataSummary(
             tuple(split.class_names),
             split.num_known,
             len(split.train),
             preprocessing,
             split.fingerprint,
-            stored.encoder if stored else find_encoder(config, preprocessing.image_size).record(),
-            tuple(np.setdiff1d(np.arange(split.num_known), split.train.labels).tolist()),
+            unlabelled_known=tuple(np.setdiff1d(known, split.train.labels).tolist()),
+            **(stored_identity(stored) if stored else identity(find_encoder(config, side))),
         )
         super().__init__(method(config, summary))
         self.num_clusters = self._given_count()

@@ -56,7 +56,7 @@ class PromptCAL(PromptedMethod):
 
     @classmethod
     def create_task(cls, config: Schema, stored: DataSummary | None) -> PromptCALTask:
-        return PromptCALTask(cls, config, *load_split(config), stored)
+        return PromptCALTask(cls, config, *load_split(config, stored), stored)
 
     @classmethod
     def measures(cls, config: Schema) -> dict[str, str | None]:
@@ -76,6 +76,8 @@ class PromptCAL(PromptedMethod):
         return ("validation_accuracy",) if stage == "stage1" else super().selected_by(stage)
 
     def first_variables(self) -> Tree:
+        if is_pretrained(self.config) and any(self.epochs.values()):
+            self.say_what_trains()
         if self.config.promptcal.stage1_from:
             return stage1_from_run(self.config, self.summary)
         return super().first_variables()

@@ -1,17 +1,19 @@
 """PromptCAL's prompted ViT with its heads, and which of its weights train."""
 
-import dataclasses
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, UInt8
 
 from gcr_jax import place_taps
 from graphprompt.methods.discovering.encoder import partition, trained_blocks
 from graphprompt.methods.discovering.method import DiscoveryMethod
+from graphprompt.methods.pretrained import say_what_trains
 from graphprompt.methods.promptcal.config import Schema
 from graphprompt.runtime.errors import UserError, as_user_error
 from graphprompt.training.task import DataSummary, Tree
-from promptcal_jax import PromptCALModel, PromptedViT, ViTEncoder
+from promptcal_jax import PromptCALModel, ViTEncoder
 
 
 def stage_epochs(config: Schema) -> dict[str, int]:
@@ -27,7 +29,7 @@ class PromptedMethod(DiscoveryMethod):
     """The model's side of `PromptCAL`, on which its stages and its report build."""
 
     config: Schema
-    backbone: PromptedViT
+    backbone: Any  # a `PromptedViT`, if the encoder is a ViT
 
     def __init__(self, config: Schema, summary: DataSummary) -> None:
         super().__init__(config, summary)
@@ -36,25 +38,32 @@ class PromptedMethod(DiscoveryMethod):
         self._moving = trained_blocks(self.encoder, blocks, "promptcal.trainable_blocks")
         # Prompts that nothing trains would only disturb the frozen backbone.
         trains = settings.stage1_epochs or settings.stage2_epochs or settings.stage1_from
-        assert isinstance(self.encoder, ViTEncoder)
-        self.backbone = self.encoder.module(
-            dtype=self.dtype,
-            remat=config.model.remat,
-            prompts=settings.prompts if trains else 0,
-            supervised_prompts=settings.supervised_prompts,
-        )
+        self.num_prompts = 0
+        if isinstance(self.encoder, ViTEncoder):
+            self.num_prompts = settings.prompts if trains else 0
+            self.backbone = self.encoder.module(
+                dtype=self.dtype,
+                remat=config.model.remat,
+                prompts=self.num_prompts,
+                supervised_prompts=settings.supervised_prompts,
+            )
+        elif trains and not self._moving:
+            raise UserError(
+                f"{config.model.name} takes no prompts, so nothing of it would train. Set "
+                "promptcal.trainable_blocks to 1 or more."
+            )
         self.aligned_blocks = {}
         if settings.gcr_weight:
             with as_user_error():
                 self.aligned_blocks = place_taps(self.encoder.taps, settings.gcr_placement)
-            if not settings.prompts and self.aligned_blocks.keys().isdisjoint(self._moving):
+            if not self.num_prompts and self.aligned_blocks.keys().isdisjoint(self._moving):
                 raise UserError(
                     "Without prompts, nothing that trains reaches the blocks of "
                     "promptcal.gcr_placement. Choose later ones, or train more blocks."
                 )
         heads = (settings.head_hidden, settings.head_bottleneck, settings.head_outputs)
         self.model = PromptCALModel(self.backbone, *heads, self.dtype)
-        has_prompt_loss = self.backbone.num_prompts and settings.prompt_weight
+        has_prompt_loss = self.num_prompts and settings.prompt_weight
         self.branches = ("class", "prompt") if has_prompt_loss else ("class",)
 
     @property
@@ -75,4 +84,10 @@ class PromptedMethod(DiscoveryMethod):
         self, variables: Tree, images: UInt8[Array, "n side side 3"]
     ) -> Float[Array, "n d"]:
         """As `embed`, for the pretrained model as it came."""
-        return self.embed_with(dataclasses.replace(self.backbone, num_prompts=0), variables, images)
+        return self.embed_with(self.encoder.module(dtype=self.dtype), variables, images)
+
+    def say_what_trains(self) -> None:
+        """Prints the parts that train, and their size."""
+        params = jax.eval_shape(self.init, jax.random.key(0))["params"]
+        remark = "" if isinstance(self.encoder, ViTEncoder) else "; this model takes no prompts"
+        say_what_trains(*self.partition(params), remark)

@@ -2,12 +2,18 @@
 
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 from scipy.spatial.distance import cdist
 
 from gcr_jax.arrays import unit_rows
-from graphprompt.methods.discovering.sections import batch_size, cluster_sections, sample_rows
+from graphprompt.methods.discovering.sections import (
+    batch_size,
+    cluster_sections,
+    sample_rows,
+    sampled_clusters,
+)
 from graphprompt.methods.promptcal.task import PromptCALTask
 from graphprompt.report import maps
 from graphprompt.report.curves import stage_name
@@ -17,6 +23,7 @@ from graphprompt.report.sampling import LocalForward, describe, draw, in_turns
 from graphprompt.report.tsne import tsne
 from graphprompt.training.checkpoints import Checkpoint
 from graphprompt.training.task import Tree, variables_of
+from promptcal_jax import ViTEncoder
 
 _TOKEN_MAP_SIZE = 300
 _PICTURES = 12
@@ -34,6 +41,8 @@ class _Seen(NamedTuple):
 
 def promptcal_sections(task: PromptCALTask, checkpoint: Checkpoint) -> list[Section]:
     """Draws the clusters, and the tokens of a sample of the training images."""
+    if not isinstance(task.method.encoder, ViTEncoder):
+        return sampled_clusters(task, checkpoint.weights())
     split = task.split
     stages = list(checkpoint.progress.evaluations) or [checkpoint.progress.stage]
     weights = {stage: checkpoint.weights(stage) for stage in stages}
@@ -82,6 +91,9 @@ def _tokens_and_attention(task: PromptCALTask) -> Any:
             tokens.append(out.prompts[:, backbone.supervised_prompts :].mean(1))
         units = [unit_rows(x) for x in tokens]
         to_patches = state["attention"]["weights"][0].mean(1)[..., -grid * grid :]
+        if backbone.shape.attention_pool:  # The patches stand in the class token's place.
+            by_patches, by_prompts = jnp.split(to_patches, [grid * grid], 1)
+            to_patches = jnp.concatenate([by_patches.mean(1, keepdims=True), by_prompts], 1)
         return units, to_patches.reshape(len(images), -1, grid, grid)
 
     return forward
@@ -115,7 +127,7 @@ def _agreement(points: np.ndarray, labels: np.ndarray) -> str:
 
 def _attention(task: PromptCALTask, seen: _Seen, heads: list[Tile]) -> Figure:
     backbone = task.method.backbone
-    names = ["class token"] + [
+    names = ["mean patch" if backbone.shape.attention_pool else "class token"] + [
         f"prompt {index + 1}" + " (supervised)" * (index < backbone.supervised_prompts)
         for index in range(min(backbone.num_prompts, _MOST_PROMPTS))
     ]

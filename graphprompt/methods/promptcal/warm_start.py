@@ -36,6 +36,11 @@ def stage1_from_run(config: Schema, summary: DataSummary) -> Tree:
             raise UserError(f"promptcal.stage1_from: {run} has {key}={old}. Use the same.")
     if not is_pretrained(config) and theirs.encoder != summary.encoder:
         raise UserError(f"promptcal.stage1_from: {run} has another data.image_size. Use the same.")
+    if is_pretrained(config) and theirs.preprocessing.mean != summary.preprocessing.mean:
+        raise UserError(
+            f"promptcal.stage1_from: {run} standardised pixels with ImageNet's statistics, and not "
+            "with its model's. Train stage 1 again."
+        )
     checkpoint = load_checkpoint(run)
     evaluated = checkpoint.progress.evaluations.get("stage1", {}).get("last", {}).get("epoch", -1)
     if evaluated < stage_epochs(source)["stage1"]:

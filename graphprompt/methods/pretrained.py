@@ -1,0 +1,71 @@
+"""The pretrained encoder that `model.name` names: its input, its revision and what trains."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+
+from graphprompt import data
+from graphprompt.config import BaseConfig
+from graphprompt.runtime.devices import say
+from graphprompt.runtime.errors import UserError, as_user_error
+from graphprompt.training.task import DataSummary, Tree
+from promptcal_jax import Encoder, load_encoder
+
+
+def load_named(config: BaseConfig, revision: str | None = None) -> Encoder:
+    """Finds the encoder. Its weights are not loaded yet."""
+    if config.model.options:
+        raise UserError(
+            f"{config.model.name} is pretrained and takes no options. Set model.options=null."
+        )
+    with as_user_error():
+        return load_encoder(config.model.name, revision)
+
+
+def pretrained_pipeline(
+    dataset: data.Dataset, config: BaseConfig, stored: data.Preprocessing | None = None
+) -> tuple[data.Preprocessing, data.Augment]:
+    """The views for evaluation and training: the encoder's own input, or an earlier run's."""
+    if stored:
+        return data.pipeline(dataset, config.data, pretrained=stored, stored=stored)
+    with as_user_error():
+        own = load_named(config).image_format
+        assert own
+        wanted = data.Preprocessing(
+            own.size,
+            own.mean,
+            own.std,
+            own.resize,
+            own.interpolation,
+            "stretch" if own.stretch else "crop",
+        )
+    return data.pipeline(dataset, config.data, pretrained=wanted)
+
+
+def identity(encoder: Encoder) -> dict[str, Any]:
+    """The `encoder` and `revision` of a `DataSummary`, as they read back from JSON."""
+    with as_user_error():
+        return {"encoder": json.loads(json.dumps(encoder.record())), "revision": encoder.revision}
+
+
+def stored_identity(summary: DataSummary) -> dict[str, Any]:
+    return {"encoder": summary.encoder, "revision": summary.revision}
+
+
+def backbone_variables(encoder: Encoder) -> Tree:
+    """Loads the encoder's weights, for a model that keeps them under "backbone"."""
+    with as_user_error():
+        return {kind: {"backbone": tree} for kind, tree in encoder.variables().items()}
+
+
+def say_what_trains(
+    trainable: Mapping[str, Any], frozen: Mapping[str, Any], remark: str = ""
+) -> None:
+    """Prints how many parameters train, and in which parts. Shapes may stand in for arrays."""
+    moving, fixed = (sum(x.size for x in jax.tree.leaves(tree)) for tree in (trainable, frozen))
+    parts = list(trainable["backbone"]) if fixed else ["the whole backbone"]
+    parts = sorted(parts, key=lambda name: (len(name), name))
+    parts += [name.replace("_", " ") for name in trainable if name != "backbone"]
+    say(f"training {moving:,} of {moving + fixed:,} parameters: {', '.join(parts)}{remark}")
