@@ -12,7 +12,7 @@ from flax.core.scope import CollectionFilter, union_filters
 
 from gcr_jax.capture_linen import COLLECTION, Recorder
 from gcr_jax.capture_names import Features, matches_path, name_calls, select
-from gcr_jax.capture_nnx import TappedModule, capture_all
+from gcr_jax.capture_nnx import BRIDGE_REMEDY, TappedModule, capture_all
 
 _DECLARED = "taps"
 
@@ -91,6 +91,8 @@ def with_taps(
 def _check_model(model: object) -> None:
     if not isinstance(model, nn.Module | nnx.Module):
         raise ValueError(f"model must be an instance of a Linen or NNX module, not {model!r}.")
+    if isinstance(model, nnx.bridge.ToNNX):
+        raise ValueError(BRIDGE_REMEDY)
 
 
 @dataclasses.dataclass(frozen=True)

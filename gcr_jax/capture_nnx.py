@@ -28,6 +28,10 @@ _REMEDY = (
     "Tap a module that encloses the transform, or pass the module as an argument to nnx.jit, "
     "nnx.remat or, with its state stacked along axis 0, nnx.scan."
 )
+BRIDGE_REMEDY = (
+    "nnx.bridge.ToNNX hides the layers of its Linen model. Tap the Linen model itself, or a module "
+    "that encloses them."
+)
 
 
 class TappedModule(nnx.Module):
@@ -48,7 +52,12 @@ class TappedModule(nnx.Module):
             )
         # A module that matched but never ran is no help to suggest.
         others = [p for p in _callables(self.model) if p and not recorder.wants(p)]
-        return output, select(features, self.taps, [*features, *others])
+        try:
+            return output, select(features, self.taps, [*features, *others])
+        except ValueError as error:
+            if any(isinstance(m, nnx.bridge.ToNNX) for m in _callables(self.model).values()):
+                raise ValueError(f"{error} {BRIDGE_REMEDY}") from None
+            raise
 
 
 def capture_all(

@@ -24,6 +24,11 @@ def _absolute(path: str) -> str:
     return path if "://" in path else os.path.abspath(os.path.expanduser(path))
 
 
+def is_path_or_repository(model: str) -> bool:
+    """Whether a classifier's name is a pretrained encoder's, not a backbone's or a factory's."""
+    return "/" in model or os.sep in model
+
+
 def with_absolute_folders(model: str) -> str:
     """Resolves a model's name if it is a folder, or else each folder among those that + joins."""
     if os.path.isdir(folder := os.path.expanduser(model)):
@@ -114,6 +119,7 @@ class OptimizerConfig(Section):
     name: Literal["sgd", "adamw"] = "sgd"
     learning_rate: PositiveFloat = 0.1
     prompt_learning_rate: PositiveFloat | None = None
+    backbone_learning_rate: PositiveFloat | None = None
     schedule: Literal["cosine", "step", "constant"] = "cosine"
     final_learning_rate: NonNegativeFloat = 0.0
     warmup_epochs: NonNegativeFloat = 0.0

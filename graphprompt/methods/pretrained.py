@@ -65,7 +65,7 @@ def say_what_trains(
 ) -> None:
     """Prints how many parameters train, and in which parts. Shapes may stand in for arrays."""
     moving, fixed = (sum(x.size for x in jax.tree.leaves(tree)) for tree in (trainable, frozen))
-    parts = list(trainable["backbone"]) if fixed else ["the whole backbone"]
+    parts = list(trainable.get("backbone", ())) if fixed else ["the whole backbone"]
     parts = sorted(parts, key=lambda name: (len(name), name))
     parts += [name.replace("_", " ") for name in trainable if name != "backbone"]
     say(f"training {moving:,} of {moving + fixed:,} parameters: {', '.join(parts)}{remark}")

@@ -93,6 +93,9 @@ def _direction(config: OptimizerConfig, decay_vectors: bool) -> optax.GradientTr
     if config.prompt_learning_rate:
         faster = optax.scale(config.prompt_learning_rate / config.learning_rate)
         links["prompts"] = optax.masked(faster, _prompts)
+    if config.backbone_learning_rate:
+        slower = optax.scale(config.backbone_learning_rate / config.learning_rate)
+        links["backbone"] = optax.masked(slower, _backbone)
     return optax.named_chain(*links.items())
 
 
@@ -102,3 +105,9 @@ def _matrices(params: Any) -> Any:
 
 def _prompts(params: Any) -> Any:
     return jax.tree.map_with_path(lambda path, _: path[-1].key == "prompts", params)
+
+
+def _backbone(params: Any) -> Any:
+    return jax.tree.map_with_path(
+        lambda path, _: path[0].key == "backbone" and path[-1].key != "prompts", params
+    )

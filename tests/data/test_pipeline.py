@@ -112,3 +112,19 @@ def test_randaugments_operations_all_differ():
     picture = Image.fromarray(noise(64, 64) // 2 + 10)
     results = {distort(picture, name, 0.9, (0, 0, 0)).tobytes() for name in OPERATIONS}
     assert len(results - {picture.tobytes()}) == 15
+
+
+@pytest.mark.parametrize("shape", [(10, 60), (60, 10), (1, 5000)])
+@pytest.mark.parametrize("fit", ["pad", "stretch"])
+def test_a_whole_image_keeps_both_ends(fit, shape):
+    image = np.full((*shape, 3), 200, np.uint8)
+    along = np.moveaxis(image, np.argmax(shape), 0)
+    along[: len(along) // 6], along[-len(along) // 6 :] = (255, 0, 0), (0, 0, 255)
+    dataset, data = Dataset("folder", (), None), DataConfig(image_size=32, fit=fit)
+    preprocessing, augment = pipeline(dataset, data, pretrained=True)
+    assert Preprocessing.from_dict(preprocessing.to_dict()) == preprocessing
+    for view in (preprocessing(image), augment(image, np.random.default_rng(0))):
+        colours = {tuple(pixel) for pixel in view.reshape(-1, 3).tolist()}
+        assert view.shape == (32, 32, 3)
+        assert {(255, 0, 0), (0, 0, 255), (200, 200, 200)} <= colours
+    assert (preprocessing(image)[0, 0] == 200).all() == (fit == "pad")

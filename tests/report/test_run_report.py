@@ -190,5 +190,7 @@ def test_a_baseline_shows_every_tap_and_marks_none(trained):
     small = ["data.limit=32", "train.epochs=1", "model.options.width=4"]
     task, run = trained("baseline", "gcr/digits", "gcr.weight=0", *small)
     graphs = gcr_sections(task, load_checkpoint(run))[1].figures[0].body
-    assert all(f"<h4>{tap}</h4>" in graphs for tap in task.only_stage.classifier.model.default_taps)
+    assert all(
+        f"<h4>{tap}</h4>" in graphs for tap in task.only_stage.classifier.network.model.default_taps
+    )
     assert "GCR acts here" not in graphs

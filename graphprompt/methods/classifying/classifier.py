@@ -1,54 +1,89 @@
-"""The classifier that a config names, built in or the user's own, and its active taps."""
+"""The classifier that a config names, built in, pretrained or the user's own, and its taps."""
 
+import functools
 import inspect
+import os
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from flax import nnx
 from jaxtyping import Array, PRNGKeyArray, UInt8
 
-from gcr_jax import create_model, list_taps, place_taps, with_taps
+from gcr_jax import create_model, list_models, place_taps
 from graphprompt.config import BaseConfig
+from graphprompt.methods.classifying.networks import LinenNetwork, Network, NNXNetwork
+from graphprompt.methods.classifying.pretrained import PretrainedClassifier, find_encoder
 from graphprompt.runtime.devices import compute_dtype
 from graphprompt.runtime.errors import UserError, as_user_error
 from graphprompt.runtime.imports import import_named
 from graphprompt.training.task import DataSummary, Tree
 
-_SOWN = ("taps", "intermediates")
 _UNUSUAL_BATCH = 13  # a size that no other axis is likely to have
 
 
-def build_classifier(config: BaseConfig, num_classes: int) -> nn.Module:
-    """The model that `model.name` names: a backbone, or what a user's factory returns."""
-    name, options = config.model.name, config.model.options
-    if ":" not in name:
-        if reserved := sorted({"name", "num_classes", "dtype", "remat"} & set(options)):
-            raise UserError(
-                f"model.options.{reserved[0]} cannot be set. The data gives the class count; "
-                "use model.name, train.precision and model.remat for the rest."
-            )
-        dtype = compute_dtype(config.train.precision)
-        with as_user_error():
-            return create_model(name, num_classes, dtype=dtype, remat=config.model.remat, **options)
+def build_network(
+    config: BaseConfig, num_classes: int, summary: DataSummary | None = None
+) -> Network:
+    """The model that `model.name` names: a backbone, a pretrained encoder or a user's factory."""
+    name, options, remat = config.model.name, config.model.options, config.model.remat
+    dtype = compute_dtype(config.train.precision)
+    if encoder := find_encoder(config, summary):
+        return LinenNetwork(PretrainedClassifier(encoder, num_classes, dtype, remat))
+    if ":" in name:
+        return _from_factory(config, num_classes)
+    if name not in list_models() and os.path.isfile(os.path.join(name, "config.json")):
+        raise UserError(f"No backbone is named {name}. For the folder, write model.name=./{name}.")
+    if reserved := sorted({"name", "num_classes", "dtype", "remat"} & set(options)):
+        raise UserError(
+            f"model.options.{reserved[0]} cannot be set. The data gives the class count; "
+            "use model.name, train.precision and model.remat for the rest."
+        )
+    with as_user_error():
+        return LinenNetwork(create_model(name, num_classes, dtype=dtype, remat=remat, **options))
 
+
+def _from_factory(config: BaseConfig, num_classes: int) -> Network:
+    name, options = config.model.name, config.model.options
     factory = import_named(name, "model.name", "factory")
-    signature = inspect.signature(factory)
+    # NNX's metaclass hides the arguments of a class.
+    is_nnx_class = isinstance(factory, type) and issubclass(factory, nnx.Module)
+    signature = inspect.signature(
+        functools.partial(factory.__init__, None) if is_nnx_class else factory
+    )
     if "dtype" in signature.parameters:
         options = {"dtype": compute_dtype(config.train.precision), **options}
     if config.model.remat:
         options = {"remat": True, **options}
+
+    def arguments(rngs: nnx.Rngs | None) -> dict[str, Any]:
+        return options | ({"rngs": rngs} if "rngs" in signature.parameters else {})
+
+    def make(rngs: nnx.Rngs) -> Any:
+        model = factory(num_classes, **arguments(rngs))
+        if not isinstance(model, nnx.bridge.ToLinen):
+            return model
+        # The bridge would hide its layers from taps, and from the switch of modes.
+        return model.nnx_class(
+            *model.args, **model.kwargs, **{} if model.skip_rng else {"rngs": rngs}
+        )
+
     try:
-        signature.bind(num_classes, **options)
+        signature.bind(num_classes, **arguments(None))
     except TypeError as error:
         raise UserError(
             f"Cannot call {name}(num_classes, **{options}): {error}. "
             "Change the factory, model.options or model.remat."
         ) from None
-    model = factory(num_classes, **options)
+    model = make(nnx.Rngs(0))
+    if isinstance(model, nnx.Module):
+        return NNXNetwork(make, model)
     if not isinstance(model, nn.Module):
-        raise UserError(f"{name} must return a Flax Linen module, not {type(model).__name__}.")
-    return model
+        raise UserError(
+            f"{name} must return a Flax Linen or NNX module, not {type(model).__name__}."
+        )
+    return LinenNetwork(model)
 
 
 def as_vectors(activations: Array) -> Array:
@@ -58,31 +93,29 @@ def as_vectors(activations: Array) -> Array:
 
 
 class Classifier:
-    """A model on this data's images, called alike whether or not it has a `train` argument."""
+    """The config's network on this data's images."""
 
     def __init__(self, config: BaseConfig, summary: DataSummary) -> None:
         self.summary = summary
-        self.model = build_classifier(config, len(summary.class_names))
-        self._has_mode = "train" in inspect.signature(self.model.__call__).parameters
-
-    def mode(self, train: bool) -> dict[str, Any]:
-        return {"train": train} if self._has_mode else {}
+        self.network = build_network(config, len(summary.class_names), summary)
 
     def init(self, key: PRNGKeyArray) -> Tree:
-        example = jnp.zeros(self.summary.image_shape(2))
-        variables = self.model.init(key, example, **self.mode(False))
-        return {name: tree for name, tree in variables.items() if name not in _SOWN}
+        return self.network.init(key, jnp.zeros(self.summary.image_shape(2)))
+
+    def check_mode(self) -> None:
+        """Refuses a model that would train in evaluation mode."""
+        self.network.check_mode(self._example(2))
 
     def logits(self, variables: Tree, images: UInt8[Array, "n side side 3"]) -> Array:
         images = self.summary.preprocessing.normalise(images)
-        return jnp.asarray(self.model.apply(variables, images, **self.mode(False)), jnp.float32)
+        return jnp.asarray(self.network.apply(variables, images, ()).logits, jnp.float32)
 
     def embed(
         self, variables: Tree, images: UInt8[Array, "n side side 3"], tap: str
     ) -> tuple[Array, Array]:
         """The logits, and the tap as one vector an image."""
         images = self.summary.preprocessing.normalise(images)
-        logits, features = with_taps(self.model, tap).apply(variables, images, **self.mode(False))
+        logits, features, _ = self.network.apply(variables, images, (tap,))
         return logits, as_vectors(features[tap])
 
     def deepest_tap(self, placement: str | tuple[str, ...]) -> str:
@@ -102,8 +135,8 @@ class Classifier:
 
     def place(self, placement: str | tuple[str, ...]) -> dict[str, float]:
         """The active taps and their depths. Tracing them also checks the model against the data."""
-        example = self._example(2)
-        declared = [getattr(self.model, kind, ()) for kind in ("default_taps", "all_taps")]
+        example, model = self._example(2), self.network.model
+        declared = [getattr(model, kind, ()) for kind in ("default_taps", "all_taps")]
         with as_user_error():
             if isinstance(placement, str):
                 levels = declared[0] or declared[1] or self._top_level(example)
@@ -114,7 +147,7 @@ class Classifier:
             for levels in declared:
                 if set(names) <= set(levels):
                     return place_taps(levels, names)
-            listed = list(list_taps(self.model, example, **self.mode(False)))
+            listed = list(self.network.list_taps(example))
             return place_taps(listed if set(names) <= set(listed) else names, names)
 
     def _example(self, count: int) -> jax.ShapeDtypeStruct:
@@ -122,7 +155,7 @@ class Classifier:
 
     def _capture(self, taps: tuple[str, ...], example: jax.ShapeDtypeStruct) -> Tree:
         def trace(key: PRNGKeyArray, images: Array) -> Any:
-            return with_taps(self.model, taps).apply(self.init(key), images, **self.mode(False))
+            return self.network.apply(self.init(key), images, taps)[:2]
 
         logits, features = jax.eval_shape(trace, jax.random.key(0), example)
         expected = (example.shape[0], len(self.summary.class_names))
@@ -134,7 +167,7 @@ class Classifier:
 
     def _top_level(self, example: jax.ShapeDtypeStruct) -> list[str]:
         """An undeclared model's direct submodules, less a last one that gives the logits."""
-        shapes = list_taps(self.model, example, **self.mode(False))
+        shapes = self.network.list_taps(example)
         names = [name for name in shapes if "/" not in name]
         is_head = names and shapes[names[-1]].shape == (2, len(self.summary.class_names))
         return names[:-1] if is_head and len(names) > 1 else names

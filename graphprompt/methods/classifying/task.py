@@ -20,7 +20,7 @@ class ClassificationTask(MethodTask):
         warn_of_skipped(dataset.skipped)
         self.config = config
         self.split = self.divide(dataset)
-        preprocessing, self.augment = data.pipeline(dataset, config.data, pretrained=False)
+        preprocessing, self.augment = self.views(dataset)
         labels = self.split.train.labels
         self.sampler = self.sample(labels)
 
@@ -30,13 +30,21 @@ class ClassificationTask(MethodTask):
         names = tuple(dataset.class_names)
         fingerprint = digest.hexdigest()[:16]
         summary = DataSummary(names, len(names), len(labels), preprocessing, fingerprint)
-        super().__init__(method(config, summary))
+        super().__init__(method(config, self.with_model(summary)))
         self._classes = self.method.sharded(lambda v, x: self.method.probabilities(v, x).argmax(1))
 
     def divide(self, dataset: data.Dataset) -> data.ClassificationSplit:
         """Splits the data set into its training, validation and test parts."""
         config = self.config
         return data.classification_split(dataset, config.data, config.split.labelled_fraction)
+
+    def views(self, dataset: data.Dataset) -> tuple[data.Preprocessing, data.Augment]:
+        """Chooses the model's input for evaluation and for training."""
+        return data.pipeline(dataset, self.config.data, pretrained=False)
+
+    def with_model(self, summary: DataSummary) -> DataSummary:
+        """Adds to the summary what identifies a pretrained model, if there is one."""
+        return summary
 
     def sample(self, labels: np.ndarray) -> data.Sampler:
         """Chooses how batches are drawn from the training images."""

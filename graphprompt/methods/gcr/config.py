@@ -2,10 +2,24 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import NonNegativeFloat, PositiveInt, model_validator
+from pydantic import (
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from graphprompt.config import BaseConfig, Needs
-from graphprompt.config.schema import Fraction, Section, Taps
+from graphprompt.config.schema import (
+    Fraction,
+    ModelConfig,
+    Section,
+    Taps,
+    is_path_or_repository,
+    with_absolute_folders,
+)
 
 Weighting = Literal[
     "equal", "linear", "sqrt", "squared", "cosine", "arccos", "adaptive", "adaptive_hard"
@@ -21,6 +35,7 @@ class GCRConfig(Section):
     similarity: Literal["cosine", "rbf"] = "cosine"
     stop_target_gradient: bool = True
     stop_weight_gradient: bool = True
+    frozen_blocks: NonNegativeInt | Literal["all"] = 0
 
     unlabelled: Literal["drop", "unpaired", "confident", "semiag"] = "drop"
     confidence: Annotated[Fraction, Needs("gcr.unlabelled", "confident")] = 0.95
@@ -31,6 +46,24 @@ class GCRConfig(Section):
 
 class Schema(BaseConfig):
     gcr: GCRConfig = GCRConfig()
+
+    @field_validator("model")
+    @classmethod
+    def _gcr_model(cls, model: ModelConfig, info: ValidationInfo) -> ModelConfig:
+        """Makes the path of a pretrained model's folder absolute."""
+        if info.data.get("method") != "gcr" or not is_path_or_repository(model.name):
+            return model
+        return model.model_copy(update={"name": with_absolute_folders(model.name)})
+
+    @model_validator(mode="after")
+    def _frozen_blocks_are_pretrained(self) -> Self:
+        is_pretrained = is_path_or_repository(self.model.name)
+        if self.method == "gcr" and self.gcr.frozen_blocks and not is_pretrained:
+            raise ValueError(
+                "gcr.frozen_blocks needs a pretrained model, such as "
+                "model.name=timm/resnet18.a1_in1k"
+            )
+        return self
 
     @model_validator(mode="after")
     def _unlabelled_images_fit(self) -> Self:

@@ -7,18 +7,22 @@ from typing import Any
 import jax
 from jaxtyping import Array
 
-from graphprompt.methods.classifying.classifier import Classifier, build_classifier
+from graphprompt import data
+from graphprompt.config.schema import is_path_or_repository
+from graphprompt.methods.classifying.classifier import Classifier, build_network
 from graphprompt.methods.classifying.method import (
     ACCURACY_CHART,
     DISCOVERY_KEYS,
     ClassificationMethod,
 )
+from graphprompt.methods.classifying.pretrained import PretrainedClassifier
 from graphprompt.methods.classifying.warm_start import variables_from_run
 from graphprompt.methods.gcr.config import Schema
 from graphprompt.methods.gcr.sections import gcr_sections
 from graphprompt.methods.gcr.step import GCRStage
 from graphprompt.methods.gcr.task import GCRTask
 from graphprompt.methods.graphs import LAYER_CHARTS, pair_chart
+from graphprompt.methods.pretrained import backbone_variables, pretrained_pipeline, say_what_trains
 from graphprompt.report.curves import loss_chart
 from graphprompt.report.page import Section
 from graphprompt.training.checkpoints import Checkpoint
@@ -41,11 +45,17 @@ class GCR(ClassificationMethod):
 
     @classmethod
     def check(cls, config: Schema) -> None:
-        build_classifier(config, 2)
+        build_network(config, 2)
+
+    @classmethod
+    def planned_input(cls, config: Schema, dataset: data.Dataset) -> data.Preprocessing:
+        if is_path_or_repository(config.model.name):
+            return pretrained_pipeline(dataset, config)[0]
+        return super().planned_input(config, dataset)
 
     @classmethod
     def create_task(cls, config: Schema, stored: DataSummary | None) -> GCRTask:
-        return GCRTask(cls, config)
+        return GCRTask(cls, config, stored)
 
     @classmethod
     def title(cls, config: Schema) -> str:
@@ -63,7 +73,14 @@ class GCR(ClassificationMethod):
         return self._stage
 
     def first_variables(self) -> Tree:
-        return variables_from_run(self.config, self.summary, self.classifier.init)
+        classifier, model = self.classifier, self.classifier.network.model
+        classifier.check_mode()
+        if isinstance(model, PretrainedClassifier):
+            params = jax.eval_shape(classifier.init, jax.random.key(0))["params"]
+            say_what_trains(*self._stage.partition(params))
+            if self.config.model.init_from is None:
+                return backbone_variables(model.encoder)
+        return variables_from_run(self.config, self.summary, classifier.init)
 
     def probabilities(self, variables: Tree, images: Array) -> Array:
         return jax.nn.softmax(self.classifier.logits(variables, images))

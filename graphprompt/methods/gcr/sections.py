@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Float
 from PIL import ImageColor
 
-from gcr_jax import feature_graph, prediction_graph, with_taps
+from gcr_jax import feature_graph, prediction_graph
 from graphprompt.methods.classifying.classifier import as_vectors
 from graphprompt.methods.gcr.task import GCRTask
 from graphprompt.methods.pair_scores import graph_cohesion
@@ -47,8 +47,7 @@ def gcr_sections(task: GCRTask, checkpoint: Checkpoint) -> list[Section]:
 
     def see(variables: Tree, images: Array) -> _Seen:
         pixels = task.summary.preprocessing.normalise(images)
-        tapped = with_taps(classifier.model, taps)
-        logits, features = tapped.apply(variables, pixels, **classifier.mode(False))
+        logits, features, _ = classifier.network.apply(variables, pixels, tuple(taps))
         # A user's submodule may return something that is not per image, such as a position table.
         features = {
             name: x.astype(jnp.float32) for name, x in features.items() if x.shape[:1] == (_BATCH,)

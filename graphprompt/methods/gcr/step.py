@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from gcr_jax import gcr_loss, global_batch, with_taps
+from gcr_jax import gcr_loss
 from gcr_jax.collectives import gather_rows
 from graphprompt.methods.classifying.classifier import Classifier, as_vectors
+from graphprompt.methods.classifying.pretrained import PretrainedClassifier
 from graphprompt.methods.gcr.config import Schema
 from graphprompt.methods.gcr.mixing import mix
 from graphprompt.methods.gcr.pseudo_pairs import Pairs, guess_pairs
@@ -48,9 +49,19 @@ class GCRStage(Stage):
         steps_per_epoch = summary.steps_per_epoch(config)
         self.optimizer = Optimizer(config.optimizer, config.train.epochs, steps_per_epoch)
 
+    def partition(self, params: Tree) -> tuple[Tree, Tree]:
+        """The trainable parameters and the frozen ones."""
+        model = self.classifier.network.model
+        if isinstance(model, PretrainedClassifier):
+            return model.partition(params, self.config.gcr.frozen_blocks)
+        return params, {}
+
     def init(self, key: PRNGKeyArray, given: Tree) -> Tree:
         buffers = overlay(variables := self.classifier.init(key), given)
-        state = self.optimizer.init(buffers.pop("params")) | {"buffers": buffers}
+        trainable, frozen = self.partition(buffers.pop("params"))
+        state = self.optimizer.init(trainable) | {"buffers": buffers}
+        if frozen:
+            state["frozen"] = frozen
         if self._has_memory:
             image = jax.ShapeDtypeStruct(self.summary.image_shape(1), jnp.uint8)
             embed = functools.partial(self.classifier.embed, tap=self.deepest)
@@ -65,17 +76,11 @@ class GCRStage(Stage):
         classes = len(self.summary.class_names)
         mixed = mix(mix_key, images, batch["labels"], classes, train.mixup, train.cutmix)
         targets = optax.smooth_labels(mixed.targets, train.label_smoothing)
-        model = with_taps(self.classifier.model, tuple({**self.depths, self.deepest: 1}))
+        network, taps = self.classifier.network, tuple({**self.depths, self.deepest: 1})
 
         def objective(params: Tree) -> tuple[Array, Any]:
-            with global_batch(AXIS):
-                (logits, features), buffers = model.apply(
-                    variables_of(state | {"params": params}),
-                    mixed.images,
-                    **self.classifier.mode(True),
-                    mutable=list(state["buffers"]),
-                    rngs={"params": model_key, "dropout": model_key},  # other streams use "params"
-                )
+            variables = variables_of(state | {"params": params})
+            logits, features, buffers = network.apply(variables, mixed.images, taps, model_key)
             errors = optax.softmax_cross_entropy(logits.astype("float32"), targets)
             hits = logits.argmax(1) == mixed.labels
             loss, accuracy = _labelled_means(jnp.stack([errors, hits]), mixed.labels)

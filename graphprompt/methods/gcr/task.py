@@ -1,18 +1,27 @@
 """GCR's data and evaluation: partly labelled batches, cohesion, and the quality of guesses."""
 
+import dataclasses
+
 import numpy as np
 from jaxtyping import Array
 
 from graphprompt import data
+from graphprompt.config.schema import is_path_or_repository
 from graphprompt.data import Examples
 from graphprompt.methods.classifying.task import ClassificationTask
 from graphprompt.methods.gcr.config import Schema
 from graphprompt.methods.gcr.step import GCRStage
 from graphprompt.methods.pair_scores import cohesion, pair_quality
+from graphprompt.methods.pretrained import (
+    identity,
+    load_named,
+    pretrained_pipeline,
+    stored_identity,
+)
 from graphprompt.methods.protocol import Method
 from graphprompt.runtime.devices import warn
 from graphprompt.runtime.errors import UserError
-from graphprompt.training.task import Evaluation, Tree, variables_of
+from graphprompt.training.task import DataSummary, Evaluation, Tree, variables_of
 
 # CIFAR-100 at the paper's batch of 128 pairs 72% of its images, and Tiny ImageNet 47%.
 _FEWEST_PAIRED = 1 / 3
@@ -21,7 +30,8 @@ _FEWEST_PAIRED = 1 / 3
 class GCRTask(ClassificationTask):
     config: Schema
 
-    def __init__(self, method: type[Method], config: Schema) -> None:
+    def __init__(self, method: type[Method], config: Schema, stored: DataSummary | None) -> None:
+        self._stored, self._is_pretrained = stored, is_path_or_repository(config.model.name)
         super().__init__(method, config)
         stage = self.method.stage("gcr", {})  # checks the model against the data
         assert isinstance(stage, GCRStage)
@@ -32,6 +42,18 @@ class GCRTask(ClassificationTask):
         config, is_mixed = self.config, self.config.gcr.unlabelled != "drop"
         fraction = config.split.labelled_fraction
         return data.classification_split(dataset, config.data, fraction, is_mixed)
+
+    def views(self, dataset: data.Dataset) -> tuple[data.Preprocessing, data.Augment]:
+        if not self._is_pretrained:
+            return super().views(dataset)
+        stored = self._stored.preprocessing if self._stored else None
+        return pretrained_pipeline(dataset, self.config, stored)
+
+    def with_model(self, summary: DataSummary) -> DataSummary:
+        if not self._is_pretrained:
+            return summary
+        own = stored_identity(self._stored) if self._stored else identity(load_named(self.config))
+        return dataclasses.replace(summary, **own)
 
     def sample(self, labels: np.ndarray) -> data.Sampler:
         config = self.config

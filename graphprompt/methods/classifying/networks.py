@@ -1,0 +1,234 @@
+"""Linen and NNX classifiers behind one interface, each switched between its two modes."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from flax import errors, nnx, traverse_util
+from jaxtyping import Array, PRNGKeyArray
+
+from gcr_jax import global_batch, list_taps, with_taps
+from graphprompt.runtime.devices import AXIS, warn
+from graphprompt.runtime.errors import UserError
+from graphprompt.training.task import Tree
+
+# The names of flags that switch a model's mode, each with its value in training.
+_FLAGS = dict.fromkeys(("train", "training", "is_training", "is_train"), True)
+_FLAGS |= dict.fromkeys(("deterministic", "use_running_average"), False)
+_REMEDY = "Give __call__ an argument `train`, and set batch norm and dropout from it."
+_SOWN = ("taps", "intermediates")
+
+
+class Outputs(NamedTuple):
+    """`buffers` are the variables other than "params" after a training call, and else empty."""
+
+    logits: Any
+    features: Mapping[str, Array]
+    buffers: Tree
+
+
+class Network(Protocol):
+    """A classifier as pure functions of its variables, which are nested dicts of arrays."""
+
+    model: Any
+
+    def init(self, key: PRNGKeyArray, images: Array) -> Tree: ...
+
+    def apply(
+        self, variables: Tree, images: Array, taps: tuple[str, ...], key: PRNGKeyArray | None = None
+    ) -> Outputs:
+        """Evaluates. With `key`, which is the same on all devices, it trains, under `pmap`."""
+        ...
+
+    def list_taps(self, images: jax.ShapeDtypeStruct) -> Mapping[str, jax.ShapeDtypeStruct]: ...
+
+    def check_mode(self, images: jax.ShapeDtypeStruct) -> None:
+        """Refuses a model that would train in evaluation mode."""
+        ...
+
+
+class LinenNetwork:
+    """The mode flags may be arguments of `__call__`, or fields of the module."""
+
+    def __init__(self, model: nn.Module) -> None:
+        self.model = model
+        self._arguments = _call_arguments(model)
+        fields = {field.name for field in dataclasses.fields(model)}
+        self._fields = fields - {*self._arguments}
+
+    def init(self, key: PRNGKeyArray, images: Array) -> Tree:
+        model, flags = self._in_mode(False)
+        variables = model.init(key, images, **flags)
+        if "params" not in variables:
+            raise UserError(f"{type(model).__name__} has no parameters to train.")
+        return {name: tree for name, tree in variables.items() if name not in _SOWN}
+
+    def apply(
+        self, variables: Tree, images: Array, taps: tuple[str, ...], key: PRNGKeyArray | None = None
+    ) -> Outputs:
+        model, flags = self._in_mode(key is not None)
+        run = with_taps(model, taps).apply if taps else model.apply
+        output: Any
+        buffers: Any = {}
+        if key is None:
+            try:
+                output = run(variables, images, **flags)
+            except (errors.ModifyScopeVariableError, errors.InvalidRngError) as error:
+                raise UserError(
+                    f"{type(model).__name__} changes its state or draws random numbers when it is "
+                    f"evaluated. {_REMEDY}"
+                ) from error
+        else:
+            mutable = [name for name in variables if name != "params"]
+            rngs = {"params": key, "dropout": key}  # other streams use "params"
+            with global_batch(AXIS):
+                output, buffers = run(variables, images, **flags, mutable=mutable, rngs=rngs)
+        logits, features = output if taps else (output, {})
+        return Outputs(logits, features, buffers)
+
+    def list_taps(self, images: jax.ShapeDtypeStruct) -> Mapping[str, jax.ShapeDtypeStruct]:
+        model, flags = self._in_mode(False)
+        return list_taps(model, images, **flags)
+
+    def check_mode(self, images: jax.ShapeDtypeStruct) -> None:
+        if _FLAGS.keys() & {*self._arguments, *self._fields}:
+            return
+        layers = set()
+
+        def note(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+            module = context.module
+            if isinstance(module, nn.BatchNorm) or (isinstance(module, nn.Dropout) and module.rate):
+                layers.add(type(module).__name__)
+            return call(*args, **kwargs)
+
+        with nn.intercept_methods(note):
+            jax.eval_shape(self.init, jax.random.key(0), images)
+        kinds = " and ".join(sorted(layers))
+        problem = f"{type(self.model).__name__} would train with {kinds} in evaluation mode"
+        if layers and self._arguments:
+            raise UserError(
+                f"{problem}, since {' and '.join(self._arguments)} cannot be set. {_REMEDY}"
+            )
+        if layers:
+            warn(f"{problem}. If that is not meant: {_REMEDY}")
+
+    def _in_mode(self, train: bool) -> tuple[nn.Module, dict[str, Any]]:
+        fields = _flags(self._fields, train)
+        return self.model.clone(**fields) if fields else self.model, _flags(self._arguments, train)
+
+
+class NNXNetwork:
+    """Its variables are "params", "batch_stats" and any other "state". Keys are not stored."""
+
+    def __init__(self, make: Callable[[nnx.Rngs], nnx.Module], model: nnx.Module) -> None:
+        self._make, self.model = make, model
+        self._arguments = _call_arguments(model, "rngs")
+
+    def init(self, key: PRNGKeyArray, images: Array) -> Tree:
+        variables = traverse_util.unflatten_dict(_stored_arrays(self._make(nnx.Rngs(key))))
+        if "params" not in variables:
+            raise UserError(f"{type(self.model).__name__} has no nnx.Param to train.")
+        return variables
+
+    def apply(
+        self, variables: Tree, images: Array, taps: tuple[str, ...], key: PRNGKeyArray | None = None
+    ) -> Outputs:
+        train, arrays = key is not None, traverse_util.flatten_dict(variables)
+        key = (
+            jax.random.key(0) if key is None else jax.random.fold_in(key, jax.lax.axis_index(AXIS))
+        )
+        graph, streams, *states = nnx.split(self.model, *_FILTERS)
+        states = [
+            jax.tree.map_with_path(lambda path, _, kind=kind: arrays[_name(kind, path)], state)
+            for kind, state in zip(_KINDS, states, strict=True)
+        ]
+        stream_key, call_key = jax.random.split(key)
+        model = nnx.merge(graph, _reseeded(streams, stream_key), *states)
+        flags = self._switch(model, train, call_key)
+        if not taps:
+            logits, features = model(images, **flags), {}
+        else:
+            logits, features = with_taps(model, taps)(images, **flags)
+        after = _stored_arrays(model) if train else {}
+        buffers = {name: x for name, x in after.items() if name in arrays and name[0] != "params"}
+        return Outputs(logits, features, traverse_util.unflatten_dict(buffers))
+
+    def list_taps(self, images: jax.ShapeDtypeStruct) -> Mapping[str, jax.ShapeDtypeStruct]:
+        model = nnx.clone(self.model)
+        return list_taps(model, images, **self._switch(model, False, jax.random.key(0)))
+
+    def check_mode(self, images: jax.ShapeDtypeStruct) -> None:
+        """`train()` reaches every layer, unless an argument that is not driven overrides it."""
+        if (others := set(self._arguments) - {"rngs"}) and not _FLAGS.keys() & others:
+            warn(
+                f"{type(self.model).__name__} gets no {' or '.join(sorted(others))}. If that "
+                "switches it to training, name it `train`."
+            )
+
+    def _switch(self, model: nnx.Module, train: bool, key: PRNGKeyArray) -> dict[str, Any]:
+        """Sets the model's mode, and returns the keywords for its call."""
+        if train:
+            model.train()
+            model.set_attributes(nnx.BatchNorm, axis_name=AXIS, raise_if_not_found=False)
+        else:
+            model.eval()
+        model.set_attributes(**_flags({*_FLAGS} - {"train"}, train), raise_if_not_found=False)
+        streams = {"rngs": nnx.Rngs(key)} if "rngs" in self._arguments else {}
+        return _flags(self._arguments, train) | streams
+
+
+_KINDS = ("params", "batch_stats", "state")
+_FILTERS = (nnx.RngState, nnx.Param, nnx.BatchStat, ...)
+
+
+def _stored_arrays(model: nnx.Module) -> dict[tuple[str, ...], Array]:
+    states = nnx.state(model, *_FILTERS)[1:]
+    return {
+        _name(kind, path): array
+        for kind, state in zip(_KINDS, states, strict=True)
+        for path, array in jax.tree.leaves_with_path(state)
+    }
+
+
+def _name(kind: str, path: tuple[Any, ...]) -> tuple[str, ...]:
+    parts = [jax.tree_util.keystr((part,), simple=True) for part in path]
+    is_boxed = isinstance(path[-1], jax.tree_util.GetAttrKey)  # a variable's `value`
+    return (kind, *(parts[:-1] if is_boxed else parts))
+
+
+def _reseeded(streams: nnx.State, key: PRNGKeyArray) -> nnx.State:
+    leaves, structure = jax.tree.flatten(streams)
+    fresh = [
+        jax.random.split(jax.random.fold_in(key, place), leaf.shape)
+        if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+        else jnp.zeros_like(leaf)
+        for place, leaf in enumerate(leaves)
+    ]
+    return jax.tree.unflatten(structure, fresh)
+
+
+def _flags(names: Any, train: bool) -> dict[str, Any]:
+    return {name: train == value for name, value in _FLAGS.items() if name in names}
+
+
+def _call_arguments(model: Any, *provided: str) -> tuple[str, ...]:
+    """The arguments of `__call__` after the images. Refuses any that needs an unknown value."""
+    if not callable(model):
+        raise UserError(f"{type(model).__name__} needs a __call__ from images to logits.")
+    _, *others = inspect.signature(model.__call__).parameters.values()
+    for other in others:
+        is_starred = other.kind in (other.VAR_POSITIONAL, other.VAR_KEYWORD)
+        if (
+            other.default is other.empty
+            and not is_starred
+            and other.name not in (*_FLAGS, *provided)
+        ):
+            raise UserError(
+                f"{type(model).__name__}.__call__ needs `{other.name}`, which cannot be supplied. "
+                "Name it `train` if it switches the mode, or else give it a default."
+            )
+    return tuple(other.name for other in others)

@@ -1,0 +1,65 @@
+"""A pretrained encoder with a new head, and which of its weights train."""
+
+from typing import Any, Literal
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax.typing import DTypeLike
+
+from gcr_jax.backbones.base import Images, Logits
+from gcr_jax.capture_linen import sow_as
+from graphprompt.config import BaseConfig
+from graphprompt.config.schema import is_path_or_repository
+from graphprompt.methods.pretrained import load_named
+from graphprompt.runtime.errors import UserError, as_user_error
+from graphprompt.training.task import DataSummary, Tree
+from promptcal_jax import Encoder, restore_encoder
+
+
+class PretrainedClassifier(nn.Module):
+    """Its parameters are "backbone" and "head". Its taps are the encoder's, and then "pool"."""
+
+    encoder: Encoder
+    num_classes: int
+    dtype: DTypeLike = jnp.float32
+    remat: bool = False
+
+    @property
+    def all_taps(self) -> tuple[str, ...]:
+        return (*self.encoder.taps, "pool")
+
+    @nn.compact
+    def __call__(self, images: Images) -> Logits:
+        backbone = self.encoder.module(dtype=self.dtype, remat=self.remat).copy(name="backbone")
+        embedding: Any = backbone(images).cls
+        for name in self.encoder.taps:
+            for activation in backbone.get_variable("taps", name, ()):
+                sow_as(self, "taps", name, activation)
+        sow_as(self, "taps", "pool", embedding)
+        # A head of zeros sends the pretrained weights no random gradients.
+        return nn.Dense(self.num_classes, kernel_init=nn.initializers.zeros, name="head")(embedding)
+
+    @nn.nowrap
+    def partition(self, params: Tree, blocks: int | Literal["all"]) -> tuple[Tree, Tree]:
+        """The trainable parameters and the frozen ones: the first `blocks`, and what feeds them."""
+        taps, backbone = self.encoder.taps, params["backbone"]
+        if blocks != "all" and blocks > len(taps):
+            raise UserError(
+                f"gcr.frozen_blocks={blocks}, but the model has {len(taps)} blocks: "
+                f"{', '.join(taps)}. Lower it, or use `all`."
+            )
+        fixed = backbone if blocks == "all" else ("embedding", *taps[:blocks]) if blocks else ()
+        moving = {name: tree for name, tree in backbone.items() if name not in fixed}
+        frozen = {name: tree for name, tree in backbone.items() if name in fixed}
+        trainable = {"head": params["head"]} | ({"backbone": moving} if moving else {})
+        return trainable, {"backbone": frozen} if frozen else {}
+
+
+def find_encoder(config: BaseConfig, summary: DataSummary | None = None) -> Encoder | None:
+    """The encoder that `model.name` names, if it names one. A run's summary spares its files."""
+    if not is_path_or_repository(config.model.name):
+        return None
+    if summary is None or summary.encoder is None:
+        return load_named(config)
+    with as_user_error():
+        return restore_encoder(summary.encoder, config.model.name, summary.revision)
