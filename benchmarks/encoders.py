@@ -45,7 +45,7 @@ def main() -> None:
             stored = np.load(file)
             seconds.append(stored["seconds"])
             scores.append(score(stored["points"], stored["truth"], arguments.draws))
-        cells = " | ".join(f"{100 * x:.1f}" for x in (*scores, np.mean(scores)))
+        cells = " | ".join(f"{100 * x:.1f}" for x in (*scores, float(np.mean(scores))))
         print(f"| {setting} | {cells} | {1000 * np.mean(seconds):.0f} |", flush=True)
 
 

@@ -12,6 +12,7 @@ from benchmarks.random_checkpoint import write_checkpoint
 from graphprompt import UserError, load_config, load_export, train
 from graphprompt.data import Preprocessing
 from graphprompt.runs.exporting import export
+from graphprompt.runs.planning.shapes import imagined_data
 from graphprompt.runs.tasks import create_task
 from graphprompt.runs.training import evaluate
 from graphprompt.training.checkpoints import load_checkpoint, stored_summary
@@ -77,6 +78,11 @@ def test_what_trains_and_where_gcr_acts(name, blocks, parts, taps, tmp_path, cap
     task.first_variables()
     assert capsys.readouterr().out.endswith(f" parameters: {parts}\n")
     assert list(task.only_stage.depths) == taps
+
+
+def test_fine_tuning_is_planned_with_the_models_own_input(tmp_path):
+    config = load_config("gcr/finetune", [f"model.name={saved(tmp_path, 'timm_resnet')}"])
+    assert imagined_data(config)[0].preprocessing.image_size == 8
 
 
 def test_mistakes_in_fine_tuning(tmp_path, monkeypatch):

@@ -60,8 +60,8 @@ def test_no_device_receives_a_whole_tap():
     assert all(kind["largest"] < first_tap / 2 for kind in found.values())
 
 
-@pytest.mark.parametrize("preset", list_presets())
-def test_every_preset_has_known_sizes(preset):
+@pytest.mark.parametrize("preset", sorted({*list_presets()} - {"gcr/finetune"}))
+def test_every_preset_with_a_data_set_has_known_sizes(preset):
     summary, assumptions = imagined_data(load_config(preset))
     assert not assumptions
     assert summary.train_size > len(summary.class_names) > 1

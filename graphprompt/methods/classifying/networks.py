@@ -149,10 +149,8 @@ class NNXNetwork:
         stream_key, call_key = jax.random.split(key)
         model = nnx.merge(graph, _reseeded(streams, stream_key), *states)
         flags = self._switch(model, train, call_key)
-        if not taps:
-            logits, features = model(images, **flags), {}
-        else:
-            logits, features = with_taps(model, taps)(images, **flags)
+        output: Any = (with_taps(model, taps) if taps else model)(images, **flags)
+        logits, features = output if taps else (output, {})
         after = _stored_arrays(model) if train else {}
         buffers = {name: x for name, x in after.items() if name in arrays and name[0] != "params"}
         return Outputs(logits, features, traverse_util.unflatten_dict(buffers))

@@ -33,7 +33,8 @@ class PretrainedClassifier(nn.Module):
         backbone = self.encoder.module(dtype=self.dtype, remat=self.remat).copy(name="backbone")
         embedding: Any = backbone(images).cls
         for name in self.encoder.taps:
-            for activation in backbone.get_variable("taps", name, ()):
+            sown: Any = backbone.get_variable("taps", name, ())
+            for activation in sown:
                 sow_as(self, "taps", name, activation)
         sow_as(self, "taps", "pool", embedding)
         # A head of zeros sends the pretrained weights no random gradients.
