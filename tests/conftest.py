@@ -28,6 +28,13 @@ settings.register_profile("quick", derandomize=True, max_examples=15, deadline=N
 settings.load_profile("quick")
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("browser") and not (
+        os.getenv("CHROMIUM") or shutil.which("chromium")
+    ):
+        pytest.skip("install Chromium, or set CHROMIUM to its path")
+
+
 @pytest.fixture(autouse=True)
 def _commands_leave_the_process_as_it_was(monkeypatch):
     monkeypatch.setattr("graphprompt.cli.commands.keep_freed_memory", lambda: None)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from graphprompt.cli import discover
+from graphprompt.cli import discover, review, sort
 from graphprompt.runtime.versions import package_version
 
 DEFAULT_PRESET = "gcr/digits"
@@ -62,6 +62,9 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     discover.add_arguments(
         command("discover", "find the categories in a folder of partly labelled images")
     )
+
+    review.add_arguments(command("review", "check, correct and name a discovery in the browser"))
+    sort.add_arguments(command("sort", "put a discovery's images into a folder for each class"))
 
     plan = command("plan", "compile a config's step for a TPU pod, and say whether it fits")
     plan.add_argument("config", metavar="CONFIG", help=_CONFIG)

@@ -11,6 +11,8 @@ from argparse import Namespace
 from pathlib import Path
 
 from graphprompt.cli import discover as discover_command
+from graphprompt.cli import review as review_command
+from graphprompt.cli import sort as sort_command
 from graphprompt.cli.arguments import DEFAULT_PRESET
 from graphprompt.config import list_presets, names_a_run
 from graphprompt.methods import Config, load_config, method_class
@@ -78,6 +80,17 @@ def report(arguments: Namespace) -> None:
 def discover(arguments: Namespace) -> None:
     _start_jax()
     discover_command.run(arguments)
+
+
+def review(arguments: Namespace) -> None:
+    # A server may stay open for days, and must not keep an accelerator from `discover`.
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    _start_jax()
+    review_command.run(arguments)
+
+
+def sort(arguments: Namespace) -> None:
+    sort_command.run(arguments)
 
 
 def plan(arguments: Namespace) -> None:

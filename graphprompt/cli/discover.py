@@ -1,6 +1,7 @@
 """`graphprompt discover`."""
 
 import argparse
+import shlex
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,6 +47,7 @@ def number_or_auto(text: str) -> int | str:
 
 def run(arguments: argparse.Namespace) -> None:
     from graphprompt.discovery import discover
+    from graphprompt.runtime.devices import say
 
     discover(
         arguments.images,
@@ -59,3 +61,4 @@ def run(arguments: argparse.Namespace) -> None:
         label_level=arguments.label_level,
         no_label=arguments.no_label,
     )
+    say(f"to check and correct the result: graphprompt review {shlex.quote(arguments.out)}")

@@ -19,6 +19,8 @@ from graphprompt.discovery.output import OutputFolder
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.tables import csv_bytes
 
+_NOTES = "edits.json"
+_LOCK = ".edits.lock"
 _LOCK_SECONDS = 120
 
 
@@ -49,33 +51,39 @@ def stamp(file: Path) -> tuple[int, ...] | None:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
+def stamps(folder: OutputFolder) -> object:
+    """Returns a value that changes whenever anybody writes to the store."""
+    return stamp(folder.corrections), stamp(folder.path / _NOTES)
+
+
+@contextlib.contextmanager
+def locked(folder: OutputFolder) -> Iterator[None]:
+    """Keeps other threads and programs from writing edits or a result. It may be nested."""
+    try:
+        held = filelock.FileLock(folder.path / _LOCK, is_singleton=True).acquire(_LOCK_SECONDS)
+    except filelock.Timeout:
+        raise UserError(
+            f"Another program has been writing to {folder} for {_LOCK_SECONDS} seconds. "
+            "If it is suspended, resume or stop it."
+        ) from None
+    with held:
+        yield
+
+
 class EditStore:
     """The edits of one discovery. `edits` is up to date within `locked`, and is never mutated."""
 
     def __init__(self, folder: OutputFolder, images: ImageIndex) -> None:
-        self._folder, self._images = folder, images
-        self._notes = folder.path / "edits.json"
+        self._folder, self._images, self._notes = folder, images, folder.path / _NOTES
         self._stamps: object = None
-        self.lock = filelock.FileLock(folder.path / ".edits.lock", timeout=_LOCK_SECONDS)
         self.edits = Edits({}, {}, {}, {})
-
-    def stamps(self) -> object:
-        """Returns a value that changes whenever anybody writes to the store."""
-        return stamp(self._folder.corrections), stamp(self._notes)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[Edits]:
-        """Keeps other writers out, and reads what they have written. It may be nested."""
-        try:
-            held = self.lock.acquire()
-        except filelock.Timeout:
-            raise UserError(
-                f"Another program has been writing to {self._folder} for {_LOCK_SECONDS} seconds. "
-                "If it is suspended, resume or stop it."
-            ) from None
-        with held:
-            if (stamps := self.stamps()) != self._stamps:
-                self.edits, self._stamps = self._read(), stamps
+        """Keeps other writers out, and reads what they have written."""
+        with locked(self._folder):
+            if (now := stamps(self._folder)) != self._stamps:
+                self.edits, self._stamps = self._read(), now
             yield self.edits
 
     def write(self, edits: Edits) -> None:
@@ -89,7 +97,7 @@ class EditStore:
         except BaseException:
             self._write_labels(earlier, edits)
             raise
-        self.edits, self._stamps = edits, self.stamps()
+        self.edits, self._stamps = edits, stamps(self._folder)
 
     def _write_labels(self, edits: Edits, on_disk: Edits) -> None:
         if edits.labels != on_disk.labels:

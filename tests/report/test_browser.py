@@ -39,7 +39,6 @@ frame.onload = () => {
 @pytest.mark.parametrize("width", [400, 1280])
 def test_a_report_draws_itself_offline(tmp_path, clustering, width):
     browser = os.environ.get("CHROMIUM") or shutil.which("chromium")
-    assert browser, "Install Chromium, or set CHROMIUM to its path."
     name = '"><img src="missing.png"><script>document.body.remove()</script>' + "x" * 200
     inputs = clustering(600, 120, title=name, class_names=[f"{name}{i}" for i in range(120)])
     images = inputs["examples"]

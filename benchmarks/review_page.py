@@ -1,0 +1,139 @@
+"""Times the review page in headless Chromium, on a small discovery and on a large one.
+
+    python -m benchmarks.review_page [COUNT ...]
+
+The discovery is made up: 100 classes of 384-wide embeddings, a tenth of them confirmed, and
+640 × 480 JPEGs. No thumbnail is cached at the start. The browser shares the machine with the
+server.
+"""
+
+import contextlib
+import os
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from playwright.sync_api import Browser, Page, sync_playwright
+
+from graphprompt.data.labels.sheet import assignments_csv
+from graphprompt.discovery.output import OutputFolder, digest
+from graphprompt.runtime.tables import markdown
+
+_CLASSES = 100
+_WIDTH = 384
+
+_ALL_IN_VIEW_LOADED = """selector => {
+  const inView = [...document.querySelectorAll(`${selector} img`)].filter(image => {
+    const box = image.getBoundingClientRect();
+    return box.width && box.bottom > 0 && box.top < innerHeight;
+  });
+  return inView.length && inView.every(image => image.naturalWidth);
+}"""
+# Scrolls 20 pixels a frame, which is two screens a second, and returns each frame's milliseconds.
+_SCROLL = """async () => {
+  const grid = document.querySelector(".grid"), frame = () => new Promise(requestAnimationFrame);
+  const times = [await frame()];
+  while (times.length <= 300) {
+    grid.scrollTop += 20;
+    times.push(await frame());
+  }
+  return times.slice(1).map((time, index) => time - times[index]);
+}"""
+
+
+@contextlib.contextmanager
+def chromium() -> Iterator[Browser]:
+    """Starts the Chromium on PATH, or the one that CHROMIUM names."""
+    program = os.environ.get("CHROMIUM") or shutil.which("chromium")
+    if not program:
+        raise RuntimeError("Install Chromium, or set CHROMIUM to its path.")
+    with sync_playwright() as playwright:
+        flags = ["--disable-gpu", "--disable-quic"]  # Playwright turns off background networking
+        yield playwright.chromium.launch(executable_path=program, args=flags)
+
+
+@contextlib.contextmanager
+def reviewing(folder: Path) -> Iterator[tuple[subprocess.Popen[str], str]]:
+    """Runs `graphprompt review`, and yields the process and the address that it prints."""
+    command = [sys.executable, "-m", "graphprompt", "review", str(folder), "--no-browser"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            addresses = (re.search(r"http://\S+", line) for line in process.stdout or ())
+            yield process, next(filter(None, addresses))[0]
+        finally:
+            process.kill()
+
+
+def write_discovery(home: Path, count: int) -> Path:
+    """Writes the files that the page reads. A class's images are links to one picture."""
+    random, folder = np.random.default_rng(0), OutputFolder(home / "found")
+    classes = np.arange(count) % _CLASSES
+    names = [f"{'novel' if k % 2 else 'class'}_{k:02}" for k in range(_CLASSES)]
+    paths = [f"{row:07}.jpg" for row in range(count)]
+    (home / "images").mkdir()
+    for row, path in enumerate(paths):
+        if row < _CLASSES:
+            blotches = Image.fromarray(random.integers(0, 255, (30, 40, 3), np.uint8))
+            blotches.resize((640, 480)).save(home / "images" / path)
+        else:
+            os.link(home / "images" / paths[classes[row]], home / "images" / path)
+    given = (classes % 2 == 0) & (random.random(count) < 0.2)
+    sheet = assignments_csv(paths, [names[k] for k in classes], given, random.random(count))
+    for file in (folder.assignments, folder.written_assignments):
+        folder.write(file, sheet)
+    centres = random.standard_normal((_CLASSES, _WIDTH), np.float32)
+    folder.write_embeddings(centres[classes] + random.standard_normal((count, _WIDTH), np.float32))
+    record: dict[str, object] = {"kept": "frozen", "held_out_accuracy": {}, "class_names": names}
+    record["centers"] = centres.tolist()
+    folder.write_record(record | {"source": str(home / "images"), "assignments": digest(sheet)})
+    return folder.path
+
+
+def measure(page: Page, folder: Path) -> dict[str, float]:
+    """Returns milliseconds by step."""
+    figures, began = {}, time.perf_counter()
+
+    def timed(step: str, act: Callable[[], object], shown: str) -> None:
+        began = time.perf_counter()
+        act()
+        page.wait_for_function(_ALL_IN_VIEW_LOADED, arg=shown, polling=20)
+        figures[step] = 1000 * (time.perf_counter() - began)
+
+    with reviewing(folder) as (_, address):
+        figures["the command prints its address"] = 1000 * (time.perf_counter() - began)
+        timed("first screen, with all its thumbnails", lambda: page.goto(address), ".card")
+        timed("the grid of all images", lambda: page.keyboard.press("a"), ".tile")
+        frames = page.evaluate(_SCROLL)
+        figures["a frame while scrolling, median"] = statistics.median(frames)
+        figures["a frame while scrolling, 95th percentile"] = float(np.percentile(frames, 95))
+        timed("jumping to the last image", lambda: page.keyboard.press("End"), ".tile.cursor")
+        page.keyboard.press("Shift+PageUp")
+        timed("confirming a screenful", lambda: page.keyboard.press("c"), "main:has(.toast) .tile")
+        page.goto("about:blank")
+    return figures
+
+
+def main() -> None:
+    counts, columns = [int(word) for word in sys.argv[1:]] or [1000, 100_000], []
+    with chromium() as browser:
+        for count in counts:
+            with tempfile.TemporaryDirectory() as home:
+                page = browser.new_page(viewport={"width": 1366, "height": 768})
+                columns.append(measure(page, write_discovery(Path(home), count)))
+    rows = [
+        [step, *(f"{c[step]:,.0f}" for c in columns), f"{columns[-1][step] / columns[0][step]:.1f}"]
+        for step in columns[0]
+    ]
+    print(markdown(["Milliseconds", *(f"{count:,} images" for count in counts), "Ratio"], rows))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,158 @@
+"""Which image is in which class at one moment, and the orders in which the page shows them."""
+
+import collections
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from scipy.cluster import hierarchy
+from sklearn.metrics import pairwise_distances_argmin
+
+from graphprompt.discovery.clustering import JUNK, split
+from graphprompt.discovery.naming import is_novel, last_number
+from graphprompt.review.folder import Marks, Result, searchable
+
+Order = Literal["typical", "doubtful", "alike"]
+
+_VOTERS = 30  # the neighbours whose classes are an image's likely names
+_CONFIRMED_VOTES = 3
+_TREE_ROWS = 1000  # a tree's time and memory grow with the square of this
+
+
+class Group(NamedTuple):
+    """A class's rows, the nearest to their mean first, and that mean."""
+
+    rows: np.ndarray
+    centre: np.ndarray
+
+
+class Grouping:
+    """A result with the user's edits laid over it. It never changes, so threads may share it.
+
+    Attributes:
+        labels: [n] each image's class name.
+        confirmed: [n] whether the user vouches for that name.
+        groups: the classes by name, junk included.
+    """
+
+    def __init__(self, result: Result, marks: Marks, earlier: Self | None = None) -> None:
+        """Classes whose images are the same as in `earlier` are not measured again."""
+        self.result, self.marks = result, marks
+        self.labels, self.confirmed = labels, _ = marks
+        unchanged: dict[str, Group] = {}
+        if earlier and earlier.result is result:
+            moved = labels != earlier.labels
+            touched = {*labels[moved], *earlier.labels[moved]}
+            unchanged = {name: old for name, old in earlier.groups.items() if name not in touched}
+        members = collections.defaultdict(list)
+        for row, name in enumerate(labels):
+            members[name].append(row)
+        self.groups: dict[str, Group] = {
+            name: unchanged.get(name) or self._group(np.array(rows))
+            for name, rows in members.items()
+        }
+
+    def classes(self, examples: int) -> list[dict[str, Any]]:
+        """Describes each class but junk: the novel ones, then the known ones."""
+        described = [
+            {
+                "name": name,
+                "novel": is_novel(name),
+                "size": len(group.rows),
+                "confirmed": int(self.confirmed[group.rows].sum()),
+                "typical": typical(group.rows, examples).tolist(),
+            }
+            for name, group in self.groups.items()
+            if name != JUNK
+        ]
+        return sorted(described, key=_class_order)
+
+    def unused_name(self) -> str:
+        """A novel name that no class has had."""
+        used = last_number([*self.groups, *self.result.found.class_names])
+        return f"novel_{max(used, self.result.last_novel_number) + 1:02}"
+
+    def members(self, name: str) -> np.ndarray:
+        """A class's rows, the most typical first. Empty if there is no such class."""
+        return self.groups[name].rows if name in self.groups else np.zeros(0, int)
+
+    def ordered(self, name: str | None, order: Order) -> np.ndarray:
+        """The rows of one class, or with None of all but junk, class by class."""
+        names = [entry["name"] for entry in self.classes(0)] if name is None else [name]
+        rows = np.concatenate([np.zeros(0, int), *map(self.members, names)])
+        if order == "alike" and name is not None:
+            return self._alike_together(rows)
+        if order != "doubtful":
+            return rows
+        rows = rows[::-1]  # among equally confident images, the least typical is the most doubtful
+        return rows[np.lexsort((self.result.found.confidence[rows], self.confirmed[rows]))]
+
+    def search(self, text: str) -> np.ndarray:
+        """The rows whose path holds every word of `text`, in any case."""
+        rows: Any = range(len(self.labels))
+        for word in searchable(text).split():
+            rows = [row for row in rows if word in self.result.searchable_paths[row]]
+        return np.array(rows, int)
+
+    def similar(self, row: int, count: int) -> np.ndarray:
+        """The image itself, then the `count` that are nearest to it."""
+        return np.array([row, *self.result.found.neighbours(row, count)], int)
+
+    def nearest_classes(self, point: np.ndarray) -> list[str]:
+        """Every class but junk, the one whose mean is nearest to an embedding first."""
+        names = [name for name in self.groups if name != JUNK]
+        return sorted(names, key=lambda name: np.square(self.groups[name].centre - point).sum())
+
+    def questions(self, count: int, skipped: np.ndarray) -> np.ndarray:
+        """The unconfirmed images most worth labelling, in the light of the answers so far."""
+        answered = np.flatnonzero(self.confirmed & ~self.result.marks.confirmed)
+        rows = np.asarray(self.result.found.questions(count + len(skipped), answered=answered), int)
+        return rows[~np.isin(rows, skipped)][:count]
+
+    def likely_names(self, row: int) -> list[str]:
+        """The known classes, by the votes of an image and its neighbours, then by distance."""
+        votes: dict[str, float] = collections.defaultdict(float)
+        for rank, voter in enumerate(self.similar(row, _VOTERS), 1):
+            votes[self.labels[voter]] += (_CONFIRMED_VOTES if self.confirmed[voter] else 1) / rank
+        names = self.nearest_classes(self.result.embeddings[row])
+        return sorted((n for n in names if not is_novel(n)), key=lambda name: -votes[name])
+
+    def halves(self, name: str) -> list[np.ndarray]:
+        """Divides a class in two, unless its images are all the same.
+
+        The part with more confirmed images is first, or else the larger one.
+        """
+        points = self.result.embeddings[rows := self.members(name)]
+        if (points == points[0]).all():
+            return [rows]
+        sides = np.asarray(split(points, parts=2))
+        parts = (self._group(rows[sides == side]).rows for side in np.unique(sides))
+        return sorted(parts, key=lambda part: (-self.confirmed[part].sum(), -len(part)))
+
+    def _alike_together(self, rows: np.ndarray) -> np.ndarray:
+        """Orders rows as the leaves of Ward's tree, so that a range selects one kind of image."""
+        if len(rows) < 3:
+            return rows
+        points = self.result.embeddings[rows]
+        if len(rows) <= _TREE_ROWS:
+            return rows[hierarchy.leaves_list(hierarchy.linkage(points, "ward"))]
+        # The tree is of a sample. Every other image goes beside the nearest one in it.
+        sample = points[np.linspace(0, len(rows) - 1, _TREE_ROWS).astype(int)]
+        sample = sample[hierarchy.leaves_list(hierarchy.linkage(sample, "ward"))]
+        return rows[np.argsort(pairwise_distances_argmin(points, sample), kind="stable")]
+
+    def _group(self, rows: np.ndarray) -> Group:
+        points = self.result.embeddings[rows]
+        centre = points.mean(0)
+        distances = np.einsum("nd,nd->n", points, points) - 2 * (points @ centre)
+        return Group(rows[np.argsort(distances, kind="stable")], centre)
+
+
+def typical(rows: np.ndarray, count: int) -> np.ndarray:
+    """Up to `count` rows, spread over the more typical half, since the very first look alike."""
+    core = rows[: max(count, len(rows) // 2)]
+    return core[np.linspace(0, len(core), min(count, len(core)), endpoint=False).astype(int)]
+
+
+def _class_order(entry: dict[str, Any]) -> tuple[bool, int, str]:
+    """Novel names are in the order of their numbers, so that no edit moves them about."""
+    return not entry["novel"], len(entry["name"]) * entry["novel"], entry["name"].casefold()

@@ -1,0 +1,135 @@
+// A grid of any number of images, of which only the rows in view exist.
+
+import { Icon } from "../controls.js";
+import { useKeys } from "../keys.js";
+import { Picture } from "../picture.js";
+import { state } from "../store.js";
+import { html, useLayoutEffect, useRef, useState } from "../vendor/htm-preact.js";
+import { useDetails } from "./listing.js";
+
+const GAP = 8;
+const MARGIN = 20;
+const CAPTION = 36;
+const SPARE_LINES = 1; // drawn above and below the view
+
+/** `caption(details)` gives the lines below each image, if there are to be any. */
+export function Grid({ rows, selection, caption, onOpen }) {
+  const scroller = useRef();
+  const { width, height, top } = useViewport(scroller);
+  const room = width - 2 * MARGIN + GAP;
+  const columns = Math.max(1, Math.round(room / (state.tile + GAP)));
+  const side = Math.max(room / columns - GAP, 1);
+  const pitch = side + GAP + (caption ? CAPTION : 0);
+  const lines = Math.ceil(rows.length / columns);
+  const first = Math.max(0, Math.floor(top / pitch) - SPARE_LINES) * columns;
+  const last =
+    height && Math.min(rows.length, (Math.ceil((top + height) / pitch) + SPARE_LINES) * columns);
+  const details = useDetails(rows, first, last);
+
+  useLayoutEffect(() => {
+    if (selection.cursor === null) return;
+    const above = Math.floor(selection.cursor / columns) * pitch;
+    const element = scroller.current;
+    element.scrollTop = Math.min(above, Math.max(element.scrollTop, above + pitch + GAP - height));
+  }, [selection.moves, columns]);
+
+  const screenful = Math.max(1, Math.floor(height / pitch)) * columns;
+  const steps = {
+    ArrowLeft: -1,
+    ArrowRight: 1,
+    ArrowUp: -columns,
+    ArrowDown: columns,
+    PageUp: -screenful,
+    PageDown: screenful,
+    Home: -Infinity,
+    End: Infinity,
+  };
+  const firstInView = Math.ceil(top / pitch) * columns;
+  const after = (step) =>
+    selection.cursor === null && Math.abs(step) <= columns
+      ? firstInView
+      : (selection.cursor ?? firstInView) + step;
+  useKeys(
+    Object.fromEntries(
+      Object.entries(steps).flatMap(([key, step]) => [
+        [key, () => selection.moveTo(after(step))],
+        [`Shift+${key}`, () => selection.extendTo(after(step))],
+      ]),
+    ),
+  );
+
+  const dragStart = useRef(null);
+  function dragOver(place, { buttons }) {
+    if (buttons !== 1) dragStart.current = null;
+    else if (dragStart.current)
+      selection.extendTo(place, dragStart.current.place, dragStart.current.base);
+  }
+
+  const tiles = rows.slice(first, last).map((row, offset) => {
+    const place = first + offset;
+    const [x, y] = [(place % columns) * (side + GAP), Math.floor(place / columns) * pitch];
+    return html`<${Tile}
+      key=${row}
+      row=${row}
+      details=${details.get(row)}
+      caption=${caption}
+      style=${{ left: MARGIN + x, top: GAP + y, width: side }}
+      selected=${selection.chosen.has(row)}
+      atCursor=${selection.cursor === place}
+      onClick=${(event) => (event.shiftKey ? selection.extendTo(place) : selection.toggle(place))}
+      onPointerDown=${() => (dragStart.current = { place, base: selection.chosen })}
+      onPointerEnter=${(event) => dragOver(place, event)}
+      onOpen=${() => onOpen(place)}
+    />`;
+  });
+
+  return html`<div class="grid" ref=${scroller}>
+    <div role="listbox" aria-label="Images" aria-multiselectable="true" style=${{ height: lines * pitch + MARGIN }}>
+      ${tiles}
+    </div>
+  </div>`;
+}
+
+function Tile({ row, details, caption, style, selected, atCursor, onOpen, ...events }) {
+  function open(event) {
+    event.stopPropagation();
+    onOpen();
+  }
+  const verdict = details?.confirmed ? "confirmed" : "suggested";
+  return html`<div
+    class="tile ${atCursor ? "cursor" : ""}"
+    role="option"
+    aria-selected=${selected ? "true" : "false"}
+    title=${details && `${details.path}\n${details.label}, ${verdict}`}
+    data-row=${row}
+    style=${style}
+    ...${events}
+    onDblClick=${onOpen}
+  >
+    <div class="square">
+      <${Picture} row=${row} width=${style.width} alt=${details?.path} />
+      ${details?.confirmed && html`<span class="badge confirmed"><${Icon} name="check" /></span>`}
+      <span class="badge enlarge" title="Full size (Enter)" onClick=${open}><${Icon} name="expand" /></span>
+    </div>
+    ${details && caption?.(details).map((line) => html`<small class="name">${line}</small>`)}
+  </div>`;
+}
+
+/** The size of a scrolling element, and how far it is scrolled. */
+function useViewport(ref) {
+  const [viewport, setViewport] = useState({ width: 0, height: 0, top: 0 });
+  useLayoutEffect(() => {
+    const element = ref.current;
+    const measure = () =>
+      setViewport({
+        width: element.clientWidth,
+        height: element.clientHeight,
+        top: element.scrollTop,
+      });
+    const observer = new ResizeObserver(measure);
+    observer.observe(element);
+    element.addEventListener("scroll", measure, { passive: true });
+    return () => observer.disconnect();
+  }, []);
+  return viewport;
+}

@@ -1,0 +1,95 @@
+// A card for each class, with its size and typical images.
+
+import { Button, Empty, Meter } from "../controls.js";
+import { MergeClass, NameClass } from "../dialogs/name-class.js";
+import { SplitClass } from "../dialogs/split-class.js";
+import { Summary } from "../dialogs/summary.js";
+import { count, number } from "../format.js";
+import { useKeys } from "../keys.js";
+import { Picture } from "../picture.js";
+import { link } from "../route.js";
+import { openDialog, state } from "../store.js";
+import { html, useLayoutEffect, useMemo, useRef } from "../vendor/htm-preact.js";
+
+let scrolled = 0; // kept while a class is open
+
+export function Overview() {
+  const { classes, total, confirmed, summary } = state.discovery;
+  const page = useRef();
+  useLayoutEffect(() => {
+    page.current.scrollTop = scrolled;
+  }, []);
+
+  const onFocused = (View) => () => {
+    const { name } = document.activeElement.dataset;
+    if (name) openDialog(View, { name });
+  };
+  useKeys({
+    ArrowLeft: () => focusCard(page.current, -1, 0),
+    ArrowRight: () => focusCard(page.current, 1, 0),
+    ArrowUp: () => focusCard(page.current, 0, -1),
+    ArrowDown: () => focusCard(page.current, 0, 1),
+    n: onFocused(NameClass),
+    j: onFocused(MergeClass),
+    s: onFocused(SplitClass),
+  });
+
+  const sections = useMemo(
+    () => html`
+      <${Section} title="Novel" classes=${classes.filter(({ novel }) => novel)}>
+        Groups that match none of your labels. Open one to name it, or to merge it into a class.
+      <//>
+      <${Section} title="Known" classes=${classes.filter(({ novel }) => !novel)}>
+        Your classes, with the images that were sorted into them.
+      <//>`,
+    [classes],
+  );
+
+  return html`<div class="page" ref=${page} onScroll=${(event) => (scrolled = event.target.scrollTop)}>
+    <header class="heading">
+      <h1>Overview</h1>
+      <p>${count(classes.length, "class")} · ${number(confirmed)} of ${count(total, "image")} confirmed</p>
+      <a class="button" href=${link("questions")}>Answer questions<kbd aria-hidden="true">Q</kbd></a>
+    </header>
+    <p class="understood">
+      <span class="name">Labels: ${new Map(summary).get("Labels")}</span>
+      <${Button} kind="quiet" shortcut="I" onClick=${() => openDialog(Summary)}>What was understood<//>
+    </p>
+    ${sections}
+    ${
+      !classes.length &&
+      html`<${Empty} icon="junk" title="Every image is junk">Open Junk to bring some back.<//>`
+    }
+  </div>`;
+}
+
+const Section = ({ title, classes, children }) =>
+  classes.length > 0 &&
+  html`<section aria-label=${title}>
+    <h2>${title}<small>${children}</small></h2>
+    <div class="cards">${classes.map((entry) => html`<${Card} key=${entry.name} ...${entry} />`)}</div>
+  </section>`;
+
+const Card = ({ name, novel, size, confirmed, typical }) =>
+  html`<a class="card" href=${link("class", name)} data-name=${name} title=${name}>
+    <div class="mosaic">${typical.map((row) => html`<${Picture} key=${row} row=${row} width=${90} />`)}</div>
+    <h3 class=${novel ? "novel" : ""}><span class="name">${name}</span><small>${number(size)}</small></h3>
+    <${Meter} done=${confirmed} total=${size} />
+  </a>`;
+
+/** Moves the focus to the next card sideways, or to the nearest one above or below. */
+function focusCard(page, sideways, down) {
+  const cards = [...page.querySelectorAll(".card")];
+  const here = document.activeElement;
+  if (!cards.includes(here)) {
+    return cards.find((card) => card.offsetTop >= page.scrollTop)?.focus();
+  }
+  const distance = (card) =>
+    Math.hypot(card.offsetLeft - here.offsetLeft, 10 * (card.offsetTop - here.offsetTop));
+  const [next] = sideways
+    ? [cards[cards.indexOf(here) + sideways]]
+    : cards
+        .filter((card) => Math.sign(card.offsetTop - here.offsetTop) === down)
+        .sort((one, other) => distance(one) - distance(other));
+  next?.focus();
+}

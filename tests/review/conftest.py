@@ -1,0 +1,155 @@
+"""A small discovery of coloured images, and ways to reach its server."""
+
+import csv
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from benchmarks.discover_memory import write_model
+from benchmarks.review_page import reviewing
+from graphprompt.discovery import discover
+from graphprompt.review.folder import DiscoveryFolder
+from graphprompt.review.routes import create_app
+from graphprompt.review.workspace import Workspace
+
+COLOURS = {
+    "red": (220, 30, 30),
+    "green": (30, 220, 30),
+    "blue": (30, 30, 220),
+    "yellow": (230, 230, 30),
+}
+
+
+@pytest.fixture(autouse=True)
+def _sheets_are_saved_at_once(monkeypatch):
+    monkeypatch.setattr("graphprompt.review.folder._QUIET_SECONDS", 0)
+
+
+@pytest.fixture(scope="session")
+def original(tmp_path_factory):
+    """30 images of each colour. Four reds and four greens are labelled; the rest are not."""
+    home, random = tmp_path_factory.mktemp("review"), np.random.default_rng(0)
+    for name, colour in COLOURS.items():
+        for number in range(30):
+            folder = name if name in ("red", "green") and number < 4 else "unlabelled"
+            (home / "photos" / folder).mkdir(parents=True, exist_ok=True)
+            pixels = colour + random.integers(-20, 20, (32, 40, 3))
+            Image.fromarray(pixels.astype(np.uint8)).save(
+                home / "photos" / folder / f"{name}{number:02}.png"
+            )
+    (home / "model").mkdir()
+    write_model(home / "model")
+    _discover(home, home / "photos", home / "found")
+    return home
+
+
+def _discover(model, photos, out):
+    overrides = [f"model.name={model / 'model'}", "data.image_size=32"]
+    with pytest.MonkeyPatch.context() as patch:  # the report has its own tests, and is slow
+        patch.setattr("graphprompt.discovery.report.write_discovery_report", lambda *_, **__: None)
+        return discover(photos, classes=4, train=False, out=out, overrides=overrides)
+
+
+@pytest.fixture
+def found(original, tmp_path):
+    """A copy of the discovery, to change. Its images are shared."""
+    return shutil.copytree(original / "found", tmp_path / "found")
+
+
+@pytest.fixture
+def discover_again(original, found):
+    return lambda photos=original / "photos": _discover(original, photos, found)
+
+
+class Tab:
+    """What the page does, without a browser. Images are named by their files' stems."""
+
+    def __init__(self, app):
+        self.client = app.test_client()
+        self.look()
+
+    def get(self, path, **query):
+        return self.client.get(path, query_string={"token": "secret", **query})
+
+    def post(self, path, **body):
+        return self.client.post(f"{path}?token=secret", json=body)
+
+    def look(self):
+        self.state = self.get("/api/state").json
+        images = self.get("/api/details", row=list(range(self.state["total"]))).json["images"]
+        self.images = {image["path"].split("/")[-1].split(".")[0]: image for image in images}
+        return self
+
+    def edit(self, *names, **change):
+        rows = [self.images[name]["row"] for name in names]
+        answer = self.post(
+            "/api/edits", seen=self.state["version"], changes=[change | {"rows": rows}]
+        )
+        self.look()
+        return answer
+
+    def move(self, name, label):
+        answer = self.edit(name, label=label, confirmed=True)
+        assert answer.status_code == 200, answer.text
+        return answer.json["edit"]
+
+    def undo(self, number):
+        answer = self.post(f"/api/edits/{number}/undo").json
+        self.look()
+        return answer
+
+    def __getitem__(self, name):
+        return self.images[name]["label"], self.images[name]["confirmed"]
+
+
+@pytest.fixture
+def open_tab(found):
+    """`open_tab()` starts a server on the discovery; `open_tab(tab)` shares that tab's."""
+
+    def opened(beside=None, folder=found):
+        if beside:
+            return Tab(beside.client.application)
+        return Tab(create_app(Workspace(DiscoveryFolder(folder)), "secret"))
+
+    return opened
+
+
+@pytest.fixture
+def tab(open_tab):
+    return open_tab()
+
+
+@pytest.fixture
+def sheet(found):
+    return Sheet(found / "assignments.csv")
+
+
+class Sheet:
+    """A spreadsheet program: it saves what it read when it was opened, with the user's changes."""
+
+    def __init__(self, file):
+        self.file = file
+        self.open()
+
+    def open(self):
+        with open(self.file, newline="", encoding="utf-8") as stream:
+            self.rows = {row["path"].split("/")[-1][:-4]: row for row in csv.DictReader(stream)}
+        return self
+
+    def save(self, **labels):
+        for name, label in labels.items():
+            self.rows[name]["label"] = label
+        with open(self.file, "w", newline="", encoding="utf-8") as stream:
+            writer = csv.DictWriter(stream, list(next(iter(self.rows.values()))))
+            writer.writeheader()
+            writer.writerows(self.rows.values())
+
+
+@pytest.fixture
+def command(found):
+    """`graphprompt review` in a process of its own, with the address that it prints as `url`."""
+    with reviewing(found) as (process, url):
+        process.url = url
+        yield process

@@ -1,0 +1,83 @@
+"""Whom the server answers, and what it refuses."""
+
+import socket
+
+import pytest
+
+from graphprompt.cli import main
+
+
+def test_every_address_but_the_pages_code_needs_the_token(tab):
+    rules = list(tab.client.application.url_map.iter_rules())
+    assert len(rules) > 10
+    for rule in rules:
+        _, path = rule.build(dict.fromkeys(rule.arguments, 1) | {"filename": "app.js"}, False)
+        method = "POST" if "POST" in rule.methods else "GET"
+        for query in ("", "?token=", "?token=secre", "?token=sécret"):
+            with tab.client.open(path + query, method=method) as answer:
+                assert answer.status_code == (200 if rule.endpoint == "static" else 403), path
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"Host": "localhost:9000", "Origin": "http://localhost:9000"}, 200),  # a tunnel
+        ({"Host": "127.0.0.1:8000"}, 200),
+        ({"Host": "other.example"}, 403),
+        ({"Host": "localhost.other.example"}, 403),
+        ({"Host": "localhost:9000", "Origin": "http://localhost:9001"}, 403),
+        ({"Origin": "http://other.example"}, 403),
+        ({"Origin": "null"}, 403),
+    ],
+)
+def test_host_and_origin(tab, found, headers, status):
+    body = {"seen": 1, "changes": [{"rows": [0], "label": "owl", "confirmed": True}]}
+    assert (
+        tab.client.post("/api/edits?token=secret", json=body, headers=headers).status_code == status
+    )
+    assert (found / "corrections.csv").exists() == (status == 200)
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/images/120/160",
+        "/images/-1/160",
+        "/images/0/161",
+        "/images/red00.png/160",
+        "/static/../routes.py",
+    ],
+)
+def test_only_the_discoverys_images_are_served(tab, path):
+    assert tab.get(path).status_code == 404
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"rows": [120]},
+        {"rows": [-1]},
+        {"rows": [10**30]},
+        {"rows": "all"},
+        {"label": "  "},
+        {"label": "a\0b"},
+        {"label": "\ud800"},
+        {"label": "x" * 201},
+    ],
+)
+def test_a_bad_edit_changes_nothing(tab, found, change):
+    good = {"rows": [5], "label": "owl", "confirmed": True}
+    answer = tab.post("/api/edits", seen=1, changes=[good, good | change])
+    assert (answer.status_code, answer.mimetype) == (400, "text/plain")
+    assert not (found / "corrections.csv").exists()
+
+
+def test_the_page_may_load_nothing_from_elsewhere(tab):
+    with tab.get("/") as answer:
+        assert "default-src 'self'" in answer.headers["Content-Security-Policy"]
+
+
+def test_a_port_in_use_is_explained(found, capsys):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        assert main(["review", str(found), "--port", str(taken.getsockname()[1])]) == 2
+    assert "another --port" in capsys.readouterr().err
