@@ -60,6 +60,18 @@ export const Choice = ({ title, options, value, onChange }) =>
     )}
   </div>`;
 
+const KEPT_ENDING = 7;
+
+/**
+ * A name on one line. If it is too long it loses its middle, since related classes often differ
+ * only at the end. Other scripts, whose letters may join or combine, lose their end.
+ */
+export function Name({ text }) {
+  if (!/^[ -~]{14,}$/.test(text)) return html`<span class="name">${text}</span>`;
+  const [start, end] = [text.slice(0, -KEPT_ENDING), text.slice(-KEPT_ENDING)];
+  return html`<span class="name ended"><span>${start}</span><span>${end}</span></span>`;
+}
+
 export const Meter = ({ done, total }) =>
   html`<progress value=${done} max=${total || 1} title="${number(done)} of ${number(total)}" />`;
 

@@ -3,6 +3,7 @@
 import { Busy, Button } from "../controls.js";
 import { edit } from "../edits.js";
 import { count, number } from "../format.js";
+import { currentRoute, go } from "../route.js";
 import { closeDialog, state } from "../store.js";
 import { useAnswer } from "../sync.js";
 import { html, useState } from "../vendor/htm-preact.js";
@@ -26,7 +27,7 @@ function Halves({ name, title, parts, version }) {
   const labels = typed.map((text, half) => cleanName(text) || defaults[half]);
   const isReady = labels[0] !== labels[1];
 
-  function split() {
+  async function split() {
     if (!isReady) return;
     closeDialog();
     const changes = parts.flatMap(({ rows, typical }, half) => [
@@ -34,7 +35,9 @@ function Halves({ name, title, parts, version }) {
       ...(labels[half] === name ? [] : [{ rows, label: labels[half], confirmed: false }]),
       { rows: typical.filter((row) => !struck.includes(row)), confirmed: true },
     ]);
-    edit(() => `Split ${name} into ${labels.join(" and ")}`, changes, version);
+    const text = `Split ${name} into ${labels.join(" and ")}`;
+    const saved = await edit(() => text, changes, version);
+    if (saved && currentRoute().subject === name && !labels.includes(name)) go("class", labels[0]);
   }
 
   return html`<${Dialog} title=${title} kind="wide" onSubmit=${split}>

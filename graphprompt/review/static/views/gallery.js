@@ -5,7 +5,7 @@ import { MergeClass, NameClass } from "../dialogs/name-class.js";
 import { SplitClass } from "../dialogs/split-class.js";
 import { count, number } from "../format.js";
 import { useKeys } from "../keys.js";
-import { nextNovel, openNextNovel } from "../stepping.js";
+import { nextNovel, openNextNovel, stepToClass } from "../stepping.js";
 import { openDialog, remember, state, update } from "../store.js";
 import { html, useMemo, useState } from "../vendor/htm-preact.js";
 import { ActionButtons, imageActions } from "./actions.js";
@@ -31,6 +31,7 @@ export function Gallery({ route }) {
   const selection = useSelection(rows);
   const [enlarged, setEnlarged] = useState(false);
   useMemo(() => selection.clear(), [arrangement]);
+  if (enlarged && selection.cursor === null) setEnlarged(false); // or the next click would enlarge
 
   const about = galleryKind(route);
   const { entry } = about;
@@ -59,7 +60,7 @@ export function Gallery({ route }) {
     Enter: () => (isViewing ? setEnlarged(false) : enlarge(selection.cursor ?? 0)),
     Escape: () => (isViewing ? setEnlarged(false) : selection.clear()),
     d: about.orders && (() => remember("order", following(about.orders, state.order))),
-    u: () => update({ show: following(SHOWN, state.show) }),
+    u: !about.isJunk && (() => update({ show: following(SHOWN, state.show) })),
     "+": () => resize(state.tile + TILES.step),
     "=": () => resize(state.tile + TILES.step),
     "-": () => resize(state.tile - TILES.step),
@@ -102,9 +103,9 @@ export function Gallery({ route }) {
         <${Button} shortcut="S" onClick=${onClass(SplitClass)}>Split…<//>
       `
       }
-      ${entry && nextNovel() && html`<${Button} shortcut="." onClick=${openNextNovel}>Next novel<//>`}
+      ${route.view === "class" && !about.isJunk && html`<${NextClass} />`}
     </header>
-    <${Arrangement} orders=${about.orders} />
+    <${Arrangement} ...${about} />
     ${content()}
     <footer class="actionbar">
       <${SelectionStatus} selection=${selection} total=${rows.length} />
@@ -117,7 +118,13 @@ export function Gallery({ route }) {
   </div>`;
 }
 
-const Arrangement = ({ orders }) =>
+/** Novel classes come first, until all have names. */
+const NextClass = () =>
+  nextNovel()
+    ? html`<${Button} shortcut="." onClick=${openNextNovel}>Next novel<//>`
+    : html`<${Button} shortcut="]" onClick=${() => stepToClass(1)}>Next class<//>`;
+
+const Arrangement = ({ orders, isJunk }) =>
   html`<div class="toolbar">
     ${
       orders &&
@@ -128,7 +135,15 @@ const Arrangement = ({ orders }) =>
         onChange=${(order) => remember("order", order)}
       />`
     }
-    <${Choice} title="Show (U)" options=${SHOWN} value=${state.show} onChange=${(show) => update({ show })} />
+    ${
+      !isJunk &&
+      html`<${Choice}
+      title="Show (U)"
+      options=${SHOWN}
+      value=${state.show}
+      onChange=${(show) => update({ show })}
+    />`
+    }
     <label title="+ and −">
       Size
       <input

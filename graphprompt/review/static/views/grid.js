@@ -1,6 +1,6 @@
 // A grid of any number of images, of which only the rows in view exist.
 
-import { Icon } from "../controls.js";
+import { Icon, Name } from "../controls.js";
 import { useKeys } from "../keys.js";
 import { Picture } from "../picture.js";
 import { state } from "../store.js";
@@ -96,11 +96,12 @@ function Tile({ row, details, caption, style, selected, atCursor, onOpen, ...eve
     onOpen();
   }
   const verdict = details?.confirmed ? "confirmed" : "suggested";
+  const moved = details?.from ? `\nwas ${details.from}` : "";
   return html`<div
     class="tile ${atCursor ? "cursor" : ""}"
     role="option"
     aria-selected=${selected ? "true" : "false"}
-    title=${details && `${details.path}\n${details.label}, ${verdict}`}
+    title=${details && `${details.path}\n${details.label}, ${verdict}${moved}`}
     data-row=${row}
     style=${style}
     ...${events}
@@ -111,7 +112,7 @@ function Tile({ row, details, caption, style, selected, atCursor, onOpen, ...eve
       ${details?.confirmed && html`<span class="badge confirmed"><${Icon} name="check" /></span>`}
       <span class="badge enlarge" title="Full size (Enter)" onClick=${open}><${Icon} name="expand" /></span>
     </div>
-    ${details && caption?.(details).map((line) => html`<small class="name">${line}</small>`)}
+    ${details && caption?.(details).map((line) => html`<small><${Name} text=${line} /></small>`)}
   </div>`;
 }
 

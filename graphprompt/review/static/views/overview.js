@@ -1,6 +1,6 @@
 // A card for each class, with its size and typical images.
 
-import { Button, Empty, Meter } from "../controls.js";
+import { Button, Empty, Meter, Name } from "../controls.js";
 import { MergeClass, NameClass } from "../dialogs/name-class.js";
 import { SplitClass } from "../dialogs/split-class.js";
 import { Summary } from "../dialogs/summary.js";
@@ -20,15 +20,22 @@ export function Overview() {
     page.current.scrollTop = scrolled;
   }, []);
 
+  // A card that is named or merged leaves its place. The focus stays there, for the next one.
+  const cards = () => [...(page.current?.querySelectorAll(".card") ?? [])];
+  const focused = cards().indexOf(document.activeElement);
+  useLayoutEffect(() => {
+    if (document.activeElement === document.body) cards()[focused]?.focus();
+  }, [classes]);
+
   const onFocused = (View) => () => {
     const { name } = document.activeElement.dataset;
     if (name) openDialog(View, { name });
   };
   useKeys({
-    ArrowLeft: () => focusCard(page.current, -1, 0),
-    ArrowRight: () => focusCard(page.current, 1, 0),
-    ArrowUp: () => focusCard(page.current, 0, -1),
-    ArrowDown: () => focusCard(page.current, 0, 1),
+    ArrowLeft: () => focusCard(page.current, cards(), -1, 0),
+    ArrowRight: () => focusCard(page.current, cards(), 1, 0),
+    ArrowUp: () => focusCard(page.current, cards(), 0, -1),
+    ArrowDown: () => focusCard(page.current, cards(), 0, 1),
     n: onFocused(NameClass),
     j: onFocused(MergeClass),
     s: onFocused(SplitClass),
@@ -73,13 +80,18 @@ const Section = ({ title, classes, children }) =>
 const Card = ({ name, novel, size, confirmed, typical }) =>
   html`<a class="card" href=${link("class", name)} data-name=${name} title=${name}>
     <div class="mosaic">${typical.map((row) => html`<${Picture} key=${row} row=${row} width=${90} />`)}</div>
-    <h3 class=${novel ? "novel" : ""}><span class="name">${name}</span><small>${number(size)}</small></h3>
+    <h3 class=${novel ? "novel" : ""}><${Name} text=${name} /><small>${number(size)}</small></h3>
     <${Meter} done=${confirmed} total=${size} />
+    ${novel && html`<span class="button" onClick=${nameCard}>Name…<kbd>N</kbd></span>`}
   </a>`;
 
+function nameCard(event) {
+  event.preventDefault();
+  openDialog(NameClass, { name: event.target.closest(".card").dataset.name });
+}
+
 /** Moves the focus to the next card sideways, or to the nearest one above or below. */
-function focusCard(page, sideways, down) {
-  const cards = [...page.querySelectorAll(".card")];
+function focusCard(page, cards, sideways, down) {
   const here = document.activeElement;
   if (!cards.includes(here)) {
     return cards.find((card) => card.offsetTop >= page.scrollTop)?.focus();

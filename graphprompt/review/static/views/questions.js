@@ -1,6 +1,6 @@
 // The images most worth labelling, one at a time, each answered with one key.
 
-import { Busy, Button, Empty, Icon, keepFocus } from "../controls.js";
+import { Busy, Button, Empty, Icon, keepFocus, Name } from "../controls.js";
 import { MoveImages } from "../dialogs/choose-class.js";
 import { markAsJunk, move } from "../edits.js";
 import { count } from "../format.js";
@@ -122,7 +122,7 @@ function Question({ image, neighbours, names, isCurrent, place, onSkip }) {
                 <${Picture} row=${row} width=${110} alt=${path} />
                 ${confirmed && html`<span class="badge confirmed"><${Icon} name="check" /></span>`}
               </div>
-              <small class="name">${label}</small>
+              <small><${Name} text=${label} /></small>
             </div>`,
         )}
       </div>

@@ -1,6 +1,6 @@
 // The views and the classes, to choose from.
 
-import { Button, Icon, keepFocus } from "../controls.js";
+import { Button, Icon, keepFocus, Name } from "../controls.js";
 import { Help } from "../dialogs/help.js";
 import { Summary } from "../dialogs/summary.js";
 import { count, number } from "../format.js";
@@ -25,7 +25,7 @@ export function Sidebar({ route }) {
       title=${hint}
       onMouseDown=${keepFocus}
     >
-      ${mark}<span class="name">${text}</span><small>${size > 0 && number(size)}</small>
+      ${mark}<${Name} text=${text} /><small>${size > 0 && number(size)}</small>
     </a>`;
   }
 
