@@ -57,6 +57,12 @@ class FileImages:
         with _opened(self.path(index)) as file:
             return file.read()
 
+    def aspect_ratio(self, index: int) -> float:
+        """The long side over the short one, from the file's header."""
+        with _opened(self.path(index)) as file:
+            size = _identify(file).size
+            return max(size) / min(size)
+
     def load(self, index: int, side: int | None) -> np.ndarray:
         with _opened(self.path(index)) as file:
             return _decode(file, side, lambda: self._usual_bits)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphprompt import data
 from graphprompt.data.labels import Labels, warn_about
 from graphprompt.discovery import clustering
 from graphprompt.discovery.embedding import Backbone, Collection
@@ -44,11 +43,13 @@ class Candidate(NamedTuple):
     def model_record(self) -> dict[str, Any]:
         """Returns the keys of the record that identify the model."""
         if not self.backbone:
-            return {key: (self.record or {}).get(key) for key in ("preprocessing", "fingerprint")}
+            keys = ("preprocessing", "fingerprint", "revision")
+            return {key: (self.record or {}).get(key) for key in keys}
         summary = self.backbone.summary
         return {
             "preprocessing": summary.preprocessing.to_dict(),
             "fingerprint": summary.fingerprint,
+            "revision": summary.revision,
         }
 
     def image_model(self) -> ImageModel | None:
@@ -77,9 +78,7 @@ def embed_frozen(
     """Embeds with the pretrained model, and leaves out images that turn out to be damaged."""
     assert inputs.examples is not None
     images, paths = Collection.of(root, inputs.examples), list(inputs.index.names)
-    dataset = data.Dataset("folder", (), images.examples)
-    preprocessing, _ = data.pipeline(dataset, config.data, pretrained=True)
-    frozen = Backbone.frozen(config, preprocessing)
+    frozen = Backbone.for_images(config, images)
     with stopping_on_sigterm():
         points, failures = frozen.embed(images, folder, folder.cache)
     skipped = [*inputs.skipped, *((paths[row], why) for row, why in failures.items())]

@@ -21,14 +21,17 @@ from graphprompt.data.images import UnreadableImage, is_deep_image
 from graphprompt.discovery.embedder import Embedder
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.methods import Config, stored_config
-from graphprompt.methods.discovering.encoder import find_encoder
+from graphprompt.methods.pretrained import (
+    backbone_variables,
+    identity,
+    load_named,
+    pretrained_pipeline,
+)
 from graphprompt.methods.promptcal.method import PromptCAL
 from graphprompt.runtime.devices import progress_bar, say
-from graphprompt.runtime.errors import as_user_error
 from graphprompt.training.checkpoints import load_checkpoint, stored_summary
 from graphprompt.training.run_folder import RunFolder
 from graphprompt.training.task import DataSummary, Tree, variables_of
-from promptcal_jax import load_pretrained
 
 _SAVE_SECONDS = 60
 
@@ -68,21 +71,28 @@ class Backbone:
         self._embedder = Embedder.quickest(self.method)
 
     @classmethod
-    def frozen(cls, config: Config, preprocessing: data.Preprocessing) -> Self:
-        def weights() -> Tree:
-            with as_user_error():
-                return load_pretrained(config.model.name)[1]
+    def for_images(cls, config: Config, images: Collection) -> Self:
+        """The pretrained model, with its own input fitted to the shapes of these images."""
+        dataset = data.Dataset("folder", (), images.examples)
+        return cls.frozen(config, pretrained_pipeline(dataset, config)[0])
 
+    @classmethod
+    def frozen(
+        cls, config: Config, preprocessing: data.Preprocessing, revision: str | None = None
+    ) -> Self:
+        """The pretrained model. With an earlier result's `revision`, other weights are refused."""
         config = with_values(
             config, "promptcal", stage1_epochs=0, stage2_epochs=0, stage1_from=None
         )
-        record = find_encoder(config, preprocessing.image_size).record()
-        identity = [config.model.name, config.train.precision, preprocessing.to_dict()]
+        encoder = load_named(config, revision)
+        # Version 0.1.0 named its caches by these, so the revision is kept inside a cache.
+        key = [config.model.name, config.train.precision, preprocessing.to_dict()]
         if (local := Path(config.model.name)).is_dir():
             files = sorted(file for file in local.iterdir() if file.is_file())
-            identity += [f"{file.stat().st_size} {file.stat().st_mtime_ns}" for file in files]
-        fingerprint = digest(json.dumps(identity).encode())
-        return cls(config, DataSummary((), 0, 0, preprocessing, fingerprint, record), weights)
+            key += [f"{file.stat().st_size} {file.stat().st_mtime_ns}" for file in files]
+        fingerprint = digest(json.dumps(key).encode())
+        summary = DataSummary((), 0, 0, preprocessing, fingerprint, **identity(encoder))
+        return cls(config, summary, lambda: backbone_variables(encoder)["params"]["backbone"])
 
     @classmethod
     def trained(cls, run: RunFolder) -> Self:
@@ -110,14 +120,16 @@ class Backbone:
         file = cache / f"embeddings-{self.summary.fingerprint}.npz"
         points = np.zeros((len(images.stamps), self.method.encoder.width), np.float32)
         done = np.zeros(len(points), bool)
-        if stored := folder.read_cache(file):
+        stored, revision = folder.read_cache(file), self.summary.revision or ""
+        if stored and str(stored.get("revision", revision)) == revision:
             _, here, there = np.intersect1d(images.stamps, stored["stamps"], return_indices=True)
             points[here], done[here] = stored.pop("embeddings")[there], True
         if done.all():
             return points, {}
 
         def save() -> None:
-            folder.write_cache(file, stamps=images.stamps[done], embeddings=points[done])
+            arrays = {"stamps": images.stamps[done], "embeddings": points[done]}
+            folder.write_cache(file, **arrays, revision=revision)
 
         todo, saved_at = np.flatnonzero(~done), time.monotonic()
         side = self.summary.preprocessing.image_size

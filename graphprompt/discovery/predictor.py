@@ -36,8 +36,8 @@ class ImageModel:
 
     def predictor(self, model: ClusterModel) -> Predictor:
         """Joins the encoder to the clusters."""
-        frozen = Backbone.frozen
-        variables = self.variables or frozen(self.config, self.summary.preprocessing).variables
+        origin = self.config, self.summary.preprocessing, self.summary.revision
+        variables = self.variables or Backbone.frozen(*origin).variables
         kind = "graph" if isinstance(model.clusterer, GraphClusterer) else "kmeans"
         summary = dataclasses.replace(
             self.summary, class_names=model.names, num_known=len(model.names), unlabelled_known=()
@@ -82,8 +82,9 @@ def load_encoder(folder: OutputFolder, record: dict[str, Any], model: ClusterMod
         )
     if record["kept"] == "frozen":
         config = parse_config(record["config"], str(folder))
-        backbone = Backbone.frozen(config, Preprocessing.from_dict(record["preprocessing"]))
-        _check_weights(backbone, record["fingerprint"], model.width)
+        preprocessing = Preprocessing.from_dict(record["preprocessing"])
+        backbone = Backbone.frozen(config, preprocessing, record.get("revision"))
+        _check_weights(backbone, record, model.width)
         return ImageModel(backbone.config, backbone.summary)
     run = RunFolder(folder.run)
     if not run.results() or run.manifest()["data"]["fingerprint"] != record["fingerprint"]:
@@ -92,15 +93,16 @@ def load_encoder(folder: OutputFolder, record: dict[str, Any], model: ClusterMod
     return ImageModel(backbone.config, backbone.summary, backbone.variables)
 
 
-def _check_weights(backbone: Backbone, fingerprint: str, width: int) -> None:
-    """Warns if the model's files have changed, and refuses them if its width has.
+def _check_weights(backbone: Backbone, record: dict[str, Any], width: int) -> None:
+    """Refuses other weights than those that made the clusters.
 
-    A copy of the same weights has other times of change, so only another width is certain.
+    Version 0.1.0 recorded no revision, only times of change. A copy has other ones, so it warns.
     """
     problem = (
         f"The files of {backbone.config.model.name} have changed since the clusters were made."
     )
-    if backbone.method.encoder.width != width:
+    revision = record.get("revision")
+    if backbone.method.encoder.width != width or revision not in (None, backbone.summary.revision):
         raise UserError(f"{problem} {_AGAIN}")
-    if backbone.summary.fingerprint != fingerprint:
+    if not revision and backbone.summary.fingerprint != record["fingerprint"]:
         warnings.warn(f"{problem} If the weights differ, labels are wrong. {_AGAIN}", stacklevel=2)

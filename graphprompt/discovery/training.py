@@ -15,11 +15,13 @@ from graphprompt.discovery.labels import Labels
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.discovery.settings import discovery_config, fitted_overrides
 from graphprompt.methods import Config, stored_config
+from graphprompt.methods.pretrained import pretrained_pipeline
 from graphprompt.methods.promptcal.method import PromptCAL
 from graphprompt.methods.promptcal.task import PromptCALTask
 from graphprompt.runs.training import train_task
 from graphprompt.runtime.devices import check_batch_size, say
 from graphprompt.runtime.errors import UserError
+from graphprompt.training.checkpoints import stored_summary
 from graphprompt.training.run_folder import DISCOVERY_PLAN, RunFolder
 
 MIN_HELD_OUT = 4
@@ -75,8 +77,9 @@ class Training:
         config = self._config()
         check_batch_size(config.train.batch_size, jax.device_count())
         dataset = data.Dataset("folder", (), images.examples)
-        pipeline = data.pipeline(dataset, config.data, pretrained=True)
-        task = PromptCALTask(PromptCAL, config, self._split(images), *pipeline)
+        begun = stored_summary(self.run) if self.run.has_checkpoint() else frozen.summary
+        pipeline = pretrained_pipeline(dataset, config, begun.preprocessing)
+        task = PromptCALTask(PromptCAL, config, self._split(images), *pipeline, begun)
         if not self.run.has_checkpoint():
             self._folder.write_json(self._file, self._plan)
         passes = sum(_STAGE_COSTS[stage] * epochs for stage, epochs in task.epochs.items())

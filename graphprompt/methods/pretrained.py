@@ -1,5 +1,6 @@
 """The pretrained encoder that `model.name` names: its input, its revision and what trains."""
 
+import contextlib
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -7,11 +8,15 @@ from typing import Any
 import jax
 
 from graphprompt import data
-from graphprompt.config import BaseConfig
+from graphprompt.config import BaseConfig, with_values
+from graphprompt.data.images import FileImages, UnreadableImage
 from graphprompt.runtime.devices import say
 from graphprompt.runtime.errors import UserError, as_user_error
 from graphprompt.training.task import DataSummary, Tree
 from promptcal_jax import Encoder, load_encoder
+
+_MANY_ELONGATED = 0.1
+_SAMPLE = 1000  # images whose headers are read
 
 
 def load_named(config: BaseConfig, revision: str | None = None) -> Encoder:
@@ -27,7 +32,10 @@ def load_named(config: BaseConfig, revision: str | None = None) -> Encoder:
 def pretrained_pipeline(
     dataset: data.Dataset, config: BaseConfig, stored: data.Preprocessing | None = None
 ) -> tuple[data.Preprocessing, data.Augment]:
-    """The views for evaluation and training: the encoder's own input, or an earlier run's."""
+    """The views for evaluation and training: the encoder's own input, or an earlier run's.
+
+    A folder with many long, thin images is padded in place of the centre crop.
+    """
     if stored:
         return data.pipeline(dataset, config.data, pretrained=stored, stored=stored)
     with as_user_error():
@@ -41,7 +49,23 @@ def pretrained_pipeline(
             own.interpolation,
             "stretch" if own.stretch else "crop",
         )
+    if not (config.data.fit or own.stretch) and (share := _elongated(dataset)) >= _MANY_ELONGATED:
+        say(
+            f"{share:.0%} of the images are at least twice as long as wide, so all are padded to "
+            "squares; data.fit=crop takes their centres instead"
+        )
+        config = with_values(config, "data", fit="pad")
     return data.pipeline(dataset, config.data, pretrained=wanted)
+
+
+def _elongated(dataset: data.Dataset) -> float:
+    """The share of a user's own images of which a centre crop would keep less than half."""
+    images, ratios = dataset.train.images, []
+    if dataset.name == "folder" and isinstance(images, FileImages):
+        for index in range(0, len(images), len(images) // _SAMPLE + 1):
+            with contextlib.suppress(UnreadableImage):
+                ratios.append(images.aspect_ratio(index))
+    return sum(ratio >= 2 for ratio in ratios) / max(len(ratios), 1)
 
 
 def identity(encoder: Encoder) -> dict[str, Any]:

@@ -1,14 +1,17 @@
 """From a folder of images to a result, with and without training."""
 
+import json
 import os
 import shutil
 import signal
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.random_checkpoint import write_checkpoint
 from graphprompt import cli, data
 from graphprompt.cli.predict import open_model
 from graphprompt.discovery import clustering, discover, embedding, load_predictor, settings
@@ -65,7 +68,7 @@ def test_only_new_and_changed_images_are_embedded(photos, out, tiny, capsys, mon
     found = run()
     assert "embedding 2 images at 8 px; 37 more are cached" in capsys.readouterr().out
     assert found.labels[found.paths.index("unlabelled/blue0.png")] == "red"
-    monkeypatch.setattr(embedding, "load_pretrained", None)
+    monkeypatch.setattr(embedding, "backbone_variables", None)
     np.testing.assert_array_equal(run().embeddings, found.embeddings)
 
 
@@ -93,6 +96,14 @@ def test_a_frozen_result_is_exported_and_notices_other_weights(photos, out, tiny
     export(out, tmp_path / "model", open_model)
     assert load_export(tmp_path / "model")(photos).labels == found.labels
     os.utime(model / "model.safetensors", (0, 0))
+    with warnings.catch_warnings(action="error"):  # the weights are the same
+        load_predictor(out)
+    write_checkpoint(model, json.loads((model / "config.json").read_text()), seed=1)
+    with pytest.raises(UserError, match="have changed since"):
+        load_predictor(out)
+    record = json.loads((out / "discovery.json").read_text())
+    del record["revision"]  # as version 0.1.0 wrote it
+    (out / "discovery.json").write_text(json.dumps(record))
     with pytest.warns(UserWarning, match="have changed since"):
         load_predictor(out)
     config = model / "config.json"

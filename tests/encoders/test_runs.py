@@ -8,7 +8,6 @@ import jax
 import numpy as np
 import pytest
 
-from benchmarks.random_checkpoint import write_checkpoint
 from graphprompt import UserError, load_config, load_export, train
 from graphprompt.data import Preprocessing
 from graphprompt.runs.exporting import export
@@ -19,16 +18,10 @@ from graphprompt.training.checkpoints import load_checkpoint, stored_summary
 from graphprompt.training.run_folder import RunFolder
 from graphprompt.training.task import variables_of
 from promptcal_jax import load_encoder
-from tests.encoders.tiny import CONFIGS
+from tests.encoders.tiny import saved
 from tests.training import tiny
 
 DIGITS = "data.source=digits data.limit=32 data.test_limit=16 train.batch_size=16 train.epochs=1"
-
-
-def saved(folder, name, seed=0):
-    write_checkpoint(folder, CONFIGS[name], seed=seed)
-    (folder / "preprocessor_config.json").write_text('{"size": 8, "image_mean": 0.4}')
-    return folder
 
 
 def finetuning(folder, *overrides):

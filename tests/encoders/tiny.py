@@ -1,5 +1,7 @@
 """The config.json of a tiny model of each layout. A new family adds one here."""
 
+from benchmarks.random_checkpoint import write_checkpoint
+
 _VIT = {
     "hidden_size": 16,
     "num_hidden_layers": 2,
@@ -29,3 +31,10 @@ CONFIGS = {
         **_TIMM,
     },
 }
+
+
+def saved(folder, name, seed=0):
+    """Writes random weights, and an image processor for 8 px."""
+    write_checkpoint(folder, CONFIGS[name], seed=seed)
+    (folder / "preprocessor_config.json").write_text('{"size": 8, "image_mean": 0.4}')
+    return folder

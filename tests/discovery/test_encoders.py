@@ -1,0 +1,69 @@
+"""`discover` with other encoders than DINOv2, and with long, thin images."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from graphprompt import data, load_config
+from graphprompt.discovery import discover, load_predictor
+from graphprompt.runs.tasks import create_task
+from graphprompt.training.checkpoints import stored_summary
+from graphprompt.training.run_folder import RunFolder
+from tests.discovery.test_discover_images import SHORT, assert_sorted_by_colour
+from tests.encoders.tiny import saved
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+
+def test_joined_encoders_get_their_own_input_and_new_weights_embed_anew(photos, tmp_path):
+    folders = [saved(tmp_path / name, name) for name in ("siglip", "timm_resnet")]
+
+    def run():
+        overrides = [f"model.name={folders[0]}+{folders[1]}"]
+        return discover(photos, classes=3, train=False, out=tmp_path / "out", overrides=overrides)
+
+    assert_sorted_by_colour(found := run())
+    predictor = load_predictor(tmp_path / "out")
+    expected = data.Preprocessing(8, (0.4,) * 3, (0.5,) * 3, 8, fit="stretch")
+    assert predictor.summary.preprocessing == expected
+    assert predictor.predict(data.image_files(photos)[0]).labels == found.labels
+    saved(folders[1], "timm_resnet", seed=1)
+    changed = np.abs(run().embeddings - found.embeddings).max(0) > 1e-4
+    assert (changed[:16].any(), changed[16:].any()) == (False, True)
+
+
+@pytest.mark.slow
+def test_a_resnet_trains_on_the_input_that_it_was_embedded_with(photos, tmp_path, capsys):
+    overrides = [f"model.name={saved(tmp_path / 'model', 'timm_resnet')}", *SHORT]
+    found = discover(photos, classes=3, out=tmp_path / "out", overrides=overrides)
+    assert "this model takes no prompts" in capsys.readouterr().out
+    assert found.held_out_accuracy.keys() == {"frozen", "trained"}
+    assert stored_summary(RunFolder(tmp_path / "out/run")).preprocessing.std == (0.25,) * 3
+
+
+@pytest.fixture
+def strips(tmp_path):
+    """Grey strips that differ only at one end, which a centre crop never sees."""
+    for number in range(12):
+        pixels = np.full((10, 40, 3), 128, np.uint8)
+        name, pixels[:, :10] = ("dark", number) if number % 2 else ("light", 255 - number)
+        (tmp_path / "strips" / name).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(tmp_path / "strips" / name / f"{number}.png")
+    return tmp_path / "strips"
+
+
+def test_long_images_are_seen_whole(strips, tiny, capsys):
+    found = discover(strips, labels="none", classes=2, train=False, overrides=tiny)
+    assert "100% of the images are at least twice as long" in capsys.readouterr().out
+    assert found.labels == [found.labels[0]] * 6 + [found.labels[-1]] * 6
+    assert found.labels[0] != found.labels[-1]
+
+
+def test_fine_tuning_pads_only_long_images_and_only_unless_told(strips, photos, tiny):
+    def fit(folder, *overrides):
+        overrides = [*tiny, f"data.path={folder}", "train.batch_size=4", *overrides]
+        task = create_task(load_config("gcr/finetune", overrides))
+        assert task.augment.preprocessing.fit == task.summary.preprocessing.fit
+        return task.summary.preprocessing.fit
+
+    assert (fit(strips), fit(strips, "data.fit=crop"), fit(photos)) == ("pad", "crop", "crop")
