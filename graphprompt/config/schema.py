@@ -10,6 +10,7 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeFloat,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
 )
@@ -80,6 +81,8 @@ class DataConfig(Section):
     samples_per_class: Annotated[int, Field(ge=2), Needs("data.sampler", "class_balanced")] = 4
     validation_fraction: BelowOne = 0.0
     threads: Annotated[PositiveInt, Role.FREE] = 2
+    workers: Annotated[NonNegativeInt | Literal["auto"], Role.FREE] = "auto"
+    on_device: Annotated[bool | Literal["auto"], Role.FREE] = "auto"
 
 
 class SplitConfig(Section):

@@ -1,18 +1,26 @@
-"""Batches for training and evaluation, loaded ahead of the loop by Grain's threads."""
+"""Batches for training and evaluation, loaded ahead of the loop."""
 
+import contextlib
+import functools
 import warnings
 from collections.abc import Callable, Generator
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from graphprompt.data.augment import Augment, Warp
-from graphprompt.data.examples import Examples, load
+from graphprompt.data.examples import Examples, Loader, load, loaders
 from graphprompt.data.images import UnreadableImage
+from graphprompt.data.prefetching import FEWEST_VIEWS, fitted_workers, prefetched
 from graphprompt.data.preprocessing import Preprocessing
 from graphprompt.data.samplers import Sampler
 from graphprompt.runtime.errors import TrainingError, UserError
 
+if TYPE_CHECKING:
+    from graphprompt.data.on_device import DeviceImages
+
 Batch = dict[str, np.ndarray]
+Workers = int | Literal["auto"]
 
 _STREAM = 2  # first word of the generators' seeds; the samplers use another
 _MAX_UNREADABLE_IN_A_ROW = 100
@@ -29,6 +37,8 @@ def train_batches(
     views: int = 1,
     shard: tuple[int, int] = (0, 1),
     threads: int = 2,
+    workers: Workers = 0,
+    held: "DeviceImages | None" = None,
 ) -> Generator[Batch, None, None]:
     """The batches of steps `start` to `stop - 1`. Call `close()` to stop early.
 
@@ -36,19 +46,33 @@ def train_batches(
     `shard=(index, count)` selects one host's contiguous slice of the global batch, and only that
     slice is read. A row depends only on the seed, the step and its place in the global batch.
     An unreadable image gives way, with a warning, to the next readable example.
+
+    `workers` processes load in place of the `threads`. With `held`, a batch has the `choices` from
+    which `held.render` makes its images on the devices. Neither changes a pixel.
     """
     rows = _rows(sampler.batch_size, shard)
-    side = _decoded_side(getattr(augment, "preprocessing", None))
+    preprocessing = getattr(augment, "preprocessing", None)
+    side = preprocessing.decoded_side if preprocessing else None
 
-    def batch(step: int) -> Batch:
+    def generator(step: int, row: int) -> np.random.Generator:
+        return np.random.default_rng([_STREAM, seed, step, row])
+
+    def chosen(step: int) -> Batch:
+        assert held
         indices = sampler(step)[rows.start : rows.stop]
-        images = []
+        choices = held.choose(np.array([generator(step, row).random((views, 4)) for row in rows]))
+        return {"choices": choices, "labels": examples.labels[indices], "indices": indices}
+
+    def batch(step: int, problems: list[str]) -> Batch:
+        indices = sampler(step)[rows.start : rows.stop]
+        images, fetched = [], loaders(examples.images, indices.tolist())
         for slot, row in enumerate(rows):
-            indices[slot], image = _next_readable(examples, int(indices[slot]), side)
+            index, loader = int(indices[slot]), fetched[slot]
+            indices[slot], image = _next_readable(examples, index, loader, side, problems)
             if isinstance(augment, Warp):
                 images += [augment.preprocessing(image)] * views
             else:
-                rng = np.random.default_rng([_STREAM, seed, step, row])
+                rng = generator(step, row)
                 images += [augment(image, rng) for _ in range(views)]
         pixels = np.array(images)
         if isinstance(augment, Warp):
@@ -59,7 +83,11 @@ def train_batches(
         pixels = np.ascontiguousarray(pixels).reshape(len(rows), views, *pixels.shape[1:])
         return {"images": pixels, "labels": examples.labels[indices], "indices": indices}
 
-    return _prefetched(batch, range(start, stop), threads)
+    steps = range(start, stop)
+    if held:
+        return prefetched(chosen, steps, threads=1)
+    size = preprocessing.image_size if preprocessing else 224
+    return _loaded(batch, steps, threads, workers, len(rows) * views, size)
 
 
 def eval_batches(
@@ -69,23 +97,28 @@ def eval_batches(
     *,
     shard: tuple[int, int] = (0, 1),
     threads: int = 2,
+    workers: Workers = 0,
 ) -> Generator[Batch, None, None]:
     """All examples in order, as `images` (uint8 [b, S, S, 3]); `shard` as in `train_batches`.
 
     Black images pad the last global batch, and stand in, with a warning, for unreadable ones.
     """
     rows, size = _rows(batch_size, shard), preprocessing.image_size
-    side = _decoded_side(preprocessing)
 
-    def batch(first: int) -> Batch:
+    def batch(first: int, problems: list[str]) -> Batch:
         pixels = np.zeros((len(rows), size, size, 3), np.uint8)
         indices = range(first + rows.start, min(first + rows.stop, len(examples)))
-        for slot, index in enumerate(indices):
-            if (image := _read(examples, index, side, "It is evaluated as black.")) is not None:
-                pixels[slot] = preprocessing(image)
+        for slot, loader in enumerate(loaders(examples.images, indices)):
+            try:
+                pixels[slot] = preprocessing(loader(preprocessing.decoded_side))
+            except UnreadableImage as error:
+                problems.append(f"{error} It is evaluated as black.")
         return {"images": pixels}
 
-    return _prefetched(batch, range(0, len(examples), batch_size), threads)
+    firsts = range(0, len(examples), batch_size)
+    if len(firsts) * len(rows) < FEWEST_VIEWS:  # every evaluation would start them anew
+        workers = 0
+    return _loaded(batch, firsts, threads, workers, len(rows), size)
 
 
 def _rows(batch_size: int, shard: tuple[int, int]) -> range:
@@ -101,42 +134,43 @@ def _rows(batch_size: int, shard: tuple[int, int]) -> range:
     return range(index * share, (index + 1) * share)
 
 
-def _decoded_side(preprocessing: Preprocessing | None) -> int | None:
-    """How far a camera's JPEG may shrink while it is decoded, with room left for crops."""
-    return max(512, 2 * preprocessing.image_size) if preprocessing else None
-
-
-def _read(examples: Examples, index: int, side: int | None, remedy: str) -> np.ndarray | None:
-    try:
-        return load(examples.images, index, side)
-    except UnreadableImage as error:
-        warnings.warn(f"{error} {remedy}", stacklevel=1)
-        return None
-
-
-def _next_readable(examples: Examples, index: int, side: int | None) -> tuple[int, np.ndarray]:
-    for offset in range(_MAX_UNREADABLE_IN_A_ROW):
-        candidate = (index + offset) % len(examples)
-        if (image := _read(examples, candidate, side, "Training skips it.")) is not None:
-            return candidate, image
+def _next_readable(
+    examples: Examples, index: int, loader: Loader, side: int | None, problems: list[str]
+) -> tuple[int, np.ndarray]:
+    """The image at `index`, which `loader` gives, or else the first readable one after it."""
+    candidate = index
+    for _ in range(_MAX_UNREADABLE_IN_A_ROW):
+        try:
+            return candidate, loader(side)
+        except UnreadableImage as error:
+            problems.append(f"{error} Training skips it.")
+        candidate = (candidate + 1) % len(examples)
+        loader = functools.partial(load, examples.images, candidate)
     raise TrainingError(
         f"{_MAX_UNREADABLE_IN_A_ROW} images in a row are unreadable, from {examples.names[index]} "
-        "on. Check that the data is still in place, then run the same command to resume."
+        f"on. {problems[-1].removesuffix(' Training skips it.')} Check that the data is still in "
+        "place, then run the same command to resume."
     )
 
 
-def _prefetched(
-    batch: Callable[[int], Batch], keys: range, threads: int
+def _loaded(
+    batch: Callable[[int, list[str]], Batch],
+    keys: range,
+    threads: int,
+    workers: Workers,
+    views: int,
+    size: int,
 ) -> Generator[Batch, None, None]:
-    if not keys:
-        return
-    import grain
+    """Batches of `views` images of `size` px. Their problems become warnings in this process."""
 
-    # Grain's elements are whole batches: its cost per element exceeds that of a small image.
-    options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads)
-    steps = grain.MapDataset.range(keys.start, keys.stop, keys.step)
-    batches = iter(steps.map(batch).to_iter_dataset(options))
-    try:
-        yield from batches
-    finally:
-        batches.close()
+    def with_problems(key: int) -> tuple[Batch, list[str]]:
+        problems: list[str] = []
+        return batch(key, problems), problems
+
+    if workers == "auto":
+        workers = fitted_workers(len(keys) * views, views * size * size * 3)
+    with contextlib.closing(prefetched(with_problems, keys, threads, workers)) as made:
+        for found, problems in made:
+            for problem in problems:
+                warnings.warn(problem, stacklevel=1)
+            yield found

@@ -2,11 +2,21 @@
 
 import bisect
 import dataclasses
-from collections.abc import Sequence
+import errno
+import functools
+from collections.abc import Callable, Sequence
 from typing import Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+
+from graphprompt.runtime.errors import TrainingError
+from graphprompt.runtime.files import with_retries
+
+Loader = Callable[[int | None], np.ndarray]
+
+# What a network file system or a mounted bucket answers while it is out of reach.
+_TRANSPORT = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EMFILE}
 
 
 class Images(Protocol):
@@ -19,7 +29,21 @@ class Images(Protocol):
 
 def load(images: Images, index: int, side: int | None = None) -> np.ndarray:
     """`images[index]`, which a decoder may shrink as long as both sides keep `side` pixels."""
-    return images.load(index, side) if hasattr(images, "load") else images[index]
+    if not hasattr(images, "load"):
+        return images[index]
+    return with_retries(lambda: images.load(index, side), "read an image", _is_transport_error)
+
+
+def loaders(images: Images, indices: Sequence[int]) -> list[Loader]:
+    """For each index, `load` as a function of `side`. A store that can fetches them together."""
+    if hasattr(images, "loaders"):
+        return images.loaders(indices)
+    return [functools.partial(load, images, index) for index in indices]
+
+
+def _is_transport_error(error: Exception) -> bool:
+    is_new = not isinstance(error, TrainingError)  # or else an inner store has already retried
+    return is_new and getattr(error.__cause__, "errno", None) in _TRANSPORT
 
 
 class _Selection:
@@ -39,6 +63,15 @@ class _Selection:
         position = int(self._indices[index])
         store = bisect.bisect_right(self._starts, position) - 1
         return load(self._stores[store], position - self._starts[store], side)
+
+    def loaders(self, indices: Sequence[int]) -> list[Loader]:
+        positions = self._indices[list(indices)]
+        stores = np.searchsorted(self._starts, positions, side="right") - 1
+        found = {
+            store: iter(loaders(images, (positions[stores == store] - start).tolist()))
+            for store, (images, start) in enumerate(zip(self._stores, self._starts, strict=False))
+        }
+        return [next(found[store]) for store in stores.tolist()]
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)

@@ -20,6 +20,7 @@ from graphprompt.data.examples import Dataset, Examples, Images
 from graphprompt.data.images import UnreadableImage
 from graphprompt.data.sources import load_dataset
 from graphprompt.data.sources import tfds as prepared
+from graphprompt.data.sources.records import require_array_record
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.files import is_local
 
@@ -151,6 +152,7 @@ def _write(dataset: Dataset, name: str, folder: epath.Path) -> None:
 
 def _write_shards(examples: Examples, template: Any) -> tuple[list[int], int]:
     """Returns the shards' lengths and their total bytes."""
+    require_array_record()
     from array_record.python.array_record_module import ArrayRecordWriter
 
     everything = range(len(examples))

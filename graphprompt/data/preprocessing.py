@@ -36,6 +36,11 @@ class Preprocessing:
         size = self.image_size
         return self.crop(image, round((height - size) / 2), round((width - size) / 2))
 
+    @property
+    def decoded_side(self) -> int:
+        """How far a camera's JPEG may shrink while it is decoded, with room left for crops."""
+        return max(512, 2 * self.image_size)
+
     def resized_shape(self, image: np.ndarray) -> tuple[int, int]:
         """The image's height and width between resizing and cropping."""
         height, width = image.shape[:2]

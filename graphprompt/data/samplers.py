@@ -33,17 +33,18 @@ def _steps_per_epoch(count: int, batch_size: int) -> int:
     return count // batch_size
 
 
+@functools.lru_cache(maxsize=4)
+def _order(seed: int, epoch: int, count: int) -> np.ndarray:
+    return np.random.default_rng([_STREAM, seed, epoch]).permutation(count)
+
+
 def shuffle_sampler(labels: np.ndarray, batch_size: int, seed: int) -> Sampler:
     """Visits the examples once an epoch, in a fresh order each time."""
     steps = _steps_per_epoch(len(labels), batch_size)
 
-    @functools.lru_cache(maxsize=2)
-    def order(epoch: int) -> np.ndarray:
-        return np.random.default_rng([_STREAM, seed, epoch]).permutation(len(labels))
-
     def draw(step: int) -> np.ndarray:
         epoch, batch = divmod(step, steps)
-        return order(epoch)[batch * batch_size : (batch + 1) * batch_size]
+        return _order(seed, epoch, len(labels))[batch * batch_size : (batch + 1) * batch_size]
 
     return Sampler(batch_size, steps, draw)
 

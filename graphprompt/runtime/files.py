@@ -62,18 +62,23 @@ def copy_files(source: epath.Path, target: epath.Path) -> None:
             entry.copy(target / entry.name, overwrite=True)
 
 
-def with_retries(attempt: Callable[[], Result], purpose: str) -> Result:
-    """Calls `attempt` again after any failure, for about 20 s, and then stops the run."""
-    for pause in _RETRY_SECONDS:
+def with_retries(
+    attempt: Callable[[], Result],
+    purpose: str,
+    is_passing: Callable[[Exception], bool] = lambda _: True,
+) -> Result:
+    """Calls `attempt` again after a failure that may pass, for 20 s, and then stops the run."""
+    for pause in (0, *_RETRY_SECONDS):
+        if pause:
+            time.sleep(pause)
         try:
             return attempt()
-        except Exception:  # each file system has error types of its own
-            time.sleep(pause)
-    try:
-        return attempt()
-    except Exception as error:
-        cause = str(error).partition("\n")[0][:300] or type(error).__name__
-        raise TrainingError(
-            f"Could not {purpose} ({cause}). Check access and the connection, and try again: "
-            "the same command resumes."
-        ) from error
+        except Exception as error:  # each file system has error types of its own
+            if not is_passing(error):
+                raise
+            failure = error
+    cause = str(failure).partition("\n")[0][:300] or type(failure).__name__
+    raise TrainingError(
+        f"Could not {purpose} ({cause}). Check access and the connection, and try again: "
+        "the same command resumes."
+    ) from failure

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from jaxtyping import Array
 
+from graphprompt.data.on_device import DeviceImages, Held
 from graphprompt.runtime.devices import (
     AXIS,
     at_precision,
@@ -39,28 +40,41 @@ _LAG = 2
 
 
 def mapped_step(
-    stage: Stage, devices: Sequence[Any] | None = None, precision: str = "auto"
+    stage: Stage,
+    devices: Sequence[Any] | None = None,
+    precision: str = "auto",
+    held: DeviceImages | None = None,
 ) -> Callable[..., Any]:
     """A stage's step over all devices: `(state, batch, control) -> (state, output, requests)`.
 
     Each device's `control` is uint32 [seed, step, save, signal]. The last two are one host's
     requests. They come back as the maximum over all hosts, which therefore act at the same step.
     The output's scalars gain "flops", the operations of the step on all devices.
+    With `held`, the step takes `held.held` last, and makes the batch's images from its "choices".
     """
     # `jit` keeps the trace that is counted, so the step is traced once.
     train = jax.jit(at_precision(precision, lambda *arguments: stage.step(*arguments)))
     platform = devices[0].platform if devices else jax.default_backend()
 
-    def step(state: Tree, batch: Batch, control: Array) -> tuple[Tree, StepOutput, Array]:
+    def step(state: Tree, batch: Batch, control: Array, *pixels: Held) -> tuple[Any, ...]:
+        if held:
+            batch = dict(batch)
+            batch["images"] = held.render(pixels[0], batch["indices"], batch.pop("choices"))
         key = jax.random.fold_in(jax.random.key(control[0]), control[1])
         flops = count_flops(train.trace(state, batch, key).jaxpr.jaxpr, platform)
         state, output = train(state, batch, key)
         scalars = output.scalars | {"flops": np.float32(flops * jax.lax.axis_size(AXIS))}
         return state, output._replace(scalars=scalars), jax.lax.pmax(control[2:], AXIS)
 
-    return jax.pmap(
-        step, AXIS, in_axes=(None, 0, 0), out_axes=None, donate_argnums=0, devices=devices
-    )
+    in_axes = (None, 0, 0, None) if held else (None, 0, 0)
+    return jax.pmap(step, AXIS, in_axes=in_axes, out_axes=None, donate_argnums=0, devices=devices)
+
+
+def task_step(task: Task, stage: Stage) -> Callable[[Tree, Batch, np.ndarray], Any]:
+    """`mapped_step` as the task's config asks, for this host's rows of a batch."""
+    step = task.tuned(mapped_step(stage, None, task.config.train.precision, task.held))
+    pixels = [replicate(task.held.held)] if task.held else []
+    return lambda state, batch, control: step(state, per_device(batch), control, *pixels)
 
 
 def run_stages(task: Task, run: RunFolder, start: Checkpoint | Tree) -> Checkpoint:
@@ -113,7 +127,7 @@ class _Loop:
             self._save()
             return
 
-        step = self.task.tuned(mapped_step(stage, precision=self.settings.precision))
+        step = task_step(self.task, stage)
         remaining = range(self.progress.step, min(steps.stop, self.last_step))
         done = remaining.start - steps.start
         self.bar = progress_bar(desc=name, total=len(steps), initial=done, unit="step")
@@ -125,7 +139,7 @@ class _Loop:
                 asked = time.perf_counter()
                 batch = next(batches)
                 self.waited += time.perf_counter() - asked
-                self.state, *outputs = step(self.state, per_device(batch), self._control(index))
+                self.state, *outputs = step(self.state, batch, self._control(index))
                 self.pending.append(tuple(outputs))
                 self.profiler.after(index + 1, self.state)
                 self._after_step(index + 1)

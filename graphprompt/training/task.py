@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable, Generator, Mapping
 from typing import Any, NamedTuple, Self
 
@@ -10,7 +11,8 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from graphprompt.config import BaseConfig
-from graphprompt.data import Examples, Preprocessing, eval_batches
+from graphprompt.data import Augment, Examples, Preprocessing, Sampler, eval_batches, train_batches
+from graphprompt.data.on_device import DeviceImages
 from graphprompt.runtime.devices import AXIS, ShardedForward, host_shard
 
 Tree = dict[str, Any]
@@ -145,6 +147,11 @@ class Task(abc.ABC):
     def describe(self) -> Figures:
         """What the figures of an evaluation were measured on, and how."""
 
+    @functools.cached_property
+    def held(self) -> DeviceImages | None:
+        """The training images, if the devices hold them. Batches then have no "images"."""
+        return None
+
     def baseline(self, weights: Tree) -> Figures | None:
         """Figures for the weights that training starts from, where those mean something."""
         return None
@@ -184,9 +191,26 @@ def outputs(
     """Runs `forward` over the examples, in batches of about the config's size."""
     devices = jax.device_count()  # `evaluate` may run on other devices than training did
     batch_size = -(-config.train.batch_size // devices) * devices
-    threads = config.data.threads
-    batches = eval_batches(examples, preprocessing, batch_size, shard=host_shard(), threads=threads)
+    batches = eval_batches(examples, preprocessing, batch_size, **_loading(config))
     return forward(variables, batches, len(examples))
+
+
+def training_batches(
+    config: BaseConfig,
+    examples: Examples,
+    sampler: Sampler,
+    augment: Augment,
+    steps: range,
+    views: int = 1,
+    held: DeviceImages | None = None,
+) -> Generator[Batch]:
+    """This host's share of the batches of these steps, loaded as the config says."""
+    options = {"start": steps.start, "stop": steps.stop, "held": held, **_loading(config)}
+    return train_batches(examples, sampler, augment, seed=config.seed, views=views, **options)
+
+
+def _loading(config: BaseConfig) -> dict[str, Any]:
+    return {"shard": host_shard(), "threads": config.data.threads, "workers": config.data.workers}
 
 
 def variables_of(weights: Tree) -> Tree:

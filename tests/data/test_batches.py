@@ -1,3 +1,4 @@
+import errno
 import threading
 
 import numpy as np
@@ -140,5 +141,25 @@ def test_an_image_that_breaks_during_a_run_does_not_end_it(tmp_path, write_image
 
     for path in tmp_path.glob("*.png"):
         path.unlink()
-    with pytest.warns(UserWarning, match="skips"), pytest.raises(TrainingError, match="in place"):
+    with pytest.raises(TrainingError, match=r"Cannot read the image .* still in place"):
         list(batches(examples, size=3, stop=1))
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_network_file_system_that_fails_is_retried_and_then_stops_the_run(
+    tmp_path, write_images, monkeypatch
+):
+    examples = image_files(write_images(tmp_path, "0.png", "1.png"))[0].take([1, 0])
+    outages = [OSError(errno.ESTALE, "Stale file handle")] * 3
+
+    def flaky_open(*arguments):
+        if outages:
+            raise outages.pop()
+        return open(*arguments)
+
+    monkeypatch.setattr("graphprompt.data.images.open", flaky_open, raising=False)
+    (batch,) = eval_batches(examples, Preprocessing(8), 2)
+    assert batch["images"][:, 0, 0, 0].tolist() == [10, 0]
+    outages += [OSError(errno.EIO, "Input/output error")] * 4
+    with pytest.raises(TrainingError, match=r"1\.png: Input/output error"):
+        list(eval_batches(examples, Preprocessing(8), 2))

@@ -2,10 +2,12 @@ import hashlib
 import importlib.util
 import io
 import struct
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
+from array_record.python import array_record_data_source
 from PIL import Image
 
 from graphprompt.config.schema import DataConfig, SplitConfig
@@ -17,8 +19,10 @@ from graphprompt.data import (
     pipeline,
     prepare,
     preparing,
+    shuffle_sampler,
+    train_batches,
 )
-from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.errors import TrainingError, UserError
 
 
 @pytest.fixture(autouse=True)
@@ -82,6 +86,47 @@ def test_a_damaged_record_is_an_unreadable_image(archive, tmp_path):
     with pytest.warns(UserWarning, match=r"train_0000\d: its record is damaged"):
         (batch,) = eval_batches(load(source, tmp_path / "out").train, Preprocessing(32), 20)
     assert batch["images"].any(axis=(1, 2, 3)).sum() == 19
+
+
+@pytest.fixture
+def readers(monkeypatch):
+    """Notes each request to a file. While `outages` last, a reader opens, and fails for good."""
+    create, seen = array_record_data_source._create_reader, SimpleNamespace(requests=[], outages=0)
+
+    class Reader:
+        def __init__(self, *arguments):
+            self.real, self.is_cut_off = create(*arguments), seen.outages > 0
+            self.writer_options_string = self.real.writer_options_string
+            seen.outages -= 1
+
+        def read(self, positions):
+            if self.is_cut_off:
+                raise RuntimeError("pread() failed: Input/output error")
+            seen.requests.append(len(positions))
+            return self.real.read(positions)
+
+    monkeypatch.setattr(array_record_data_source, "_create_reader", Reader)
+    return seen
+
+
+def test_a_batch_is_one_request_to_a_file_and_outlasts_an_outage(archive, tmp_path, readers):
+    def batches(dataset):
+        examples, augment = dataset.train.take(range(3, 19)), lambda image, _: image
+        sampler = shuffle_sampler(examples.labels, 8, 0)
+        return list(train_batches(examples, sampler, augment, seed=0, start=0, stop=2, threads=1))
+
+    dataset = load(prepare(archive, tmp_path / "out"), tmp_path / "out")
+    readers.outages = 3
+    np.testing.assert_equal(batches(dataset), batches(load_dataset(archive)))
+    assert readers.requests == [8, 8]
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_a_lasting_outage_stops_the_run_and_is_no_damaged_image(archive, tmp_path, readers):
+    dataset = load(prepare(archive, tmp_path / "out"), tmp_path / "out")
+    readers.outages = 100
+    with pytest.raises(TrainingError, match=r"read the records .*Input/output error"):
+        list(eval_batches(dataset.train, Preprocessing(32), 20))
 
 
 @pytest.mark.parametrize("names", [["é/a.png", " odd /b.png", "c.png"], ["a.png"]])

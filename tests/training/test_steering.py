@@ -64,6 +64,7 @@ def test_steps_that_cannot_be_traced_are_refused(steps, tmp_path):
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_a_continued_run_is_the_longer_run(finished, tmp_path):
     constant = ["optimizer.schedule=constant", "optimizer.warmup_epochs=0", "train.log_every=2"]
     short = tiny.config("smooth_gcr", *constant, "train.epochs=2")

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from graphprompt.data.examples import Dataset, Examples
 from graphprompt.data.locations import existing_path
 from graphprompt.data.sources.records import RecordImages, Records
-from graphprompt.runtime.errors import UserError, unknown
+from graphprompt.runtime.errors import TrainingError, UserError, unknown
 from graphprompt.runtime.files import is_local
 
 PREFIX = "tfds:"
@@ -115,7 +115,7 @@ def read_index(builder: Any) -> Index:
     path = epath.Path(builder.data_dir) / INDEX_FILE
     try:
         return json.loads(path.read_text()) if path.exists() else _scan(builder)
-    except UserError:
+    except (UserError, TrainingError):
         raise
     except Exception as error:  # each file format has error types of its own
         raise UserError(f"{builder.data_dir} is damaged: {error}. Prepare it again.") from error
@@ -174,8 +174,7 @@ def _scan_split(
     records = Records(builder, split)
     labels: list[int] = []
     keys: list[Any] = []
-    for position in tqdm(range(len(records)), f"indexing {split}", delay=2, disable=None):
-        record = records[position]
+    for record in tqdm(records, f"indexing {split}", delay=2, disable=None):
         labels.append(record[label].int64_list.value[0] if label else -1)
         if name and record[name].int64_list.value:
             keys.append(record[name].int64_list.value[0])

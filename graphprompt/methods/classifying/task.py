@@ -1,5 +1,6 @@
 """The data and the evaluation of a method that trains on labelled images."""
 
+import functools
 import hashlib
 from collections.abc import Callable, Generator
 
@@ -7,9 +8,17 @@ import numpy as np
 
 from graphprompt import data
 from graphprompt.config import BaseConfig
+from graphprompt.data.on_device import DeviceImages, hold_images
 from graphprompt.methods.protocol import Method, MethodTask
-from graphprompt.runtime.devices import host_shard, warn_of_skipped
-from graphprompt.training.task import Batch, DataSummary, Evaluation, Figures, Tree
+from graphprompt.runtime.devices import warn_of_skipped
+from graphprompt.training.task import (
+    Batch,
+    DataSummary,
+    Evaluation,
+    Figures,
+    Tree,
+    training_batches,
+)
 
 
 class ClassificationTask(MethodTask):
@@ -55,17 +64,12 @@ class ClassificationTask(MethodTask):
         return data.shuffle_sampler(labels, batch_size, config.seed)
 
     def batches(self, start: int, stop: int, views: int = 1) -> Generator[Batch]:
-        yield from data.train_batches(
-            self.split.train,
-            self.sampler,
-            self.augment,
-            seed=self.config.seed,
-            start=start,
-            stop=stop,
-            views=views,
-            shard=host_shard(),
-            threads=self.config.data.threads,
-        )
+        source = self.split.train, self.sampler, self.augment
+        return training_batches(self.config, *source, range(start, stop), views, self.held)
+
+    @functools.cached_property
+    def held(self) -> DeviceImages | None:
+        return hold_images(self.split.train, self.augment, self.config.data.on_device)
 
     def predict(self, weights: Tree, examples: data.Examples) -> np.ndarray:
         """The most likely class of each example."""

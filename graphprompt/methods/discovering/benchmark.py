@@ -9,10 +9,11 @@ from jaxtyping import Array, Float, UInt8
 
 from graphprompt import data
 from graphprompt.config import BaseConfig
+from graphprompt.data.on_device import DeviceImages
 from graphprompt.methods.discovering import scores
 from graphprompt.methods.discovering.encoder import input_pipeline
-from graphprompt.runtime.devices import ShardedForward, host_shard, warn_of_skipped
-from graphprompt.training.task import Batch, DataSummary, Figures, Tree, outputs
+from graphprompt.runtime.devices import ShardedForward, warn_of_skipped
+from graphprompt.training.task import Batch, DataSummary, Figures, Tree, outputs, training_batches
 from promptcal_jax import Clusterer, Clustering, KMeansClusterer
 
 Cluster = Callable[[np.ndarray, np.ndarray, int | None], Clustering]
@@ -63,18 +64,7 @@ class Benchmark:
         A batch holds "images" (uint8 [n, views, side, side, 3]), "labels" and "indices". It
         depends only on the seed and the step.
         """
-        config = self._config
-        return data.train_batches(
-            self._split.train,
-            data.half_labelled_sampler(self.labels, config.train.batch_size, config.seed),
-            self._augment,
-            seed=config.seed,
-            start=start,
-            stop=stop,
-            views=views,
-            shard=host_shard(),
-            threads=config.data.threads,
-        )
+        return split_batches(self._config, self._split, self._augment, range(start, stop), views)
 
     def evaluate(
         self,
@@ -114,6 +104,18 @@ def load_split(
     warn_of_skipped(dataset.skipped)
     split = data.discovery_split(dataset, config.data, config.split)
     return split, *input_pipeline(dataset, config, stored)
+
+
+def split_batches(
+    config: BaseConfig,
+    split: data.DiscoverySplit,
+    augment: data.Augment,
+    steps: range,
+    views: int,
+    held: DeviceImages | None = None,
+) -> Generator[Batch]:
+    sampler = data.half_labelled_sampler(split.train.labels, config.train.batch_size, config.seed)
+    return training_batches(config, split.train, sampler, augment, steps, views, held)
 
 
 def true_count(split: data.DiscoverySplit) -> int | None:

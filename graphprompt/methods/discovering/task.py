@@ -9,7 +9,13 @@ import numpy as np
 
 from graphprompt import data
 from graphprompt.config import BaseConfig
-from graphprompt.methods.discovering.benchmark import Benchmark, Scored, score, true_count
+from graphprompt.data.on_device import DeviceImages, hold_images
+from graphprompt.methods.discovering.benchmark import (
+    Scored,
+    score,
+    split_batches,
+    true_count,
+)
 from graphprompt.methods.discovering.encoder import find_encoder
 from graphprompt.methods.pretrained import identity, stored_identity
 from graphprompt.methods.protocol import MethodTask
@@ -41,7 +47,6 @@ class DiscoveryTask(MethodTask):
         stored: DataSummary | None = None,
     ) -> None:
         self.split, self.augment = split, augment
-        self.benchmark = Benchmark(config, split, preprocessing, augment)
         side, known = preprocessing.image_size, range(split.num_known)
         summary = DataSummary(
             tuple(split.class_names),
@@ -59,7 +64,12 @@ class DiscoveryTask(MethodTask):
         self._embed = self.method.sharded(self.method.embed)
 
     def batches(self, start: int, stop: int, views: int = 2) -> Generator[Batch]:
-        return self.benchmark.batches(start, stop, views)
+        steps = range(start, stop)
+        return split_batches(self.config, self.split, self.augment, steps, views, self.held)
+
+    @functools.cached_property
+    def held(self) -> DeviceImages | None:
+        return hold_images(self.split.train, self.augment, self.config.data.on_device)
 
     def evaluate(self, stage: str, weights: Tree) -> Evaluation:
         figures, clustering = self.measure(self._embed, variables_of(weights))

@@ -17,9 +17,8 @@ from graphprompt.methods.promptcal.affinity import Guesses
 from graphprompt.methods.promptcal.config import Schema
 from graphprompt.methods.promptcal.model import PromptedMethod
 from graphprompt.methods.promptcal.warm_start import stage1_baseline
-from graphprompt.runtime.devices import host_shard
 from graphprompt.runtime.errors import UserError
-from graphprompt.training.task import Batch, Figures, Tree, variables_of
+from graphprompt.training.task import Batch, Figures, Tree, training_batches, variables_of
 
 
 class PromptCALTask(DiscoveryTask):
@@ -67,15 +66,8 @@ class PromptCALTask(DiscoveryTask):
 
     def _distill_batches(self, start: int, stop: int) -> Generator[Batch]:
         if start < stop:
-            yield from data.train_batches(
-                *self._distillation,
-                self.augment,
-                seed=self.config.seed,
-                start=start,
-                stop=stop,
-                shard=host_shard(),
-                threads=self.config.data.threads,
-            )
+            steps = range(start, stop)
+            yield from training_batches(self.config, *self._distillation, self.augment, steps)
 
     @functools.cached_property
     def _distillation(self) -> tuple[data.Examples, data.Sampler]:
