@@ -14,9 +14,11 @@ from gcr_jax.arrays import as_mask, check_shape, dot_rows
 from gcr_jax.collectives import device_count, gather_rows, global_rows, global_sum
 from gcr_jax.platforms import by_platform, in_chunks
 
-_BLOCK = 64  # columns that the CPU path moves at a time, few enough to stay in its cache
-_ROWS = 16  # likewise, the rows that it counts at a time
-_SPARSE = 32  # nodes for each neighbour, from which lists beat dense products on a CPU
+_ROWS = 16  # that a CPU counts at a time, few enough to stay in its cache
+# From this many nodes for each neighbour, lists are quicker than dense products. A TPU v5e's
+# peak rates put its crossing near 700, but it gathers rows well below its peak.
+_MIN_NODES_PER_NEIGHBOUR = {"cpu": 32, "plain": 2048}
+_COLUMNS_AT_ONCE = {"cpu": 64, "plain": 2048}  # to fit a CPU's cache, and an accelerator's memory
 
 
 def consensus_graph(
@@ -76,12 +78,12 @@ def diffused_consensus(
     """`diffuse` of `consensus_graph`, by whichever way is quicker on the platform."""
     lists = _neighbour_lists(nodes, k, real, axis_name)
 
-    def by_products() -> Array:
+    def on(platform: str) -> Array:
+        if steps == 1 and 2 <= k <= len(lists) // _MIN_NODES_PER_NEIGHBOUR[platform]:
+            return _diffuse_by_lists(lists, real, _COLUMNS_AT_ONCE[platform], axis_name)
         return diffuse(_consensus(lists, axis_name), steps=steps, where=real, axis_name=axis_name)
 
-    if steps != 1 or not 2 <= k <= len(lists) // _SPARSE:
-        return by_products()
-    return by_platform(cpu=lambda: _diffuse_by_lists(lists, real, axis_name), plain=by_products)
+    return by_platform(cpu=lambda: on("cpu"), plain=lambda: on("plain"))
 
 
 def affinity_threshold(
@@ -136,7 +138,7 @@ def _consensus(lists: Array, axis_name: str | None) -> Array:
     return jnp.where(_identity_rows(count, axis_name), 0.0, own.T @ closed)
 
 
-def _diffuse_by_lists(lists: Array, real: Array, axis_name: str | None) -> Array:
+def _diffuse_by_lists(lists: Array, real: Array, most_columns: int, axis_name: str | None) -> Array:
     """One diffusion step in N²k operations, not N³, without ever forming the consensus G.
 
     With D the degrees, row r of P P Pᵀ is D⁻¹ G G D⁻¹ G D⁻¹ applied to the r-th unit vector.
@@ -158,7 +160,8 @@ def _diffuse_by_lists(lists: Array, real: Array, axis_name: str | None) -> Array
     degree = times_consensus(jnp.ones_like(memberships, jnp.float32).at[size].set(0.0))
     scale = jnp.where(degree > 0, 1 / degree, 0.0)
     own = global_rows(len(real), axis_name)
-    width = min(_BLOCK, len(real))
+    blocks = -(-len(real) // most_columns)
+    width = 8 * -(-len(real) // (8 * blocks)) if blocks > 1 else len(real)
 
     def fill_block(block: Array, rows: Array) -> Array:
         # A last block that would overhang slides back, in the slices and the update alike.
@@ -169,7 +172,7 @@ def _diffuse_by_lists(lists: Array, real: Array, axis_name: str | None) -> Array
         return jax.lax.dynamic_update_slice_in_dim(rows, x[:size].T, block * width, 0)
 
     rows = jnp.zeros_like(own, jnp.float32, shape=(len(real), size))
-    return jax.lax.fori_loop(0, -(-len(real) // width), fill_block, rows)
+    return jax.lax.fori_loop(0, blocks, fill_block, rows)
 
 
 def _as_rows(name: str, graph: ArrayLike, axis_name: str | None) -> Array:

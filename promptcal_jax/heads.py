@@ -1,5 +1,6 @@
 """PromptCAL's projection heads, and the model that joins them to the prompted ViT."""
 
+import functools
 from collections import OrderedDict
 from typing import NamedTuple
 
@@ -9,15 +10,58 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from gcr_jax.arrays import gelu, inverse_length, unit_rows
+from gcr_jax.arrays import dot_rows, gelu, inverse_length, unit_rows
+from gcr_jax.collectives import device_count, global_rows, global_sum
 from gcr_jax.platforms import by_platform
+
+
+class Factored(NamedTuple):
+    """A head's outputs, left unmultiplied: the unit rows of `bottleneck @ unit columns`."""
+
+    bottleneck: Float[Array, "n width"]
+    directions: Float[Array, "width outputs"]
 
 
 class Branch(NamedTuple):
     """One embedding before (`h`) and after (`z`) its head, both of unit length."""
 
     h: Float[Array, "n d"]
-    z: Float[Array, "n outputs"]
+    z: Float[Array, "n outputs"] | Factored
+
+
+def narrow_pair(
+    anchors: Factored, keys: Factored | None, axis_name: str | None
+) -> tuple[Float[Array, "n width"], Float[Array, "n width"]]:
+    """Rows as narrow as the bottleneck, whose dot products are those of the anchors with the keys.
+
+    Outputs x·W and y·V have the dot product x·(W Vᵀ)·y. Each device forms that small Gram matrix
+    for its share of the outputs, so no device sends or receives a wide row. The keys are by
+    default the anchors themselves.
+    """
+
+    def own_columns(head: Factored) -> Array:
+        directions = head.directions
+        share = -(-directions.shape[1] // device_count(axis_name))
+        padding = share * device_count(axis_name) - directions.shape[1]
+        first = global_rows(share, axis_name)[0]
+        padded = jnp.pad(directions, ((0, 0), (0, padding)))
+        own = jax.lax.dynamic_slice_in_dim(padded, first, share, axis=1)
+        return own * inverse_length(jnp.square(own).sum(0))
+
+    def gram(left: Array, right: Array) -> Array:
+        return global_sum(dot_rows(left, right), axis_name)
+
+    def scaled(rows: Array, own_gram: Array) -> Array:
+        """So that the outputs have unit length."""
+        return rows * inverse_length((dot_rows(rows, own_gram) * rows).sum(1, keepdims=True))
+
+    columns = own_columns(anchors)
+    between = gram(columns, columns)
+    left = right = scaled(anchors.bottleneck, between)
+    if keys is not None:
+        theirs = own_columns(keys)
+        right, between = scaled(keys.bottleneck, gram(theirs, theirs)), gram(theirs, columns)
+    return dot_rows(left, between), right
 
 
 class ProjectionHead(nn.Module):
@@ -27,9 +71,10 @@ class ProjectionHead(nn.Module):
     bottleneck: int = 256
     outputs: int = 65536
     dtype: DTypeLike = jnp.float32
+    factored: bool = False
 
     @nn.compact
-    def __call__(self, embeddings: Float[Array, "n d"]) -> Float[Array, "n outputs"]:
+    def __call__(self, embeddings: Float[Array, "n d"]) -> Float[Array, "n outputs"] | Factored:
         def dense(width: int, name: str) -> nn.Dense:
             init = nn.initializers.normal(0.02)
             return nn.Dense(width, dtype=self.dtype, kernel_init=init, name=name)
@@ -41,6 +86,8 @@ class ProjectionHead(nn.Module):
         x = gelu(dense(self.hidden, "hidden_1")(x))
         x = unit_rows(dense(self.bottleneck, "bottleneck")(x))
         directions = self.param("directions", uniform, (self.bottleneck, self.outputs))
+        if self.factored:
+            return Factored(x, directions)
         # Scaling the product spares a normalised copy of the model's largest matrix.
         z = jnp.dot(
             x.astype(self.dtype), directions.astype(self.dtype), preferred_element_type=jnp.float32
@@ -57,6 +104,8 @@ class PromptCALModel(nn.Module):
     """Images to the "class" branch and, if the backbone has prompts, the "prompt" branch.
 
     The top-level parameters are "backbone", "class_head" and, with prompts, "prompt_head".
+    With `factored`, each `z` is left unmultiplied. The objectives then give the same values and
+    gradients, and under `axis_name` the devices exchange rows as narrow as the bottleneck.
     """
 
     backbone: nn.Module
@@ -64,13 +113,15 @@ class PromptCALModel(nn.Module):
     head_bottleneck: int = 256
     head_outputs: int = 65536
     dtype: DTypeLike = jnp.float32
+    factored: bool = False
 
     @nn.compact
     def __call__(self, images: Float[Array, "n height width channels"]) -> OrderedDict[str, Branch]:
         embeddings = self.backbone(images)
         sizes = (self.head_hidden, self.head_bottleneck, self.head_outputs)
+        head = functools.partial(ProjectionHead, *sizes, self.dtype, self.factored)
         return OrderedDict(
-            (name, Branch(unit_rows(e), ProjectionHead(*sizes, self.dtype, name=f"{name}_head")(e)))
+            (name, Branch(unit_rows(e), head(name=f"{name}_head")(e)))
             for name, e in (("class", embeddings.cls), ("prompt", embeddings.prompt))
             if e is not None
         )

@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Int, PRNGKeyArray
+from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from gcr_jax.arrays import as_mask, check_shape
 from gcr_jax.collectives import row_keys
 from promptcal_jax.affinity import semi_prior
+
+_LOT_BITS = 23  # a uniform float32 is a multiple of 2⁻²³
 
 
 class ContrastSets(NamedTuple):
@@ -44,10 +46,30 @@ def sample_negatives(
     wanted = total - (positive & filled).sum(1, keepdims=True)
 
     lots = jax.vmap(lambda key: jax.random.uniform(key, (size,)))(row_keys(key, count, axis_name))
-    _, order = jax.lax.top_k(jnp.where(others, lots, -1.0), min(total, size))
-    taken = jnp.arange(order.shape[1]) < wanted
-    drawn = jnp.zeros_like(positive).at[jnp.arange(count)[:, None], order].set(taken)
-    return others & (drawn | (wanted < 0))
+    return others & (_highest(jnp.where(others, lots, -1.0), wanted) | (wanted < 0))
+
+
+def _highest(lots: Float[Array, "B M"], wanted: Int[Array, "B 1"]) -> Bool[Array, "B M"]:
+    """Marks each row's `wanted` highest lots from 0 up; a tie goes to the earlier column.
+
+    It finds the last of them by counting, a bit at a time: sorts and scatters are slow on a TPU.
+    """
+
+    def select(values: Array, wanted: Array, bits: int) -> Array:
+        """The largest integer that `wanted` of a row's values reach, or 0."""
+
+        def next_bit(index: Array, found: Array) -> Array:
+            trial = found | (1 << (bits - 1 - index))
+            reached = (values >= trial).sum(1, jnp.float32, keepdims=True)
+            return jnp.where(reached >= wanted, trial, found)
+
+        return jax.lax.fori_loop(0, bits, next_bit, jnp.zeros_like(wanted))
+
+    size, tickets = lots.shape[1], (lots * 2**_LOT_BITS).astype(jnp.int32)
+    last = select(tickets, wanted, _LOT_BITS)
+    above, tied = tickets > last, jnp.where(tickets == last, size - jnp.arange(size), -1)
+    still_wanted = wanted - above.sum(1, keepdims=True)
+    return above | (tied >= select(tied, still_wanted, (size + 1).bit_length()))
 
 
 def contrast_sets(

@@ -1,6 +1,6 @@
 """What the objectives share: their result, and the two contrastive terms on a head's output."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,7 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from gcr_jax.arrays import check_shape
 from promptcal_jax.contrastive import self_contrastive_loss, supervised_contrastive_loss
+from promptcal_jax.heads import Factored, narrow_pair
 
 
 class Objective(NamedTuple):
@@ -18,16 +19,20 @@ class Objective(NamedTuple):
 
 
 def head_losses(
-    z: Float[ArrayLike, "2*B d"],
+    z: Float[ArrayLike, "2*B d"] | Factored,
     labels: Int[ArrayLike, " B"],
-    keys: Float[ArrayLike, "2*B d"] | None,
+    keys: Float[ArrayLike, "2*B d"] | Factored | None,
     temperatures: tuple[float, float],
     axis_name: str | None,
 ) -> tuple[Array, Array]:
     """L_self and L_sup, each at its temperature."""
     labels = jnp.asarray(labels)
+    if keys is not None and isinstance(z, Factored) != isinstance(keys, Factored):
+        raise ValueError("Student and teacher must both be `factored`, or neither.")
+    if isinstance(z, Factored):
+        z, keys = narrow_pair(z, cast(Factored | None, keys), axis_name)
 
-    def as_views(rows: ArrayLike) -> Array:
+    def as_views(rows: Any) -> Array:
         check_shape("z", rows := jnp.asarray(rows), 2 * len(labels), None)
         return rows.reshape(len(labels), 2, -1).swapaxes(0, 1)
 

@@ -10,6 +10,9 @@ from jax.sharding import Mesh, PartitionSpec
 
 import gcr_jax as gcr
 import promptcal_jax as cal
+from graphprompt.runs.planning.collectives import count_collectives
+from promptcal_jax.heads import Factored
+from promptcal_jax.objectives.terms import head_losses
 from tests.kernels.plain import assert_close, blobs, normal, unit
 
 # The second device has no labelled sample, and the last no real one.
@@ -125,3 +128,39 @@ def test_devices_share_the_products_of_semiag():
         return devices * lowered.cost_analysis()["flops"]
 
     assert flops(4) < 1.1 * flops(1)
+
+
+def heads_step(directions, batch, axis, factored=True):
+    """Both stages' losses on a student's and a teacher's head, and their gradients."""
+    x, labels = batch
+
+    def head(rows, columns):
+        if factored:
+            return Factored(rows, columns)
+        wide = rows @ (columns / jnp.linalg.norm(columns, axis=0))
+        return wide / jnp.linalg.norm(wide, axis=1, keepdims=True)
+
+    def loss(own):
+        rows = x.reshape(-1, x.shape[-1])
+        student, teacher = head(rows * own[:, 0], own), head(jnp.sin(rows), directions[1])
+        terms = [head_losses(student, labels, keys, (0.5, 0.1), axis) for keys in (None, teacher)]
+        return jnp.array(terms).sum()
+
+    return value_and_grad(loss, directions[0], axis), ()
+
+
+def test_factored_heads_give_the_wide_heads_losses_and_gradients():
+    inputs = normal(0, 2, 5, 14), (normal(1, 8, 2, 5), LABELS)  # the devices do not divide 14
+    (found,) = assert_same_on_four_devices(heads_step, inputs)
+    assert_close(found, jax.jit(lambda *x: heads_step(*x, None, factored=False))(*inputs))
+
+
+def test_factored_heads_exchange_no_wide_rows():
+    def forward(directions, batch, axis):
+        student, teacher = (Factored(batch[0].reshape(-1, 256), x) for x in directions)
+        return head_losses(student, batch[1], teacher, (1.0, 0.07), axis), ()
+
+    shaped = jax.ShapeDtypeStruct
+    batch = shaped((128, 2, 256), np.float32), shaped((128,), np.int32)
+    lowered = sharded(forward).lower(shaped((2, 256, 65536), np.float32), batch)
+    assert sum(x["bytes"] for x in count_collectives(lowered.as_text("hlo")).values()) < 2 * 2**20

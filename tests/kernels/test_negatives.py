@@ -5,6 +5,7 @@ import pytest
 from scipy.stats import chisquare
 
 import promptcal_jax as cal
+from promptcal_jax.negatives import _highest
 from tests.kernels.plain import normal
 
 POSITIVE = np.arange(20) < np.array([0, 3, 8, 9, 20])[:, None]
@@ -31,6 +32,22 @@ def test_draws_are_uniform_and_rows_independent():
     # Drawing 5 of 15 without replacement shrinks the counts' variance by (15 − 5)/(15 − 1).
     assert chisquare(negative.sum((0, 1))).statistic * 14 / 10 < 36.1  # p = 0.001
     assert (negative[:, 0] & negative[:, 1]).mean() == pytest.approx(1 / 9, abs=0.01)
+
+
+@pytest.mark.parametrize("size", [1, 15, 16])
+def test_the_selection_is_a_stable_sorts_even_among_ties(size):
+    random = np.random.default_rng(0)
+    lots = random.choice(np.array([-1, 0, 2**-23, 0.5, 1 - 2**-23], np.float32), (200, size))
+    wanted = random.integers(0, size + 2, (200, 1), np.int32)
+    ranks = np.argsort(-lots, kind="stable").argsort()
+    found = jax.jit(_highest)(lots, wanted)
+    np.testing.assert_array_equal(found, (ranks < wanted) & (lots >= 0))
+
+
+def test_a_tpu_neither_sorts_nor_scatters():
+    traced = draws.trace(POSITIVE, np.ones(20, bool))
+    text = traced.lower(lowering_platforms=("tpu",)).as_text()
+    assert not any(slow in text for slow in ("stablehlo.sort", "top_k", "stablehlo.scatter"))
 
 
 def test_semi_prior_corrects_both_sets():

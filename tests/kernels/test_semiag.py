@@ -38,10 +38,19 @@ def test_either_diffusion_path_matches_numpy_and_its_zeros(k, steps):
         np.testing.assert_allclose(found, expected, rtol=1e-4)  # so a zero must be exact
 
 
-def test_only_a_cpu_goes_through_the_neighbour_lists():
+def test_a_small_graph_goes_through_the_neighbour_lists_on_a_cpu_only():
     traced = affinity.trace(QUERIES, MEMORY, FULL)
     cpu, tpu = (traced.lower(lowering_platforms=(p,)).as_text() for p in ("cpu", "tpu"))
     assert (cpu.count("dot_general"), tpu.count("dot_general")) == (1, 4)
+
+
+def test_herbariums_graph_takes_no_dense_product_on_a_tpu():
+    def run(queries, memory):
+        return cal.diffusion_affinity(queries, memory, k=7, quantile=0.8)
+
+    shapes = (jax.ShapeDtypeStruct((rows, 768), np.float32) for rows in (256, 20_000))
+    lowered = jax.jit(run).trace(*shapes).lower(lowering_platforms=("tpu",))
+    assert lowered.as_text().count("dot_general") == 1  # the nodes' similarities
 
 
 @given(st.integers(0, 2**16), st.integers(1, 130))

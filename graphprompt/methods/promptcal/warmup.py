@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 from jaxtyping import Array, PRNGKeyArray
 
 from graphprompt.methods.promptcal.model import PromptedMethod
@@ -35,7 +36,9 @@ class ContrastiveStage(Stage):
         images = batch["images"].reshape(-1, *batch["images"].shape[2:])
         pixels = self.method.summary.preprocessing.normalise(images)
         variables = {"params": overlay(state["frozen"], params)}
-        branches, sown = self.method.model.apply(variables, pixels, mutable="taps")
+        # One device has nothing to exchange, and its few rows cost less than a Gram matrix.
+        model = self.method.model.clone(factored=jax.lax.axis_size(AXIS) > 1)
+        branches, sown = model.apply(variables, pixels, mutable="taps")
         tokens = {name: token for name, (token,) in sown["taps"]["backbone"].items()}
         return {name: branches[name] for name in self.method.branches}, tokens
 
