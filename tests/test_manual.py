@@ -13,8 +13,10 @@ import promptcal_jax
 from gcr_jax.backbones import base, layers
 from graphprompt.cli.arguments import parsers
 from graphprompt.config import flatten
+from graphprompt.config.tables import load_table
 from graphprompt.methods import Config, load_config
-from graphprompt.runs.sweep import _parse_grid
+from graphprompt.runs.sweep import parse_grid
+from graphprompt.runs.table import TableRuns
 from tests import manual
 from tests.kernels.plain import normal, unit
 
@@ -56,7 +58,7 @@ def test_no_page_has_code_that_no_test_runs():
 
 
 @pytest.mark.parametrize("page", manual.PAGES)
-def test_links_and_commands(page):
+def test_links_and_commands(page, tmp_path):
     text = manual.read(page)
     for target, anchor in re.findall(r"\]\(([^):#]*)#?([^):]*)\)", text):
         file = (manual.ROOT / page).parent / target if target else manual.ROOT / page
@@ -69,9 +71,13 @@ def test_links_and_commands(page):
     for line in re.findall(r"^graphprompt ((?:train|sweep|prepare) [a-z]+/.*)", lines, re.M):
         command, *words = (word for word in shlex.split(line, True) if "$" not in word)
         arguments = parsers()[1][command].parse_intermixed_args(words)
-        for key, values in _parse_grid(arguments.overrides).items():
+        for key, values in parse_grid(arguments.overrides).items():
             for value in values:
                 load_config(arguments.config, [f"{key}={value}"])
+    for line in re.findall(r"^graphprompt table ([a-z]+/.*)", lines, re.M):
+        arguments = parsers()[1]["table"].parse_intermixed_args(shlex.split(line, True))
+        rows = arguments.rows.split(",") if arguments.rows else []
+        TableRuns(load_table(arguments.table), arguments.overrides, str(tmp_path), rows)
 
 
 def test_every_public_name_and_config_key_is_in_the_manual():

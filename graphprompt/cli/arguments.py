@@ -79,6 +79,22 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     sweep.add_argument(
         "--figures", metavar="A,B", help="what to tabulate, such as accuracy,cohesion"
     )
+    sweep.add_argument(
+        "--baseline",
+        action="append",
+        default=[],
+        metavar="key=value",
+        help="also tabulate the gains over this swept value, paired by seed, with 95%% intervals",
+    )
+
+    table = command("table", "train a published table, and print our figures beside its own")
+    table.add_argument(
+        "table", nargs="?", metavar="TABLE", help="a name or a YAML file; omit it to list the names"
+    )
+    overrides(table, "config values to change, such as data.path=DIR, or seed=0,1 for other seeds")
+    table.add_argument("--out", metavar="DIR", help="the same command again resumes it")
+    table.add_argument("--rows", metavar="A,B", help="train only these models or data sets")
+    table.add_argument("--no-train", action="store_true", help="print what has finished so far")
 
     prepare = command("prepare", "write a config's images as a TFDS ArrayRecord data set")
     prepare.add_argument("config", metavar="CONFIG", help=_CONFIG)
@@ -96,7 +112,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
             help="your own method, to import for a run that was trained with it",
         )
 
-    for several in (train, evaluate, sweep):
+    for several in (train, evaluate, sweep, table):
         hosts = several.add_argument_group("several hosts, each running the same command")
         hosts.add_argument("--coordinator", metavar="HOST:PORT", help="an address of process 0")
         hosts.add_argument("--num-processes", type=int, metavar="N")

@@ -15,9 +15,11 @@ from graphprompt.cli import review as review_command
 from graphprompt.cli import sort as sort_command
 from graphprompt.cli.arguments import DEFAULT_PRESET
 from graphprompt.config import list_presets, names_a_run
+from graphprompt.config.tables import list_tables, load_table
 from graphprompt.methods import Config, load_config, method_class
 from graphprompt.methods.idle import warn_of_idle_keys, warn_of_stale_keys
 from graphprompt.runtime.allocator import keep_freed_memory
+from graphprompt.runtime.errors import UserError
 
 
 def train(arguments: Namespace) -> None:
@@ -109,7 +111,28 @@ def sweep(arguments: Namespace) -> None:
     from graphprompt.runtime.devices import say
 
     figures = arguments.figures.split(",") if arguments.figures else []
-    say(sweep.sweep(arguments.config, arguments.overrides, arguments.out, figures))
+    config, overrides = arguments.config, arguments.overrides
+    say(sweep.sweep(config, overrides, arguments.out, figures, arguments.baseline))
+
+
+def table(arguments: Namespace) -> None:
+    if arguments.table is None:
+        print("\n".join(f"{name:28}{load_table(name).title}" for name in list_tables()))
+        return
+    loaded = load_table(arguments.table)
+    if arguments.out is None:
+        raise UserError("Give --out a folder for the table's runs.")
+    if arguments.no_train:
+        os.environ["JAX_PLATFORMS"] = "cpu"  # the command that is training holds the accelerator
+    else:
+        keep_freed_memory()
+        _start_jax(arguments)
+    from graphprompt.runs.table import TableRuns
+    from graphprompt.runtime.devices import say
+
+    rows = arguments.rows.split(",") if arguments.rows else []
+    runs = TableRuns(loaded, arguments.overrides, arguments.out, rows)
+    say(runs.text() if arguments.no_train else runs.train())
 
 
 def prepare(arguments: Namespace) -> None:

@@ -26,7 +26,7 @@ _PASTED = {
 }
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the presets inside the package; a checkout keeps them beside it.
-_PRESETS = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "configs"
+PRESETS = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "configs"
 
 
 class _TextLoader(yaml.SafeLoader):
@@ -48,7 +48,7 @@ _TextLoader.add_implicit_resolver(
 
 def list_presets() -> list[str]:
     """The presets' names, such as `gcr/cifar100`."""
-    return sorted(f"{file.parent.name}/{file.stem}" for file in _PRESETS.glob("*/*.yaml"))
+    return sorted(f"{file.parent.name}/{file.stem}" for file in PRESETS.glob("*/*.yaml"))
 
 
 def read_values(source: str | Path | None, overrides: Iterable[str] = ()) -> dict[str, Any]:
@@ -82,13 +82,18 @@ def dump_config(config: BaseConfig) -> str:
     return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
+def read_mapping(file: Path) -> dict[str, Any]:
+    """A YAML file's nested mapping, with its scalars as text."""
+    if file.stat().st_size > _MAX_BYTES:
+        raise UserError(f"{file} is larger than 1 MB, so it is not a config.")
+    return _parse_mapping(file.read_bytes(), str(file))
+
+
 def _read(source: str, folder: Path, children: tuple[Path, ...]) -> dict[str, Any]:
     file = _locate(source, folder)
     if file in children:
         raise UserError(f"{file} is its own base. Remove one of the `base` lines.")
-    if file.stat().st_size > _MAX_BYTES:
-        raise UserError(f"{file} is larger than 1 MB, so it is not a config.")
-    tree = _parse_mapping(file.read_bytes(), str(file))
+    tree = read_mapping(file)
     base = tree.pop("base", None)
     inherited = _read(str(base), file.parent, (*children, file)) if base else {}
     return _merge(inherited, flatten(tree))
@@ -100,7 +105,7 @@ def _locate(source: str, folder: Path) -> Path:
         return file.resolve()
     preset = source.removesuffix(".yaml")
     if preset in list_presets():
-        return _PRESETS / f"{preset}.yaml"
+        return PRESETS / f"{preset}.yaml"
     nearby = [str(Path(source).with_name(other.name)) for other in file.parent.glob("*.y*ml")]
     raise unknown("preset or config file", source, [*list_presets(), *nearby])
 

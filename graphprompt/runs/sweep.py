@@ -5,27 +5,31 @@ import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-import jax
-
 from graphprompt.config import Role, flatten, keys_with, names_a_run
-from graphprompt.methods import Config, load_config, method_class, stored_config
+from graphprompt.methods import Config, load_config, stored_config
 from graphprompt.methods.idle import warn_of_idle_keys
-from graphprompt.runs.sweep_table import Cell, check_measures, choose_columns, write_tables
+from graphprompt.runs.cells import Cell, check_trainable, train_cells
+from graphprompt.runs.sweep_table import check_measures, choose_columns, write_tables
 from graphprompt.runs.tasks import check_accepts
-from graphprompt.runs.training import train
-from graphprompt.runtime.devices import check_batch_size, say
-from graphprompt.runtime.errors import Diverged, TrainingError, UserError
+from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.files import as_path
 from graphprompt.training.run_folder import RunFolder
 
 
-def sweep(source: str, assignments: Sequence[str], out: str, figures: Sequence[str] = ()) -> str:
+def sweep(
+    source: str,
+    assignments: Sequence[str],
+    out: str,
+    figures: Sequence[str] = (),
+    baseline: Sequence[str] = (),
+) -> str:
     """Trains what is unfinished in the grid, and returns the table that it keeps in `out`.
 
-    A run that diverges is left out of the table, and reported once the others have finished.
+    `baseline` holds `key=value` of swept keys, over which the gains are tabulated too.
     """
-    grid = _parse_grid(assignments)
+    grid = parse_grid(assignments)
     axes = {key: values for key, values in grid.items() if len(values) > 1 and key != "seed"}
+    reference = _parse_baseline(baseline, axes)
     cells = []
     for values in itertools.product(*grid.values()):
         chosen = dict(zip(grid, values, strict=True))
@@ -35,8 +39,7 @@ def sweep(source: str, assignments: Sequence[str], out: str, figures: Sequence[s
         named = {key: x for key, x in chosen.items() if key in axes or names_a_run(config, key)}
         run = RunFolder(as_path(out) / _folder_name({**named, "seed": str(config.seed)}))
         check_accepts(run, config)
-        check_batch_size(config.train.batch_size, jax.device_count())
-        method_class(config.method).check(config)
+        check_trainable(config)
         cells.append(Cell(tuple(chosen[key] for key in axes), config, run))
     if len(methods := {cell.config.method for cell in cells}) > 1:
         raise UserError(f"One table cannot hold {' and '.join(methods)}. Sweep each on its own.")
@@ -45,20 +48,18 @@ def sweep(source: str, assignments: Sequence[str], out: str, figures: Sequence[s
     for cell in cells:
         check_measures(cell.config, columns)
     warn_of_idle_keys([cell.config for cell in cells], grid)
+    return train_cells(cells, lambda: write_tables(axes, cells, columns, reference, out))
 
-    failures = []
-    for number, cell in enumerate(sorted(cells, key=lambda cell: cell.config.seed), 1):
-        say(f"run {number} of {len(cells)}: {cell.run.path.name}")
-        try:
-            train(cell.config, cell.run.path)
-        except Diverged as error:
-            failures.append(f"{cell.run.path.name}: {error}")
-        table = write_tables(axes, cells, columns, out)
-        jax.clear_caches()  # or every run's programs would stay in memory
-    if failures:
-        say(table)
-        raise TrainingError("\n".join([f"{len(failures)} of {len(cells)} runs failed.", *failures]))
-    return table
+
+def _parse_baseline(assignments: Sequence[str], axes: Mapping[str, list[str]]) -> dict[str, str]:
+    swept = [f"{key}={value}" for key, values in axes.items() for value in values]
+    for assignment in assignments:
+        if assignment not in swept:
+            raise UserError(
+                f"--baseline {assignment} is not one of several values that a key takes in this "
+                f"sweep. {'Choose from ' + ', '.join(swept) if swept else 'Give a key several'}."
+            )
+    return {key: values[0] for key, values in parse_grid(assignments).items()}
 
 
 def _runs_of_seed(config: Config) -> Iterator[str]:
@@ -77,7 +78,8 @@ def _runs_of_seed(config: Config) -> Iterator[str]:
         yield f"{key}={runs[0]}"
 
 
-def _parse_grid(assignments: Sequence[str]) -> dict[str, list[str]]:
+def parse_grid(assignments: Sequence[str]) -> dict[str, list[str]]:
+    """Reads `key=a,b` assignments as each key's distinct values."""
     grid = {}
     for assignment in assignments:
         key, equals, text = assignment.partition("=")

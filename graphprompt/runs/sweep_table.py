@@ -1,26 +1,19 @@
-"""A sweep's tables of means and deviations over seeds."""
+"""A sweep's tables of means over seeds, and of gains over a baseline."""
 
 import itertools
-import statistics
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from graphprompt.config import flatten
 from graphprompt.methods import Config, method_class
+from graphprompt.runs.cells import Cell, Estimate, Finished
 from graphprompt.runtime.devices import is_primary
 from graphprompt.runtime.errors import UserError, unknown
 from graphprompt.runtime.files import as_path, write_whole
 from graphprompt.runtime.tables import csv_bytes, markdown
-from graphprompt.training.results import PERCENTAGES, SOURCES
-from graphprompt.training.run_folder import RunFolder
+from graphprompt.training.results import PERCENTAGES
 
+GAIN_LEGEND = "mean over pairs of runs with the same seed ± half of its 95% interval"
 
-class Cell(NamedTuple):
-    """One run. `setting` holds its values of the swept keys other than the seed."""
-
-    setting: tuple[str, ...]
-    config: Config
-    run: RunFolder
+_Setting = tuple[str, ...]
 
 
 def choose_columns(config: Config, asked: Sequence[str]) -> dict[str, str]:
@@ -49,55 +42,66 @@ def _measures(config: Config) -> dict[str, str | None]:
 
 
 def write_tables(
-    axes: Mapping[str, list[str]], cells: Sequence[Cell], figures: Mapping[str, str], out: str
+    axes: Mapping[str, list[str]],
+    cells: Sequence[Cell],
+    figures: Mapping[str, str],
+    baseline: Mapping[str, str],
+    out: str,
 ) -> str:
     """Writes table.csv, with a row for each setting, and table.md, which it returns.
 
-    table.md lays the first of several keys across.
+    A setting's gain is over the one that has the values in `baseline`, and is otherwise the same.
     """
-    finished: dict[tuple[str, ...], list[dict[str, Any]]] = {cell.setting: [] for cell in cells}
-    for cell in cells:
-        if results := cell.run.results():
-            finished[cell.setting].append(flatten(results))
-    seeds = len(cells) // len(finished)
+    finished = Finished(cells)
+    seeds = len(cells) // len(finished.results)
+    headings = list(figures.values())
 
-    def moments(setting: tuple[str, ...]) -> list[tuple[float | None, float | None]]:
-        columns = (
-            [100 * run[key] for run in finished[setting] if run.get(key) is not None]
-            for key in figures
-        )
-        return [
-            (
-                round(statistics.mean(values), 2) if values else None,
-                round(statistics.stdev(values), 2) if len(values) > 1 else None,
-            )
-            for values in columns
-        ]
+    def means(setting: _Setting) -> list[Estimate]:
+        return [finished.mean(setting, figure) for figure in figures]
 
-    def entries(setting: tuple[str, ...]) -> list[str]:
-        count = len(finished[setting])
-        note = f" ({count} of {seeds} runs)" if 0 < count < seeds else ""
-        return [
-            "–" if mean is None else f"{mean:.2f}{'' if sd is None else f' ± {sd:.2f}'}{note}"
-            for mean, sd in moments(setting)
-        ]
+    def gains(setting: _Setting) -> list[Estimate]:
+        other = tuple(baseline.get(key, own) for key, own in zip(axes, setting, strict=True))
+        return [finished.gain(setting, other, figure) for figure in figures if baseline]
 
-    keys, headings = list(axes), list(figures.values())
-    if len(keys) > 1:
-        rows = itertools.product(*(axes[key] for key in keys[1:]))
-        body = [[*row, *(" / ".join(entries((x, *row))) for x in axes[keys[0]])] for row in rows]
-        table = markdown([*keys[1:], *(f"{keys[0]}={x}" for x in axes[keys[0]])], body)
-    else:
-        table = markdown([*keys, *headings], [[*row, *entries(row)] for row in finished])
+    def entry(estimate: Estimate, sign: str = "") -> str:
+        is_partial = 0 < estimate.seeds < seeds
+        return estimate.text(sign) + f" ({estimate.seeds} of {seeds} runs)" * is_partial
+
+    table = _grid(axes, headings, lambda setting: [entry(x) for x in means(setting)])
     table += f"\n{' / '.join(headings)}: mean ± sample deviation over {seeds} seed(s).\n"
-    for fact in SOURCES:
-        values = {run[fact] for runs in finished.values() for run in runs if fact in run}
-        stated = sorted({value.partition(" (")[0] for value in values})
-        table += f"{fact.replace('_', ' ').capitalize()}: {'; '.join(stated)}.\n" * bool(stated)
+    table += finished.sources()
+    if baseline:
+        table += "\n" + _grid(
+            axes, headings, lambda setting: [entry(x, "+") for x in gains(setting)]
+        )
+        named = " ".join(f"{key}={value}" for key, value in baseline.items())
+        table += f"\nGain over {named}: {GAIN_LEGEND}.\n"
 
-    if is_primary():
-        header = [*keys, "runs", *(f"{f}_{m}" for f in figures for m in ("mean", "deviation"))]
-        lines = [[*s, len(runs), *itertools.chain(*moments(s))] for s, runs in finished.items()]
-        write_whole(as_path(out) / "table.csv", csv_bytes(header, lines))
-        write_whole(as_path(out) / "table.md", table)
+    header = [*axes, "runs", *(f"{f}_{m}" for f in figures for m in ("mean", "deviation"))]
+    header += [f"{f}_{m}" for f in figures for m in ("gain", "gain_interval") if baseline]
+    lines = [
+        [*setting, len(runs), *(x for e in means(setting) + gains(setting) for x in e[:2])]
+        for setting, runs in finished.results.items()
+    ]
+    write_files(out, table, header, lines)
     return table
+
+
+def write_files(out: str, text: str, header: Sequence[str], lines: Iterable[Sequence]) -> None:
+    """Writes table.md and table.csv, on one host."""
+    if is_primary():
+        write_whole(as_path(out) / "table.csv", csv_bytes(header, lines))
+        write_whole(as_path(out) / "table.md", text)
+
+
+def _grid(
+    axes: Mapping[str, list[str]], headings: Sequence[str], entries: Callable[[_Setting], list[str]]
+) -> str:
+    """Lays the first of several keys across, or else the figures."""
+    keys = list(axes)
+    if len(keys) < 2:
+        rows = itertools.product(*axes.values())
+        return markdown([*keys, *headings], [[*row, *entries(row)] for row in rows])
+    rows = itertools.product(*(axes[key] for key in keys[1:]))
+    body = [[*row, *(" / ".join(entries((x, *row))) for x in axes[keys[0]])] for row in rows]
+    return markdown([*keys[1:], *(f"{keys[0]}={x}" for x in axes[keys[0]])], body)

@@ -56,6 +56,13 @@ def read_csv(file):
         ("train promptcal/digits promptcal.num_classes=3", "between 5 and"),
         ("evaluate .", "not a run folder"),
         ("sweep gcr/digits model.name=small_cnn,resnet19 --out grid", "resnet18"),
+        ("sweep gcr/digits gcr.weight=0,1 --baseline gcr.weight=2 --out grid", "gcr.weight=0"),
+        ("table gcr/cifar1000 --out grid", "Did you mean gcr/cifar100"),
+        ("table gcr/cifar100", "--out"),
+        ("table gcr/cifar100 --rows mobilnet --out grid", "Did you mean mobilenet"),
+        ("table gcr/cifar100 model.name=resnet18 --out grid", "--rows"),
+        ("table gcr/cifar100 seed=0,x --out grid", "seed=x"),
+        ("table gcr/cifar100 data.path=nowhere --rows resnet34 --out grid", "resnet34 cannot read"),
         ("sweep gcr/digits --figures cohesian --out grid", "Did you mean cohesion"),
         ("sweep gcr/digits --figures validation_accuracy --out grid", "validation_fraction"),
         (

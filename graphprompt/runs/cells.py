@@ -1,0 +1,118 @@
+"""The runs of a sweep or a table: checking them, training them in turn, and their statistics."""
+
+import math
+import statistics
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import jax
+import scipy.stats
+
+from graphprompt.config import Role, flatten, keys_with
+from graphprompt.methods import Config, method_class
+from graphprompt.runs.training import train
+from graphprompt.runtime.devices import check_batch_size, say
+from graphprompt.runtime.errors import Diverged, TrainingError
+from graphprompt.training.results import SOURCES
+from graphprompt.training.run_folder import RunFolder
+
+
+class Cell(NamedTuple):
+    """One run. Those with the same `setting` differ only in their seed."""
+
+    setting: tuple[str, ...]
+    config: Config
+    run: RunFolder
+
+
+class Estimate(NamedTuple):
+    """A mean over seeds and its spread. The mean needs one value, and the spread two."""
+
+    mean: float | None
+    spread: float | None
+    seeds: int
+
+    def text(self, sign: str = "") -> str:
+        """Formats as `mean ± spread`. With the sign "+", a gain shows its plus."""
+        if self.mean is None:
+            return "–"
+        return f"{self.mean:{sign}.2f}" + ("" if self.spread is None else f" ± {self.spread:.2f}")
+
+
+def check_trainable(config: Config) -> None:
+    """Refuses a config that these devices or its method cannot train."""
+    check_batch_size(config.train.batch_size, jax.device_count())
+    method_class(config.method).check(config)
+
+
+def train_cells(cells: Sequence[Cell], tabulate: Callable[[], str]) -> str:
+    """Trains what is unfinished, tabulates after each run, and returns the last table.
+
+    The runs go seed by seed, so that a table that is cut short is still paired. One that diverges
+    is reported once the others have finished.
+    """
+    failures = []
+    for number, cell in enumerate(sorted(cells, key=lambda cell: cell.config.seed), 1):
+        say(f"run {number} of {len(cells)}: {cell.run}")
+        values = flatten(cell.config.model_dump())
+        earlier = [values[key] for key in keys_with(cell.config, Role.EARLIER_RUN)]
+        if any(str(other.run) in earlier and not other.run.results() for other in cells):
+            say("skipped, since the run that it starts from has not finished")
+            continue
+        try:
+            train(cell.config, cell.run.path)
+        except Diverged as error:
+            failures.append(f"{cell.run}: {error}")
+        table = tabulate()
+        jax.clear_caches()  # or every run's programs would stay in memory
+    if failures:
+        say(table)
+        raise TrainingError("\n".join([f"{len(failures)} of {len(cells)} runs failed.", *failures]))
+    return table
+
+
+class Finished:
+    """The results of those cells that have finished, by setting and seed."""
+
+    def __init__(self, cells: Iterable[Cell]) -> None:
+        self.results: dict[tuple[str, ...], dict[int, dict]] = {}
+        for cell in cells:
+            by_seed = self.results.setdefault(cell.setting, {})
+            if results := cell.run.results():
+                by_seed[cell.config.seed] = flatten(results)
+
+    def mean(self, setting: tuple[str, ...], figure: str) -> Estimate:
+        """A figure's mean in percent, with the sample deviation over the seeds."""
+        return _estimate(list(self._percentages(setting, figure).values()), 1)
+
+    def gain(self, setting: tuple[str, ...], baseline: tuple[str, ...], figure: str) -> Estimate:
+        """The mean gain over the baseline's run of the same seed, with half its 95% t interval."""
+        own, other = (self._percentages(x, figure) for x in (setting, baseline))
+        gains = [own[seed] - other[seed] for seed in own if seed in other and setting != baseline]
+        count = max(len(gains), 2)
+        return _estimate(gains, float(scipy.stats.t.ppf(0.975, count - 1)) / math.sqrt(count))
+
+    def sources(self) -> str:
+        """Lines that say what the figures were measured on."""
+        runs = [run for by_seed in self.results.values() for run in by_seed.values()]
+        stated = {
+            fact: sorted({run[fact].partition(" (")[0] for run in runs if fact in run})
+            for fact in SOURCES
+        }
+        return "".join(
+            f"{fact.replace('_', ' ').capitalize()}: {'; '.join(values)}.\n"
+            for fact, values in stated.items()
+            if values
+        )
+
+    def _percentages(self, setting: tuple[str, ...], figure: str) -> Mapping[int, float]:
+        runs = self.results[setting].items()
+        return {seed: 100 * run[figure] for seed, run in runs if run.get(figure) is not None}
+
+
+def _estimate(values: Sequence[float], deviations: float) -> Estimate:
+    return Estimate(
+        round(statistics.mean(values), 2) if values else None,
+        round(deviations * statistics.stdev(values), 2) if len(values) > 1 else None,
+        len(values),
+    )
