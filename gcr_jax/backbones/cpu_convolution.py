@@ -23,6 +23,9 @@ _PIXELS_PER_CHUNK = 1024
 _MOST_GROUPS = 4  # each is written out, and adds to the time to compile
 # With fewer channels or pixels than these, Winograd's transforms cost more than they save.
 _WINOGRAD_CHANNELS, _WINOGRAD_PIXELS = 32, 512
+# On maps this small and wide, such as a pretrained ResNet's last at 64 px, XLA's own convolution is
+# some 50 times slower than one product.
+_TINY_SIDE, _TINY_CHANNELS = 2, 256
 
 
 class Geometry(NamedTuple):
@@ -94,10 +97,12 @@ def kernel_gradient(geometry: Geometry, x: Images, kernel: Kernel, dy: Images) -
 
 
 def _dense(geometry: Geometry, x: Images, kernel: Kernel) -> Images:
-    if kernel.shape[:2] != (1, 1):
+    is_tiny = min(x.shape[1:3]) <= _TINY_SIDE and x.shape[3] >= _TINY_CHANNELS
+    if kernel.shape[:2] != (1, 1) and not is_tiny:
         return plain(geometry, x, kernel)
-    (x,) = _shifts(geometry, x, kernel)
-    return (x.reshape(-1, x.shape[3]) @ kernel[0, 0]).reshape(*x.shape[:3], kernel.shape[3])
+    patches = jnp.concatenate(_shifts(geometry, x, kernel), -1)
+    y = patches.reshape(-1, patches.shape[3]) @ kernel.reshape(-1, kernel.shape[3])
+    return y.reshape(*patches.shape[:3], kernel.shape[3])
 
 
 def _dense_gradient(geometry: Geometry, x: Images, kernel: Kernel, dy: Images) -> Kernel:

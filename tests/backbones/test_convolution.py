@@ -65,6 +65,14 @@ def assert_close(actual, expected, tolerance=1e-5):
         np.testing.assert_allclose(np.asarray(a, "f"), b, atol=tolerance * abs(b).max())
 
 
+@pytest.mark.parametrize(("stride", "size"), [(1, (2, 2)), (1, (1, 3)), (2, (2, 2)), (2, (4, 3))])
+def test_tiny_wide_maps_equal_the_plain_convolution(stride, size):
+    layer, rng = Conv(256, 3, stride), np.random.default_rng(0)
+    x = rng.normal(size=(3, *size, 256)).astype("f")
+    kernel = rng.normal(size=(3, 3, 256, 256)).astype("f") / 32
+    assert_close(with_gradients(ours(layer))(x, kernel), with_gradients(plain(layer))(x, kernel))
+
+
 @pytest.mark.parametrize("name", LAYERS)
 def test_values_and_gradients_equal_the_plain_convolution(name):
     layer = LAYERS[name]
