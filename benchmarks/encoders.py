@@ -12,8 +12,8 @@ import numpy as np
 
 import graphprompt
 from graphprompt import data
-from graphprompt.discovery.embedder import Embedder
 from graphprompt.discovery.settings import discovery_config
+from graphprompt.methods.discovering.embedder import Embedder
 from graphprompt.methods.pretrained import identity, load_named, pretrained_pipeline
 from graphprompt.methods.promptcal.method import PromptCAL
 from graphprompt.training.task import DataSummary

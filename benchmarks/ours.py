@@ -16,8 +16,8 @@ from benchmarks import inputs
 from benchmarks.harness import Work
 from graphprompt.config import flatten
 from graphprompt.data import Preprocessing
-from graphprompt.discovery.embedder import Embedder
 from graphprompt.methods import load_config
+from graphprompt.methods.discovering.embedder import Embedder
 from graphprompt.methods.gcr.method import GCR
 from graphprompt.methods.promptcal.method import PromptCAL
 from graphprompt.methods.protocol import Method

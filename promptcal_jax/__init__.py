@@ -30,6 +30,7 @@ from promptcal_jax.objectives.promptcal import (
     affinity_objective,
     warmup_objective,
 )
+from promptcal_jax.objectives.selex import selex_objective
 from promptcal_jax.objectives.simgcd import simgcd_objective
 from promptcal_jax.objectives.terms import Objective
 from promptcal_jax.vit import Embeddings, PromptedViT, ViTShape
@@ -72,6 +73,7 @@ __all__ = [
     "ranking_affinity",
     "restore_encoder",
     "sample_negatives",
+    "selex_objective",
     "self_contrastive_loss",
     "semi_prior",
     "semi_supervised_kmeans",

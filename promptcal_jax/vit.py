@@ -9,7 +9,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
-from jaxtyping import Array, Float
+from jaxtyping import Array, ArrayLike, Float
 
 from gcr_jax.capture_linen import sow_as
 from promptcal_jax.vit_layers import AttentionPool, Block, Dense, layer_norm
@@ -27,7 +27,7 @@ class Embeddings(NamedTuple):
 class Tokens(NamedTuple):
     """The output of a `PromptedViT`'s `plain_blocks`, which it takes in place of the images."""
 
-    values: Float[Array, "n t d"]
+    values: Float[ArrayLike, "n t d"]
 
 
 class PromptedViT(nn.Module):
@@ -70,7 +70,7 @@ class PromptedViT(nn.Module):
 
     def __call__(self, images: Float[Array, "n height width channels"] | Tokens) -> Embeddings:
         if isinstance(images, Tokens):
-            return self.from_tokens(images.values, self.plain_blocks)
+            return self.from_tokens(jnp.asarray(images.values), self.plain_blocks)
         return self.from_tokens(self.tokens(images, 0), 0, images.shape[1:3])
 
     @nn.compact

@@ -62,6 +62,11 @@ class ViTShape:
             known = ", ".join(ACTIVATIONS)
             raise ValueError(f"activation must be one of {known}, not {self.activation!r}.")
 
+    def tokens_of(self, side: int) -> tuple[int, int]:
+        """The number of tokens in a square image, without prompts, and their width."""
+        leading = self.registers + (0 if self.attention_pool else 1)
+        return leading + (side // self.patch_size) ** 2, self.width
+
     @property
     def folds_last_block(self) -> bool:
         """Whether the last block can skip projecting the patches, which is most of its work."""

@@ -2,7 +2,14 @@
 
 from graphprompt.config.keys import Needs, Role, changed_keys, flatten, keys_with, names_a_run
 from graphprompt.config.loading import dump_config, list_presets, with_values
-from graphprompt.config.schema import SCRATCH, BaseConfig, DataConfig, OptimizerConfig, SplitConfig
+from graphprompt.config.schema import (
+    SCRATCH,
+    BaseConfig,
+    DataConfig,
+    OptimizerConfig,
+    SplitConfig,
+    StoreConfig,
+)
 
 __all__ = [
     "SCRATCH",
@@ -12,6 +19,7 @@ __all__ = [
     "OptimizerConfig",
     "Role",
     "SplitConfig",
+    "StoreConfig",
     "changed_keys",
     "dump_config",
     "flatten",

@@ -138,6 +138,14 @@ class OptimizerConfig(Section):
     clip_norm: PositiveFloat | None = None
 
 
+class StoreConfig(Section):
+    """Training from the stored output of a ViT's frozen blocks. With no views it is off."""
+
+    views: NonNegativeInt = 0
+    path: Annotated[Location | None, Role.FREE] = None
+    gigabytes: Annotated[PositiveFloat, Role.FREE] = 2.0
+
+
 class BaseConfig(Section):
     """The sections that every method has. A method's schema adds its own."""
 
@@ -148,3 +156,4 @@ class BaseConfig(Section):
     model: ModelConfig = ModelConfig()
     train: TrainConfig = TrainConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
+    store: StoreConfig = StoreConfig()

@@ -75,8 +75,10 @@ def class_balanced_sampler(
     return Sampler(batch_size, steps, draw)
 
 
-def half_labelled_sampler(labels: np.ndarray, batch_size: int, seed: int) -> Sampler:
-    """Draws with replacement so that batches are half labelled on average, as PromptCAL does.
+def half_labelled_sampler(
+    labels: np.ndarray, batch_size: int, seed: int, share: float = 0.5
+) -> Sampler:
+    """Draws with replacement so that batches are half labelled on average, or by this `share`.
 
     If all images are labelled, or none, this is `shuffle_sampler`.
     """
@@ -87,7 +89,7 @@ def half_labelled_sampler(labels: np.ndarray, batch_size: int, seed: int) -> Sam
 
     def draw(step: int) -> np.ndarray:
         rng = np.random.default_rng([_STREAM, seed, step])
-        heads = rng.random(batch_size) < 0.5
+        heads = rng.random(batch_size) < share
         return np.where(heads, rng.choice(labelled, batch_size), rng.choice(unlabelled, batch_size))
 
     return Sampler(batch_size, _steps_per_epoch(len(labels), batch_size), draw)

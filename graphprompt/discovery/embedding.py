@@ -18,9 +18,9 @@ from graphprompt import data
 from graphprompt.config import with_values
 from graphprompt.data.examples import load
 from graphprompt.data.images import UnreadableImage, is_deep_image
-from graphprompt.discovery.embedder import Embedder
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.methods import Config, stored_config
+from graphprompt.methods.discovering.embedder import Embedder
 from graphprompt.methods.pretrained import (
     backbone_variables,
     identity,

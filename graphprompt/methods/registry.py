@@ -24,6 +24,7 @@ BUILT_IN = {
     "promptcal": "PromptCAL",
     "mae": "MAE",
     "simgcd": "SimGCD",
+    "selex": "SelEx",
 }
 _DEFAULT = "gcr"
 _SCHEMAS = [importlib.import_module(f"{__package__}.{name}.config").Schema for name in BUILT_IN]

@@ -135,6 +135,8 @@ class _Loop:
         self._restart_clock()
         with self.bar, contextlib.closing(batches):
             for index in remaining:
+                if index % self.task.steps_per_epoch == 0:
+                    self._begin_epoch(name, index)
                 self.profiler.before(index + 1, self.state)
                 asked = time.perf_counter()
                 batch = next(batches)
@@ -166,6 +168,10 @@ class _Loop:
         if is_first and (baseline := self.task.baseline(state)):
             self.progress.baseline = baseline
             say(f"frozen backbone: {headline(baseline)}")
+
+    def _begin_epoch(self, name: str, index: int) -> None:
+        if changes := self.task.before_epoch(name, index, self.state):
+            self.state = self.state | replicate(changes)
 
     def _control(self, index: int) -> np.ndarray:
         overdue = time.monotonic() - self.saved_at > 60 * self.settings.checkpoint_minutes

@@ -156,6 +156,10 @@ class Task(abc.ABC):
         """Figures for the weights that training starts from, where those mean something."""
         return None
 
+    def before_epoch(self, stage: str, step: int, state: Tree) -> Tree:
+        """Entries of the state to replace before the epoch that begins at this step of the run."""
+        return {}
+
     def inspect(self, details: Any) -> dict[str, float]:
         """Scalars to log that must be computed outside the step."""
         return {}

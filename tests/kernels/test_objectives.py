@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 from scipy.special import log_softmax, softmax
 
 import promptcal_jax as cal
@@ -13,6 +14,8 @@ ROWS, IMAGES = np.repeat(LABELS, 2), np.arange(16) // 2
 TWIN = np.arange(16) ^ 1
 WEIGHTS = {"class": 1, "prompt": 0.25}
 OPTIONS = {"supervised_weight": 0.3, "self_temperature": 0.8, "supervised_temperature": 0.2}
+GROUPS = np.array([[0, 1, 3, 0, 3, 2, 1, 4], [0, 0, 1, 0, 1, 1, 0, 2], [0, 0, 1, 0, 1, 1, 0, 1]]).T
+SELEX = [unit(0, 16, 24), unit(1, 16, 4), GROUPS, np.linspace(0.9, 1.6, 24).reshape(8, 3)]
 
 
 def branches(seed):
@@ -63,6 +66,11 @@ def simgcd(z, cosines, labels=LABELS, **options):
     return cal.simgcd_objective(
         z, cosines, labels, entropy_weight=3, **temperatures, **OPTIONS, **options
     )
+
+
+def selex(z, tokens, groups, radii, labels=LABELS, **options):
+    options |= {"active_levels": 2, "smoothing": 0.6}
+    return cal.selex_objective(z, tokens, labels, groups, radii, **OPTIONS, **options)
 
 
 def test_stage_1():
@@ -127,14 +135,44 @@ def test_simgcd_is_finite_without_labels_and_with_an_unused_class():
     assert all(np.isfinite(x).all() for x in jax.jit(loss)(cosines))
 
 
+def test_selex():
+    z, tokens, groups, radii = SELEX[:2] + [np.repeat(x, 2, axis=0) for x in SELEX[2:]]
+
+    def by_distance(z, groups):
+        rows, losses = np.flatnonzero(groups >= 0), []
+        for i in rows:
+            others = rows[rows != i]
+            log_shares = log_softmax(-cdist(z, z)[i, others] / 0.2)
+            losses.append(-log_shares[groups[others] == groups[i]].mean())
+        return np.mean(losses)
+
+    supervised = by_distance(z, ROWS)
+    supervised += by_distance(z[:, :12], groups[:, 0]) / 2 + by_distance(z[:, :6], groups[:, 1]) / 4
+    apart = cdist(tokens, tokens)
+    beyond = (apart > radii[None, :, 0]) + (apart > radii[None, :, 1]) / 2
+    own = 0
+    for i in range(16):
+        others = np.delete(np.arange(16), i)
+        targets = [0.4 * (j == TWIN[i]) + 0.6 * beyond[i, j] / beyond[j].sum() for j in others]
+        own -= targets @ log_softmax(-cdist(z, z)[i, others] / 0.8) / 16
+    assert jax.jit(selex)(*SELEX).loss == pytest.approx(0.7 * own + 0.15 * supervised, 1e-5)
+
+
+def test_selex_is_finite_for_equal_rows_without_labels():
+    rows, none = np.full((16, 4), 0.5, "f4"), np.full(8, -1)
+    loss = jax.value_and_grad(lambda z: selex(z, z, *SELEX[2:], none).loss)
+    assert all(np.isfinite(x).all() for x in jax.jit(loss)(rows))
+
+
 @pytest.mark.parametrize(
     ("objective", "arguments", "options"),
     [
         (warmup, [branches(0)], {}),
         (affinity, [branches(0), branches(10)], {"negatives": 9}),
         (simgcd, [unit(0, 16, 7), unit(1, 16, 4)], {}),
+        (selex, SELEX, {}),
     ],
-    ids=["warmup", "affinity", "simgcd"],
+    ids=["warmup", "affinity", "simgcd", "selex"],
 )
 def test_every_device_gets_the_loss_of_the_whole_batch(objective, arguments, options):
     shares = jax.tree.map(lambda x: x.reshape(4, -1, *x.shape[1:]), [*arguments, LABELS])

@@ -36,6 +36,7 @@ def two_steps(task, stage, devices):
     for batch in task.batches(0, 2):
         shares = {key: x.reshape(devices, -1, *x.shape[1:]) for key, x in batch.items()}
         state, output, _ = step(state, shares, np.zeros((devices, 4), np.uint32))
+    del output.scalars["flops"]  # the step's cost, in which each device repeats the update
     return jax.device_get((state, output))
 
 

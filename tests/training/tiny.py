@@ -35,6 +35,10 @@ ARGUMENTS = {
     "simgcd": f"""simgcd/digits {_BOTH} optimizer.name=sgd optimizer.learning_rate=1e-3
         optimizer.clip_norm=1 model.options.width=16 model.options.heads=2 train.epochs=2
         simgcd.trainable_blocks=1 simgcd.head_hidden=256 simgcd.head_bottleneck=8""".split(),
+    "selex": f"""selex/digits {_BOTH} optimizer.name=sgd optimizer.learning_rate=1e-3
+        optimizer.clip_norm=1 model.options.width=16 model.options.heads=2 train.epochs=2
+        selex.trainable_blocks=1 selex.head_hidden=256 selex.head_bottleneck=8
+        selex.head_outputs=16 selex.level_epochs=1 selex.kmeans_restarts=2""".split(),
     "own": f"gcr/digits {_BOTH} method=examples.cosface:CosFace train.epochs=2".split(),
 }
 # Over a dozen steps, rounding may tip a ReLU or a pool the other way, and two runs then part.

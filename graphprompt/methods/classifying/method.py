@@ -20,7 +20,7 @@ ACCURACY_CHART = Chart(
     percent=True,
     compared=True,
 )
-DISCOVERY_KEYS = ("split.protocol", "split.setting", "split.known_fraction")
+DISCOVERY_KEYS = ("split.protocol", "split.setting", "split.known_fraction", "store.")
 _BATCH = 50
 
 

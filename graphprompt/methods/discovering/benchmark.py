@@ -9,7 +9,6 @@ from jaxtyping import Array, Float, UInt8
 
 from graphprompt import data
 from graphprompt.config import BaseConfig
-from graphprompt.data.on_device import DeviceImages
 from graphprompt.methods.discovering import scores
 from graphprompt.methods.discovering.encoder import input_pipeline
 from graphprompt.runtime.devices import ShardedForward, warn_of_skipped
@@ -64,7 +63,9 @@ class Benchmark:
         A batch holds "images" (uint8 [n, views, side, side, 3]), "labels" and "indices". It
         depends only on the seed and the step.
         """
-        return split_batches(self._config, self._split, self._augment, range(start, stop), views)
+        config, images = self._config, self._split.train
+        sampler = data.half_labelled_sampler(images.labels, config.train.batch_size, config.seed)
+        return training_batches(config, images, sampler, self._augment, range(start, stop), views)
 
     def evaluate(
         self,
@@ -104,18 +105,6 @@ def load_split(
     warn_of_skipped(dataset.skipped)
     split = data.discovery_split(dataset, config.data, config.split)
     return split, *input_pipeline(dataset, config, stored)
-
-
-def split_batches(
-    config: BaseConfig,
-    split: data.DiscoverySplit,
-    augment: data.Augment,
-    steps: range,
-    views: int,
-    held: DeviceImages | None = None,
-) -> Generator[Batch]:
-    sampler = data.half_labelled_sampler(split.train.labels, config.train.batch_size, config.seed)
-    return training_batches(config, split.train, sampler, augment, steps, views, held)
 
 
 def true_count(split: data.DiscoverySplit) -> int | None:

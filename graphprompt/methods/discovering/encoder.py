@@ -8,7 +8,7 @@ from graphprompt import data
 from graphprompt.config import SCRATCH, BaseConfig
 from graphprompt.methods.pretrained import load_named, pretrained_pipeline
 from graphprompt.runtime.errors import UserError, as_user_error, unknown
-from graphprompt.training.task import DataSummary, Tree
+from graphprompt.training.task import DataSummary
 from promptcal_jax import Encoder, ViTEncoder, ViTShape
 
 _SCRATCH_OPTIONS = {"width": 48, "depth": 2, "heads": 3, "patch_size": 4}
@@ -64,9 +64,22 @@ def trained_blocks(encoder: Encoder, blocks: Blocks, key: str) -> tuple[str, ...
     return encoder.taps if blocks == "all" else encoder.taps[depth - blocks :]
 
 
-def partition(params: Tree, moving: tuple[str, ...]) -> tuple[Tree, Tree]:
-    """The trainable parameters and the frozen ones. Of the "backbone", only `moving` trains."""
-    backbone = params["backbone"]
-    trainable = {name: tree for name, tree in backbone.items() if name in moving}
-    frozen = {name: tree for name, tree in backbone.items() if name not in moving}
-    return params | {"backbone": trainable}, {"backbone": frozen}
+def plain_blocks(encoder: Encoder, config: BaseConfig, blocks: Blocks | None) -> int:
+    """How many blocks precede the `blocks` that train, if their output is stored, and else 0."""
+    if not config.store.views:
+        return 0
+    if obstacle := why_not_storable(encoder, config, blocks):
+        raise UserError(f"Tokens cannot be stored: {obstacle}. Set store.views=0.")
+    assert isinstance(blocks, int)
+    return len(encoder.taps) - blocks
+
+
+def why_not_storable(encoder: Encoder, config: BaseConfig, blocks: Blocks | None) -> str | None:
+    """Why a method that trains these last `blocks` cannot train from stored tokens."""
+    if blocks is None:
+        return f"{config.method} does not say which blocks it trains"
+    if not (is_pretrained(config) and isinstance(encoder, ViTEncoder)):
+        return f"{config.model.name} is not one pretrained ViT"
+    if blocks == "all" or not 0 < blocks < len(encoder.taps):
+        return "the first block must be frozen, and the last must train"
+    return None

@@ -13,7 +13,14 @@ from gcr_jax.arrays import unit_rows
 from graphprompt import data
 from graphprompt.config import BaseConfig, flatten
 from graphprompt.methods.discovering.benchmark import load_split
-from graphprompt.methods.discovering.encoder import find_encoder, input_pipeline, is_pretrained
+from graphprompt.methods.discovering.encoder import (
+    Blocks,
+    find_encoder,
+    input_pipeline,
+    is_pretrained,
+    plain_blocks,
+    trained_blocks,
+)
 from graphprompt.methods.discovering.names import cluster_names
 from graphprompt.methods.discovering.sections import sampled_clusters
 from graphprompt.methods.discovering.task import DiscoveryTask
@@ -25,8 +32,9 @@ from graphprompt.runtime.cpu_compiler import with_fast_products
 from graphprompt.runtime.devices import compute_dtype
 from graphprompt.runtime.errors import UserError, as_user_error
 from graphprompt.training.checkpoints import Checkpoint
-from graphprompt.training.task import DataSummary, Tree, variables_of
+from graphprompt.training.task import Batch, DataSummary, Tree, variables_of
 from promptcal_jax import Clusterer, Clustering, KMeansClusterer, ViTEncoder, restore_encoder
+from promptcal_jax.vit import Tokens
 
 CLUSTERING_CHART = Chart(
     "Clustering accuracy",
@@ -48,6 +56,9 @@ class DiscoveryMethod(Method):
         backbone: Its Linen module.
         clusterer: Groups the embeddings, and places new images in the groups.
         count_key: The key, if any, that holds the number of classes, "given" or "auto".
+        needs_count: Whether a run is refused if the number of classes would have to be estimated.
+        blocks_key: The key, if any, that holds how many of the last blocks train, or "all". With
+            one, the method can train from stored tokens, if its stages read `rows`.
     """
 
     ignored: ClassVar[tuple[str, ...]] = (
@@ -60,6 +71,8 @@ class DiscoveryMethod(Method):
     figures: ClassVar[tuple[str, ...]] = ("all", "known", "new")
     charts: ClassVar[tuple[Chart, ...]] = (loss_chart(), CLUSTERING_CHART)
     count_key: ClassVar[str | None] = None
+    needs_count: ClassVar[bool] = False
+    blocks_key: ClassVar[str | None] = None
 
     def __init__(self, config: BaseConfig, summary: DataSummary) -> None:
         super().__init__(config, summary)
@@ -73,8 +86,40 @@ class DiscoveryMethod(Method):
                 f"data.image_size={side} is below the model's patch size. Use {least} or more."
             )
         self.dtype = compute_dtype(config.train.precision)
+        key = self.blocks_key
+        self._blocks: Blocks = flatten(config.model_dump())[key] if key else "all"
+        self.trained_blocks = trained_blocks(self.encoder, self._blocks, str(key))
+        self.plain_blocks = plain_blocks(self.encoder, config, self._blocks if key else None)
         self.backbone: nn.Module = self.encoder.module(dtype=self.dtype, remat=config.model.remat)
+        if self.plain_blocks:
+            self.backbone = self.backbone.clone(plain_blocks=self.plain_blocks)
         self.clusterer: Clusterer = KMeansClusterer()
+
+    def rows(self, batch: Batch) -> Any:
+        """The backbone's input for a training batch, with an image's views side by side."""
+        return self._input(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch["images"]))
+
+    def partition(self, params: Tree) -> tuple[Tree, Tree]:
+        """The trainable parameters, and the frozen ones: the "backbone" before `blocks_key`'s."""
+        if self._blocks == "all":
+            return params, {}
+        backbone, moving = params["backbone"], ("prompts", *self.trained_blocks)
+        trainable = {name: tree for name, tree in backbone.items() if name in moving}
+        frozen = {name: tree for name, tree in backbone.items() if name not in moving}
+        return params | {"backbone": trainable}, {"backbone": frozen}
+
+    def labelled_share(self, labels: np.ndarray) -> float:
+        """How much of a training batch is labelled, on average."""
+        return 0.5
+
+    def _input(self, images: Any) -> Any:
+        is_stored = isinstance(images, Tokens)
+        return images if is_stored else self.summary.preprocessing.normalise(images)
+
+    def _plain_tokens(self, variables: Tree, images: Array) -> Any:
+        """The output of the frozen blocks, which is what gets stored."""
+        params, pixels = {"params": variables["params"]["backbone"]}, self._input(images)
+        return self.backbone.apply(params, pixels, self.plain_blocks, method="tokens")
 
     def embed(self, variables: Tree, images: UInt8[Array, "n side side 3"]) -> Float[Array, "n d"]:
         """The class token at unit length, which is what gets clustered."""
@@ -82,8 +127,9 @@ class DiscoveryMethod(Method):
 
     def embed_with(self, backbone: nn.Module, variables: Tree, images: Array) -> Array:
         """As `embed`, through another module that takes the same parameters."""
-        pixels = self.summary.preprocessing.normalise(images)
-        found: Any = backbone.apply({"params": variables["params"]["backbone"]}, pixels)
+        found: Any = backbone.apply(
+            {"params": variables["params"]["backbone"]}, self._input(images)
+        )
         return unit_rows(found.cls)
 
     def cluster(
@@ -138,7 +184,7 @@ class DiscoveryMethod(Method):
         return sampled_clusters(task, checkpoint.weights())
 
     def tuned(self, mapped: Any) -> Callable[..., Any]:
-        is_quicker = self.has_large_vit and self.dtype == np.float32
+        is_quicker = self.has_large_vit and self.dtype == np.float32 and not self.plain_blocks
         return with_fast_products(mapped) if is_quicker else mapped
 
     @functools.cached_property

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Generator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -10,18 +10,22 @@ import numpy as np
 from graphprompt import data
 from graphprompt.config import BaseConfig
 from graphprompt.data.on_device import DeviceImages, hold_images
-from graphprompt.methods.discovering.benchmark import (
-    Scored,
-    score,
-    split_batches,
-    true_count,
-)
+from graphprompt.methods.discovering.benchmark import Scored, score, true_count
 from graphprompt.methods.discovering.encoder import find_encoder
+from graphprompt.methods.discovering.stored_tokens import StoredTokens
 from graphprompt.methods.pretrained import identity, stored_identity
 from graphprompt.methods.protocol import MethodTask
 from graphprompt.runtime.devices import ShardedForward
 from graphprompt.runtime.errors import UserError
-from graphprompt.training.task import Batch, DataSummary, Evaluation, Figures, Tree, variables_of
+from graphprompt.training.task import (
+    Batch,
+    DataSummary,
+    Evaluation,
+    Figures,
+    Tree,
+    training_batches,
+    variables_of,
+)
 
 if TYPE_CHECKING:
     from graphprompt.methods.discovering.method import DiscoveryMethod
@@ -59,17 +63,49 @@ class DiscoveryTask(MethodTask):
         )
         super().__init__(method(config, summary))
         self.num_clusters = self._given_count()
+        if self.method.needs_count and not self.num_clusters:
+            raise UserError(
+                f"{config.method} needs the number of classes, which a partly labelled folder does "
+                f"not say. Set {self.method.count_key}."
+            )
+        self.tokens = None
+        if self.method.plain_blocks:
+            self.tokens = StoredTokens(self.method, split.train, augment)
         if any(self.epochs.values()):  # refuses a batch larger than the data now
-            data.half_labelled_sampler(split.train.labels, config.train.batch_size, config.seed)
+            self._sampler()
         self._embed = self.method.sharded(self.method.embed)
 
     def batches(self, start: int, stop: int, views: int = 2) -> Generator[Batch]:
-        steps = range(start, stop)
-        return split_batches(self.config, self.split, self.augment, steps, views, self.held)
+        sampler, steps = self._sampler(), range(start, stop)
+        if self.tokens:
+            return self.tokens.batches(sampler, steps, views)
+        images = self.split.train
+        return training_batches(self.config, images, sampler, self.augment, steps, views, self.held)
 
     @functools.cached_property
     def held(self) -> DeviceImages | None:
+        if self.tokens:
+            return None
         return hold_images(self.split.train, self.augment, self.config.data.on_device)
+
+    def outputs(self, forward: ShardedForward, variables: Tree, examples: data.Examples) -> Any:
+        if self.tokens and examples is self.split.train:
+            return forward(variables, self.tokens.in_order(), len(examples))
+        return super().outputs(forward, variables, examples)
+
+    def augmented_embeddings(self, variables: Tree, step: int) -> np.ndarray:
+        """Embeds one augmented view of every training image. Each epoch has its own views."""
+        images, epoch = self.split.train, step // self.steps_per_epoch
+        if self.tokens:
+            view = (1 + epoch) % self.config.store.views
+            return self._embed(variables, self.tokens.in_order(view), len(images))
+        size = self.config.train.batch_size
+        steps = range(step, step + -(-len(images) // size))
+        in_order = data.Sampler(
+            size, len(steps), lambda at: (np.arange(size) + (at - step) * size) % len(images)
+        )
+        batches = training_batches(self.config, images, in_order, self.augment, steps)
+        return self._embed(variables, ({"images": b["images"][:, 0]} for b in batches), len(images))
 
     def evaluate(self, stage: str, weights: Tree) -> Evaluation:
         figures, clustering = self.measure(self._embed, variables_of(weights))
@@ -113,6 +149,11 @@ class DiscoveryTask(MethodTask):
             "matching": matching,
             "class_count": "given" if self.num_clusters else "estimated",
         }
+
+    def _sampler(self) -> data.Sampler:
+        labels, config = self.split.train.labels, self.config
+        share = self.method.labelled_share(labels)
+        return data.half_labelled_sampler(labels, config.train.batch_size, config.seed, share)
 
     def _given_count(self) -> int | None:
         """The number of clusters, or None if it must be estimated."""

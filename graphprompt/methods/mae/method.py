@@ -93,7 +93,7 @@ class MAETask(ClassificationTask):
 
 
 class MAE(Method):
-    ignored = ("split.", "train.label_smoothing", "train.mixup", "train.cutmix")
+    ignored = ("split.", "store.", "train.label_smoothing", "train.mixup", "train.cutmix")
     figures = ("reconstruction_loss",)
     charts = (loss_chart(reconstruction_loss="held-out reconstruction"),)
 

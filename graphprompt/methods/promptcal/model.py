@@ -7,7 +7,6 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, UInt8
 
 from gcr_jax import place_taps
-from graphprompt.methods.discovering.encoder import partition, trained_blocks
 from graphprompt.methods.discovering.method import DiscoveryMethod
 from graphprompt.methods.pretrained import say_what_trains
 from graphprompt.methods.promptcal.config import Schema
@@ -30,24 +29,20 @@ class PromptedMethod(DiscoveryMethod):
 
     config: Schema
     backbone: Any  # a `PromptedViT`, if the encoder is a ViT
+    blocks_key = "promptcal.trainable_blocks"
 
     def __init__(self, config: Schema, summary: DataSummary) -> None:
         super().__init__(config, summary)
         settings = config.promptcal
-        blocks = settings.trainable_blocks
-        self._moving = trained_blocks(self.encoder, blocks, "promptcal.trainable_blocks")
         # Prompts that nothing trains would only disturb the frozen backbone.
         trains = settings.stage1_epochs or settings.stage2_epochs or settings.stage1_from
         self.num_prompts = 0
         if isinstance(self.encoder, ViTEncoder):
             self.num_prompts = settings.prompts if trains else 0
-            self.backbone = self.encoder.module(
-                dtype=self.dtype,
-                remat=config.model.remat,
-                prompts=self.num_prompts,
-                supervised_prompts=settings.supervised_prompts,
+            self.backbone = self.backbone.clone(
+                num_prompts=self.num_prompts, supervised_prompts=settings.supervised_prompts
             )
-        elif trains and not self._moving:
+        elif trains and not self.trained_blocks:
             raise UserError(
                 f"{config.model.name} takes no prompts, so nothing of it would train. Set "
                 "promptcal.trainable_blocks to 1 or more."
@@ -56,11 +51,18 @@ class PromptedMethod(DiscoveryMethod):
         if settings.gcr_weight:
             with as_user_error():
                 self.aligned_blocks = place_taps(self.encoder.taps, settings.gcr_placement)
-            if not self.num_prompts and self.aligned_blocks.keys().isdisjoint(self._moving):
+            if not self.num_prompts and self.aligned_blocks.keys().isdisjoint(self.trained_blocks):
                 raise UserError(
                     "Without prompts, nothing that trains reaches the blocks of "
                     "promptcal.gcr_placement. Choose later ones, or train more blocks."
                 )
+            if self.aligned_blocks.keys() & self.encoder.taps[: self.plain_blocks]:
+                raise UserError(
+                    "With stored tokens, promptcal.gcr_placement can name only blocks that train: "
+                    f"[{','.join(self.trained_blocks)}]."
+                )
+        if self.plain_blocks and settings.distill_source:
+            raise UserError("Distillation needs fresh views. Set store.views=0.")
         heads = (settings.head_hidden, settings.head_bottleneck, settings.head_outputs)
         self.model = PromptCALModel(self.backbone, *heads, self.dtype)
         has_prompt_loss = self.num_prompts and settings.prompt_weight
@@ -74,17 +76,12 @@ class PromptedMethod(DiscoveryMethod):
         """Random variables for the backbone and the heads."""
         return {"params": self.model.init(key, jnp.zeros(self.summary.image_shape(1)))["params"]}
 
-    def partition(self, params: Tree) -> tuple[Tree, Tree]:
-        """The trainable parameters and the frozen ones."""
-        if self.config.promptcal.trainable_blocks == "all":
-            return params, {}
-        return partition(params, ("prompts", *self._moving))
-
     def embed_without_prompts(
         self, variables: Tree, images: UInt8[Array, "n side side 3"]
     ) -> Float[Array, "n d"]:
         """As `embed`, for the pretrained model as it came."""
-        return self.embed_with(self.encoder.module(dtype=self.dtype), variables, images)
+        plain = self.backbone.clone(num_prompts=0) if self.num_prompts else self.backbone
+        return self.embed_with(plain, variables, images)
 
     def say_what_trains(self) -> None:
         """Prints the parts that train, and their size."""

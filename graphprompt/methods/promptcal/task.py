@@ -29,7 +29,7 @@ class PromptCALTask(DiscoveryTask):
         if self.config.promptcal.distill_source and self.epochs["stage1"]:
             _ = self._distillation  # refuses bad images now, not after compiling
         is_cold = not self.epochs["stage1"] and not self.config.promptcal.stage1_from
-        if is_cold and "stage2" in self.epochs:
+        if is_cold and "stage2" in self.epochs and self.method.num_prompts:
             warnings.warn(
                 "promptcal.stage1_epochs=0 starts stage 2 from untrained prompts and heads. Raise "
                 "it, or take stage 1 from another run with promptcal.stage1_from.",

@@ -16,6 +16,7 @@ _ARCHITECTURE = (
     "promptcal.prompts",
     "promptcal.supervised_prompts",
     "promptcal.head_",
+    "store.views",
 )
 
 

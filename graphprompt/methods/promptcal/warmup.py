@@ -33,12 +33,10 @@ class ContrastiveStage(Stage):
         self, state: Tree, params: Tree, batch: Batch
     ) -> tuple[dict[str, Branch], dict[str, Array]]:
         """The branches that have a loss, and each block's class token."""
-        images = batch["images"].reshape(-1, *batch["images"].shape[2:])
-        pixels = self.method.summary.preprocessing.normalise(images)
         variables = {"params": overlay(state["frozen"], params)}
         # One device has nothing to exchange, and its few rows cost less than a Gram matrix.
         model = self.method.model.clone(factored=jax.lax.axis_size(AXIS) > 1)
-        branches, sown = model.apply(variables, pixels, mutable="taps")
+        branches, sown = model.apply(variables, self.method.rows(batch), mutable="taps")
         tokens = {name: token for name, (token,) in sown["taps"]["backbone"].items()}
         return {name: branches[name] for name in self.method.branches}, tokens
 

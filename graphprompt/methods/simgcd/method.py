@@ -8,14 +8,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, PRNGKeyArray
 
 from gcr_jax.arrays import dot_rows, unit_rows
-from graphprompt.methods.discovering.encoder import trained_blocks
 from graphprompt.methods.discovering.method import CLUSTERING_CHART, DiscoveryMethod
-from graphprompt.methods.discovering.task import DiscoveryTask
 from graphprompt.methods.simgcd.config import Schema
 from graphprompt.methods.simgcd.model import SimGCDModel
 from graphprompt.methods.simgcd.step import SimGCDStage
 from graphprompt.report.curves import loss_chart
-from graphprompt.runtime.errors import UserError
 from graphprompt.training.task import DataSummary, Tree
 from promptcal_jax import Clustering
 
@@ -30,31 +27,19 @@ _TERMS = {
 
 class SimGCD(DiscoveryMethod):
     config: Schema
-    count_key = "simgcd.num_classes"
+    count_key, blocks_key = "simgcd.num_classes", "simgcd.trainable_blocks"
+    needs_count = True
     charts = (loss_chart(**_TERMS), CLUSTERING_CHART)
 
     def __init__(self, config: Schema, summary: DataSummary) -> None:
         super().__init__(config, summary)
         settings, count = config.simgcd, config.simgcd.num_classes
-        self._moving = trained_blocks(
-            self.encoder, settings.trainable_blocks, "simgcd.trainable_blocks"
-        )
         count = len(summary.class_names) if count == "given" else count
         sizes = settings.head_hidden, settings.head_bottleneck
         self.model = SimGCDModel(self.backbone, count, *sizes, self.dtype)
 
-    @classmethod
-    def create_task(cls, config: Schema, stored: DataSummary | None) -> DiscoveryTask:
-        task = super().create_task(config, stored)
-        if task.num_clusters is None:
-            raise UserError(
-                "SimGCD's classifier needs the number of classes, which a partly labelled folder "
-                "does not say. Set simgcd.num_classes to the known and novel ones together."
-            )
-        return task
-
     def stage(self, name: str, selected: Mapping[str, Tree]) -> SimGCDStage:
-        return SimGCDStage(self.config, self.summary, self.model, self._moving)
+        return SimGCDStage(self, self.config.simgcd, self.model)
 
     def cluster(
         self,

@@ -3,41 +3,36 @@
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
-from graphprompt.methods.discovering.encoder import partition
-from graphprompt.methods.simgcd.config import Schema
+from graphprompt.methods.discovering.method import DiscoveryMethod
+from graphprompt.methods.simgcd.config import SimGCDConfig
 from graphprompt.methods.simgcd.model import SimGCDModel
 from graphprompt.training.optimizer import Optimizer
-from graphprompt.training.task import Batch, DataSummary, Stage, StepOutput, Tree, overlay
+from graphprompt.training.task import Batch, Stage, StepOutput, Tree, overlay
 from promptcal_jax import Objective, simgcd_objective
 
 
 class SimGCDStage(Stage):
-    """Minimises `simgcd_objective`. Of the backbone, the blocks named in `moving` train."""
+    """Minimises `simgcd_objective`."""
 
     views = 2
 
-    def __init__(
-        self, config: Schema, summary: DataSummary, model: SimGCDModel, moving: tuple[str, ...]
-    ) -> None:
-        self.settings, self.summary, self.model, self.moving = config.simgcd, summary, model, moving
-        self.steps_per_epoch = summary.steps_per_epoch(config)
+    def __init__(self, method: DiscoveryMethod, settings: SimGCDConfig, model: SimGCDModel) -> None:
+        self.method, self.settings, self.model = method, settings, model
+        config, self.steps_per_epoch = method.config, method.steps_per_epoch
         self.optimizer = Optimizer(
             config.optimizer, config.train.epochs, self.steps_per_epoch, decay_vectors=False
         )
 
     def init(self, key: PRNGKeyArray, given: Tree) -> Tree:
-        random = self.model.init(key, jnp.zeros(self.summary.image_shape(1)))["params"]
-        params, frozen = overlay(random, given.get("params", {})), dict[str, Tree]()
-        if self.settings.trainable_blocks != "all":
-            params, frozen = partition(params, self.moving)
+        random = self.model.init(key, jnp.zeros(self.method.summary.image_shape(1)))["params"]
+        params, frozen = self.method.partition(overlay(random, given.get("params", {})))
         return self.optimizer.init(params) | {"frozen": frozen}
 
     def step(self, state: Tree, batch: Batch, key: PRNGKeyArray) -> tuple[Tree, StepOutput]:
-        settings, images = self.settings, batch["images"]
-        pixels = self.summary.preprocessing.normalise(images.reshape(-1, *images.shape[2:]))
+        settings, rows = self.settings, self.method.rows(batch)
 
         def objective(params: Tree) -> Objective:
-            z, cosines = self.model.apply({"params": overlay(state["frozen"], params)}, pixels)
+            z, cosines = self.model.apply({"params": overlay(state["frozen"], params)}, rows)
             return simgcd_objective(
                 z,
                 jnp.asarray(cosines),

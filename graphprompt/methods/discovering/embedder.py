@@ -1,18 +1,20 @@
 """Embeds batches of pixels, in the precision and the batch size that suit the devices."""
 
 import os
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import numpy as np
 
 from graphprompt.config import with_values
-from graphprompt.methods.discovering.method import DiscoveryMethod
 from graphprompt.runtime.cpu_compiler import has_bfloat16_instructions
 from graphprompt.runtime.devices import at_precision, per_device, replicate
 from graphprompt.training.task import Tree
 from promptcal_jax import ViTEncoder
 from promptcal_jax.encoders.joined import JoinedEncoder
+
+if TYPE_CHECKING:
+    from graphprompt.methods.discovering.method import DiscoveryMethod
 
 _IMAGES_PER_DEVICE = 16
 _LEAST_BFLOAT16_WIDTH = 192
@@ -20,11 +22,11 @@ _PIXELS_PER_CORE = 2 * 224**2  # The activations of more would not stay in a CPU
 
 
 class Embedder:
-    """A method's `embed` on this host's devices. Call it on `batch_size` images at a time."""
+    """A method's `embed`, or another `forward`, on this host's devices, `batch_size` at a time."""
 
-    def __init__(self, method: DiscoveryMethod) -> None:
-        self._method = method
-        embed = at_precision(method.config.train.precision, method.embed)
+    def __init__(self, method: "DiscoveryMethod", forward: str = "embed") -> None:
+        self.dtype = np.dtype(method.dtype)
+        embed = at_precision(method.config.train.precision, getattr(method, forward))
         self._mapped = method.tuned(jax.pmap(embed, in_axes=(None, 0)))
         images = _IMAGES_PER_DEVICE
         if jax.default_backend() == "cpu":
@@ -33,21 +35,21 @@ class Embedder:
         self.batch_size = images * jax.local_device_count()
 
     @classmethod
-    def quickest(cls, method: DiscoveryMethod) -> Self:
+    def quickest(cls, method: "DiscoveryMethod", forward: str = "embed") -> Self:
         """With `train.precision=auto`, a ViT uses bfloat16 on a CPU that has its instructions."""
         encoder, is_free = method.encoder, method.config.train.precision == "auto"
         members = encoder.members if isinstance(encoder, JoinedEncoder) else [encoder]
         gains = all(isinstance(x, ViTEncoder) and x.width >= _LEAST_BFLOAT16_WIDTH for x in members)
         if is_free and gains and jax.default_backend() == "cpu" and has_bfloat16_instructions():
             config = with_values(method.config, "train", precision="bfloat16")
-            return cls(type(method)(config, method.summary))
-        return cls(method)
+            return cls(type(method)(config, method.summary), forward)
+        return cls(method, forward)
 
     def place(self, variables: Tree) -> Tree:
         """Copies the variables to the devices, with the kernels in the type they are used in."""
 
         def cast(path: tuple[Any, ...], array: np.ndarray) -> np.ndarray:
-            return array.astype(self._method.dtype) if path[-1].key == "kernel" else array
+            return array.astype(self.dtype) if path[-1].key == "kernel" else array
 
         return replicate(jax.tree.map_with_path(cast, variables))
 

@@ -1,0 +1,2 @@
+base: selex/cifar100
+data: {source: cifar10}

@@ -1,0 +1,88 @@
+"""Batches for training and evaluation whose "images" are stored tokens."""
+
+import functools
+import hashlib
+from collections.abc import Generator
+from typing import TYPE_CHECKING
+
+import jax
+import numpy as np
+
+from graphprompt import data
+from graphprompt.methods.discovering.embedder import Embedder
+from graphprompt.methods.discovering.token_store import TokenStore
+from graphprompt.runtime.errors import UserError
+from graphprompt.training.task import Batch, Tree
+from promptcal_jax import ViTEncoder
+from promptcal_jax.vit import Tokens
+
+if TYPE_CHECKING:
+    from graphprompt.methods.discovering.method import DiscoveryMethod
+
+_STREAM = 3  # first word of the generators' seeds; the samplers and the loader use others
+
+
+class StoredTokens:
+    """The training images as the output of a method's frozen blocks.
+
+    Nothing is computed or loaded before the first batch is asked for.
+    """
+
+    def __init__(
+        self, method: "DiscoveryMethod", examples: data.Examples, augment: data.Augment
+    ) -> None:
+        if jax.process_count() > 1:
+            raise UserError("Stored tokens are for one host. Set store.views=0.")
+        self._method, self._examples, self._config = method, examples, method.config
+        self._embedder = Embedder.quickest(method, "_plain_tokens")
+        assert isinstance(method.encoder, ViTEncoder)
+        views = method.summary.preprocessing, augment
+        shape = method.encoder.shape.tokens_of(views[0].image_size)
+        self.store = TokenStore(
+            examples, views, self._encode, shape, self._identity, self._config.store
+        )
+
+    def batches(self, sampler: data.Sampler, steps: range, views: int) -> Generator[Batch]:
+        """Draws different stored views of each image, as far as there are enough."""
+        self.store.fill()
+        stored = self._config.store.views
+        for step in steps:
+            rows, random = sampler(step), np.random.default_rng([_STREAM, self._config.seed, step])
+            chosen = random.random((len(rows), stored)).argsort()[:, np.arange(views) % stored]
+            tokens = Tokens(self.store.read(rows[:, None], chosen))
+            yield {"images": tokens, "labels": self._examples.labels[rows], "indices": rows}
+
+    def in_order(self, view: int = 0) -> Generator[Batch]:
+        """One view of every image, by default the evaluation crop. The first pad the last batch."""
+        self.store.fill()
+        count, devices = len(self._examples), jax.device_count()
+        size = -(-self._config.train.batch_size // devices) * devices
+        for first in range(0, count, size):
+            yield {"images": Tokens(self.store.read(np.arange(first, first + size) % count, view))}
+
+    @functools.cached_property
+    def _frozen(self) -> Tree:
+        """The pretrained weights that the tokens depend on."""
+        method = self._method
+        names = ("embedding", *method.encoder.taps[: method.plain_blocks])
+        return {
+            name: tree
+            for name, tree in method.encoder.variables()["params"].items()
+            if name in names
+        }
+
+    @functools.cached_property
+    def _placed(self) -> Tree:
+        return self._embedder.place({"params": {"backbone": self._frozen}})
+
+    def _identity(self) -> str:
+        found = hashlib.sha256(f"{self._method.encoder.record()} {self._embedder.dtype}".encode())
+        for array in jax.tree.leaves(self._frozen):
+            found.update(np.ascontiguousarray(array).data)
+        return found.hexdigest()
+
+    def _encode(self, pixels: np.ndarray) -> np.ndarray:
+        size = self._embedder.batch_size
+        padded = np.resize(pixels, (-(-len(pixels) // size), size, *pixels.shape[1:]))
+        tokens = np.concatenate([self._embedder(self._placed, batch) for batch in padded])
+        return tokens[: len(pixels)]

@@ -1,0 +1,1 @@
+"""SelEx: category discovery by contrasting clusters at several granularities."""

@@ -1,0 +1,80 @@
+"""SelEx (Rastegar et al., ECCV 2024) as a method, in its authors' corrected version."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from graphprompt.methods.discovering.benchmark import load_split
+from graphprompt.methods.discovering.method import CLUSTERING_CHART, DiscoveryMethod
+from graphprompt.methods.discovering.task import DiscoveryTask
+from graphprompt.methods.selex.config import Schema
+from graphprompt.methods.selex.hierarchy import (
+    Clusters,
+    balanced_kmeans,
+    build_hierarchy,
+    level_sizes,
+)
+from graphprompt.methods.selex.step import SelExStage
+from graphprompt.report.curves import loss_chart
+from graphprompt.runtime.devices import from_primary, to_host
+from graphprompt.training.task import DataSummary, Tree, variables_of
+from promptcal_jax import Clustering
+
+_TERMS = {"self": "self-supervised", "supervised": "supervised", "clusters": "clusters as labels"}
+
+
+class SelEx(DiscoveryMethod):
+    config: Schema
+    count_key, blocks_key = "selex.num_classes", "selex.trainable_blocks"
+    needs_count = True
+    charts = (loss_chart(**_TERMS), CLUSTERING_CHART)
+
+    @classmethod
+    def create_task(cls, config: Schema, stored: DataSummary | None) -> "SelExTask":
+        return SelExTask(cls, config, *load_split(config, stored), stored)
+
+    @property
+    def sizes(self) -> list[int]:
+        """The number of clusters at each level."""
+        count = self.config.selex.num_classes
+        count = len(self.summary.class_names) if count == "given" else count
+        return level_sizes(self.summary.num_known, count)
+
+    def stage(self, name: str, selected: Mapping[str, Tree]) -> SelExStage:
+        return SelExStage(self, self.config.selex, len(self.sizes))
+
+    def labelled_share(self, labels: np.ndarray) -> float:
+        return len(labels) / (len(labels) + np.sum(labels < 0))
+
+    def cluster(
+        self,
+        key: PRNGKeyArray,
+        variables: Tree,
+        embeddings: np.ndarray,
+        labels: np.ndarray,
+        count: int | None,
+    ) -> Clustering:
+        assert count
+        found = self.kmeans(0, embeddings, labels, count, self.config.selex.kmeans_restarts)
+        fitted = {"centers": found.centers}
+        shares = np.asarray(self.shares(fitted, embeddings))
+        confidence = shares[np.arange(len(shares)), found.assignments]
+        return Clustering(found.assignments, confidence, count, fitted)
+
+    def kmeans(
+        self, step: int, points: np.ndarray, labels: np.ndarray, count: int, restarts: int
+    ) -> Clusters:
+        random, balance = np.random.default_rng([self.config.seed, step]), self.config.selex.balance
+        return balanced_kmeans(random, points, labels, count, restarts=restarts, balance=balance)
+
+
+class SelExTask(DiscoveryTask):
+    method: SelEx
+
+    def before_epoch(self, stage: str, step: int, state: Tree) -> Tree:
+        """Clusters one augmented view of every training image, at every level."""
+        points = self.augmented_embeddings(variables_of(to_host(state)), step)
+        sizes = self.method.sizes
+        finest = self.method.kmeans(step, points, self.split.train.labels, sizes[0], restarts=1)
+        return {"levels": from_primary(build_hierarchy(points, finest, sizes)._asdict())}

@@ -1,0 +1,149 @@
+import errno
+import shutil
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+from benchmarks.random_checkpoint import write_checkpoint
+from graphprompt import data
+from graphprompt.config import StoreConfig
+from graphprompt.data.augment import RandomCrop
+from graphprompt.methods.discovering.token_store import TokenStore
+from graphprompt.runs.prediction import Predictor
+from graphprompt.runs.tasks import create_task
+from graphprompt.runs.training import train
+from graphprompt.runtime.errors import TrainingError, UserError
+from graphprompt.training.checkpoints import load_checkpoint, stored_summary
+from graphprompt.training.run_folder import RunFolder
+from graphprompt.training.task import variables_of
+from tests.training import tiny
+
+IMAGES = np.random.default_rng(0).integers(0, 255, (5, 6, 6, 3), np.uint8)
+PREPROCESSING = data.Preprocessing(4, resize=6)
+VIEW_BYTES = 2 * 16 * 3
+
+
+class Encoder:
+    """Gives the pixels as tokens, and counts them."""
+
+    views = 0
+
+    def __call__(self, pixels):
+        self.views += len(pixels)
+        return pixels.reshape(-1, 16, 3).astype("f4")
+
+
+def store(folder, images=IMAGES, model="a", room=100):
+    encoder, names = Encoder(), [str(row) for row in range(len(images))]
+    settings = StoreConfig(views=2, path=str(folder), gigabytes=(room * VIEW_BYTES + 1) / 1e9)
+    examples = data.Examples(images, np.full(len(images), -1), names)
+    views = PREPROCESSING, RandomCrop(PREPROCESSING)
+    return TokenStore(examples, views, encoder, (16, 3), lambda: model, settings), encoder
+
+
+def everything(stored):
+    return stored.read(np.arange(5)[:, None], np.arange(2))
+
+
+def test_views_are_made_once_for_each_image_and_model(tmp_path):
+    first, encoder = store(tmp_path)
+    tokens = everything(first)
+    np.testing.assert_array_equal(tokens[:, 0], IMAGES[:, 1:5, 1:5].reshape(5, 16, 3))
+    assert (encoder.views, (tokens[:, 0] != tokens[:, 1]).any()) == (10, True)
+
+    again, encoder = store(tmp_path, np.concatenate([255 - IMAGES[:1], IMAGES[:0:-1]]))
+    np.testing.assert_array_equal(everything(again)[1:], tokens[:0:-1])
+    assert encoder.views == 2
+    assert len(store(tmp_path, model="b")[0].missing()) == 10
+
+
+def test_lost_and_cut_files_are_made_again_even_during_a_run(tmp_path):
+    stored, encoder = store(tmp_path / "tokens")
+    tokens = everything(stored)
+    next(tmp_path.glob("tokens/*")).write_bytes(b"cut")
+    np.testing.assert_array_equal(everything(stored), tokens)
+    assert encoder.views == 11
+    shutil.rmtree(tmp_path / "tokens")
+    np.testing.assert_array_equal(everything(stored), tokens)
+
+
+def test_the_cap_drops_other_runs_tokens_and_nothing_else(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    store(tmp_path)[0].fill()
+    store(tmp_path, model="b", room=13)[0].fill()
+    assert len(list(tmp_path.glob("*.tokens"))) == 13
+    assert not store(tmp_path, model="b")[0].missing()
+    assert (tmp_path / "notes.txt").exists()
+    with pytest.raises(UserError, match=r"above store\.gigabytes"):
+        store(tmp_path, room=9)
+
+
+def test_a_full_disk_keeps_what_was_stored(tmp_path, monkeypatch):
+    def write(path, content, write=Path.write_bytes):
+        is_full = len(list(tmp_path.iterdir())) >= 4
+        write(path, content[:9] if is_full else content)
+        if is_full:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", write)
+        with pytest.raises(TrainingError, match=r"No space left.*store\.path"):
+            store(tmp_path)[0].fill()
+    assert (len(list(tmp_path.iterdir())), len(store(tmp_path)[0].missing())) == (4, 6)
+
+
+@pytest.fixture
+def stored(tmp_path):
+    """Settings for training a random two-block DINOv2 from stored tokens."""
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "mlp_ratio": 1}
+    (model := tmp_path / "model").mkdir()
+    write_checkpoint(model, {"model_type": "dinov2", "patch_size": 4, "image_size": 8, **sizes})
+    settings = [f"model.name={model}", "model.options=null", "data.image_size=8"]
+    return [*settings, "store.views=3", f"store.path={tmp_path / 'tokens'}"]
+
+
+def test_the_trained_model_needs_no_store_and_its_run_resumes_without_it(stored, tmp_path):
+    config, run = tiny.config("promptcal", *stored), tmp_path / "run"
+    train(config, run)
+    task, weights = create_task(config), load_checkpoint(RunFolder(run)).weights()
+    variables, images = variables_of(weights), task.split.train
+    from_tokens = task.outputs(task.method.sharded(task.method.embed), variables, images)
+    shutil.rmtree(tmp_path / "tokens")
+    pixels = np.stack([task.summary.preprocessing(image) for image in images.images])
+    np.testing.assert_allclose(
+        jax.jit(task.method.embed)(variables, pixels), from_tokens, atol=2e-3
+    )
+    assert len(Predictor.from_run(run).predict(images).labels) == len(images)
+    assert not (tmp_path / "tokens").exists()
+
+    again = shutil.copytree(run, tmp_path / "again")
+    (again / "results.json").unlink()
+    shutil.rmtree(max(again.glob("checkpoints/*[0-9]"), key=lambda step: int(step.name)))
+    train(config, again)
+    tiny.assert_identical(again, run)
+
+
+@pytest.mark.parametrize("method", ["simgcd", "selex"])
+def test_other_methods_train_from_the_store(method, stored, tmp_path):
+    results = train(tiny.config(method, *stored, "train.epochs=1"), tmp_path / "run")
+    assert np.isfinite(results["final_loss"])
+    size = stored_summary(RunFolder(tmp_path / "run")).train_size
+    assert len(list(tmp_path.glob("tokens/*"))) == 3 * size
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("promptcal.trainable_blocks=all", "first block must be frozen"),
+        ("promptcal.trainable_blocks=0", "the last must train"),
+        ("model.name=tiny_vit", "not one pretrained ViT"),
+        ("promptcal.distill_source=digits", "needs fresh views"),
+        ("store.gigabytes=0.00001", "lower data.limit"),
+    ],
+)
+def test_what_cannot_be_stored_is_refused_before_any_work(setting, message, stored, tmp_path):
+    with pytest.raises(UserError, match=message):
+        train(tiny.config("promptcal", *stored, setting), tmp_path / "run")
+    assert [path.name for path in tmp_path.iterdir()] == ["model"]
