@@ -31,9 +31,11 @@ def test_the_functional_api():
     np.testing.assert_allclose(page["by_pmap"]["hidden"], page["by_shard_map"]["hidden"], 0, 1e-6)
     assert page["partly_labelled"].loss > 0
     step = jax.jit(jax.vmap(page["affinity_step"], (None, None, 0, 0, 0), axis_name="batch"))
-    views, labels = unit(0, 8, 4).reshape(2, 2, 2, 4), np.array([[0, -1], [1, -1]])
-    _, memory = step(jax.random.key(0), promptcal_jax.empty_memory(12, 4), views, views, labels)
-    assert memory.labels[0, :8].tolist() == [0, 0, -1, -1, 1, 1, -1, -1]
+    rows, labels = unit(0, 8, 4).reshape(2, 4, 4), np.array([[0, -1], [1, -1]])
+    branches = {"class": promptcal_jax.Branch(rows, rows)}
+    memories = {"class": promptcal_jax.empty_memory(12, 4)}
+    _, memories = step(jax.random.key(0), memories, branches, branches, labels)
+    assert memories["class"].labels[0, :8].tolist() == [0, 0, -1, -1, 1, 1, -1, -1]
 
 
 def test_the_backbones_page():
@@ -80,11 +82,25 @@ def test_links_and_commands(page, tmp_path):
         TableRuns(load_table(arguments.table), arguments.overrides, str(tmp_path), rows)
 
 
-def test_every_public_name_and_config_key_is_in_the_manual():
+def test_every_public_name_is_in_the_manual():
     text = "".join(map(manual.read, manual.PAGES))
     names = [*gcr_jax.__all__, *promptcal_jax.__all__, *graphprompt.__all__]
-    names += [key.split(".")[-1] for key in flatten(Config().model_dump())]
-    assert [name for name in names if not re.search(rf"`[\w.]*\b{name}\b", text)] == []
+    assert [name for name in names if not re.search(rf"`(\w+\.)?{name}[`(.]", text)] == []
+
+
+def test_every_config_key_has_a_row_in_the_manual():
+    """A row names a key in full, or its table is headed "Key, after `section.`"."""
+    keys, documented, section = set(flatten(Config().model_dump())), set(), None
+    for line in "\n".join(map(manual.read, manual.PAGES)).splitlines():
+        cells = line.split("|")[1:3] if line.startswith("|") else []
+        if not cells or cells[0].startswith(" Key, after"):
+            section = cells and cells[0].split("`")[1]
+        elif section:
+            documented |= (own := {section + key for key in re.findall(r"`(\w+)`", cells[0])})
+            assert own <= keys
+        else:
+            documented.update(re.findall(r"`([\w.]+)", " ".join(cells)))
+    assert keys - documented == set()
 
 
 def test_every_public_name_can_be_imported():
