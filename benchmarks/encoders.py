@@ -2,8 +2,8 @@
 
 import argparse
 import contextlib
+import hashlib
 import io
-import re
 import time
 import warnings
 from pathlib import Path
@@ -29,33 +29,60 @@ def main() -> None:
     parser.add_argument(
         "--setting", action="append", required=True, help="such as 'model.name=NAME data.fit=pad'"
     )
-    parser.add_argument("--images", type=int, default=500, help="how many to draw from a folder")
-    parser.add_argument("--draws", type=int, default=2, help="of the known classes and labels")
+    parser.add_argument(
+        "--join",
+        nargs=2,
+        type=int,
+        action="append",
+        default=[],
+        metavar="N",
+        help="also score these two settings' embeddings end to end, counting from 1",
+    )
+    parser.add_argument("--classes", type=int, default=10, help="how many to draw from a folder")
+    parser.add_argument("--images", type=int, default=15, help="the most to draw from a class")
+    parser.add_argument("--draws", type=int, default=6, help="of the known classes and labels")
     parser.add_argument("--cache", type=Path, required=True, help="a folder for the embeddings")
     arguments = parser.parse_args()
     arguments.cache.mkdir(parents=True, exist_ok=True)
+    samples = [draw(folder, arguments.classes, arguments.images) for folder in arguments.folders]
+    truths = [np.unique([x.parent for x in files], return_inverse=True)[1] for files in samples]
+
+    def print_row(title: str, points: list[np.ndarray], seconds: float) -> None:
+        scores = [score(*pair, arguments.draws) for pair in zip(points, truths, strict=True)]
+        nearest = np.mean([nearest_accuracy(*pair) for pair in zip(points, truths, strict=True)])
+        cells = " | ".join(f"{100 * x:.1f}" for x in (*scores, np.mean(scores), nearest))
+        print(f"| {title} | {cells} | {1000 * seconds:.0f} |", flush=True)
+
     names = " | ".join(folder.name for folder in arguments.folders)
-    print(f"| Setting | {names} | Mean | CPU ms an image |")
+    print(f"| Setting | {names} | Mean | Nearest neighbour | CPU ms an image |")
+    rows = []
     for setting in arguments.setting:
-        scores, seconds = [], []
-        for folder in arguments.folders:
-            name = re.sub(r"\W", "_", f"{folder.name} {arguments.images} {setting}")
-            if not (file := arguments.cache / f"{name}.npz").exists():
-                np.savez(file, **embed(folder, arguments.images, setting))  # type: ignore[arg-type]
-            stored = np.load(file)
-            seconds.append(stored["seconds"])
-            scores.append(score(stored["points"], stored["truth"], arguments.draws))
-        cells = " | ".join(f"{100 * x:.1f}" for x in (*scores, float(np.mean(scores))))
-        print(f"| {setting} | {cells} | {1000 * np.mean(seconds):.0f} |", flush=True)
+        files = [file for sample in samples for file in sample]
+        name = hashlib.sha256(repr((setting, files)).encode()).hexdigest()[:16]
+        if not (cached := arguments.cache / f"{name}.npz").exists():
+            np.savez(cached, *embed(files, setting))
+        points, seconds = np.load(cached).values()
+        rows.append((np.split(points, np.cumsum(list(map(len, samples)))[:-1]), seconds))
+        print_row(setting, *rows[-1])
+    for one, other in arguments.join:
+        parts, times = zip(rows[one - 1], rows[other - 1], strict=True)
+        joined = [np.hstack(pair) / 2**0.5 for pair in zip(*parts, strict=True)]
+        print_row(f"{one} + {other}", joined, sum(times))
 
 
-def embed(folder: Path, count: int, setting: str) -> dict[str, np.ndarray]:
-    """Embeds a sample as `discover` does. The time includes decoding, and not compiling."""
-    files = sorted(folder.glob("*/*.jpg"))
-    files = [files[i] for i in np.sort(np.random.default_rng(0).permutation(len(files))[:count])]
+def draw(folder: Path, classes: int, images: int) -> list[Path]:
+    """A fixed sample of a folder's classes, and of their images."""
+    random, files = np.random.default_rng(0), []
+    for kind in random.permutation(np.array(sorted(folder.glob("*/"))))[:classes]:
+        files += list(random.permutation(np.array(sorted(kind.glob("*.jpg"))))[:images])
+    return files
+
+
+def embed(files: list[Path], setting: str) -> tuple[np.ndarray, float]:
+    """Embeds as `discover` does. The CPU time of an image includes decoding, and not compiling."""
     examples, _ = data.image_files(files)
     config = discovery_config([*_FROZEN, *setting.split()])
-    pixels, _ = pretrained_pipeline(data.Dataset("folder", (), examples), config)
+    pixels, _ = pretrained_pipeline(data.Dataset("samples", (), examples), config)
     encoder = load_named(config)
     embedder = Embedder.quickest(
         PromptCAL(config, DataSummary((), 0, 0, pixels, "", **identity(encoder)))
@@ -65,11 +92,12 @@ def embed(folder: Path, count: int, setting: str) -> dict[str, np.ndarray]:
     began = time.process_time()
     batches = data.eval_batches(examples, pixels, embedder.batch_size)
     points = np.concatenate([embedder(placed, batch["images"]) for batch in batches])
-    return {
-        "seconds": np.array((time.process_time() - began) / len(points)),
-        "points": points[: len(examples)],
-        "truth": np.unique([Path(x).parent.name for x in examples.names], return_inverse=True)[1],
-    }
+    return points[: len(examples)], (time.process_time() - began) / len(points)
+
+
+def nearest_accuracy(points: np.ndarray, truth: np.ndarray) -> float:
+    """How often an image's nearest other image is of its class. No clusterer's noise is in it."""
+    return float((truth[(points @ points.T - 2 * np.eye(len(points))).argmax(1)] == truth).mean())
 
 
 def score(points: np.ndarray, truth: np.ndarray, draws: int) -> float:
