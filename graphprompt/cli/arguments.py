@@ -39,12 +39,15 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     overrides(train, "config values to change, such as train.epochs=5")
     train.add_argument("--out", metavar="RUN", help="the run folder; by default one under runs/")
 
-    evaluate = command("evaluate", "measure a run's checkpoint again")
-    evaluate.add_argument("run", metavar="RUN")
+    evaluate = command("evaluate", "measure a run's checkpoint again, or an export")
+    evaluate.add_argument("run", metavar="RUN", help="a run or an export")
     overrides(
         evaluate, "such as data.path=DIR if the data has moved, or promptcal.num_classes=auto"
     )
     evaluate.add_argument("--json", action="store_true", help="print every figure as JSON")
+    evaluate.add_argument(
+        "--out", metavar="DIR", help="write the split, the predictions and the embeddings there"
+    )
 
     predict = command("predict", "label images with a trained model")
     predict.add_argument("run", metavar="RUN", help="a run, an export or the output of `discover`")

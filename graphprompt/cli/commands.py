@@ -44,11 +44,12 @@ def train(arguments: Namespace) -> None:
 def evaluate(arguments: Namespace) -> None:
     _start_jax(arguments)
     _import_methods(arguments)
-    from graphprompt.runs import training
+    from graphprompt.runs import exporting, training
     from graphprompt.runtime.devices import say
     from graphprompt.training import results
 
-    figures = training.evaluate(arguments.run, arguments.overrides)
+    measure = exporting.evaluate_export if exporting.is_export(arguments.run) else training.evaluate
+    figures = measure(arguments.run, arguments.overrides, arguments.out)
     say(json.dumps(figures, indent=2) if arguments.json else results.summarise(figures))
 
 

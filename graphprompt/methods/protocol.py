@@ -70,6 +70,15 @@ class Method(abc.ABC):
         """What `probabilities` and an export need of a selected checkpoint."""
         return variables_of(weights)
 
+    def embed(self, variables: Tree, images: UInt8[Array, "n side side 3"]) -> Float[Array, "n d"]:
+        """Embeds at unit length, from the same arguments as `probabilities`. Optional."""
+        raise NotImplementedError
+
+    @property
+    def embeds(self) -> bool:
+        """Whether the method defines `embed`."""
+        return type(self).embed is not Method.embed
+
     def tells_novelty(self, variables: Tree) -> bool:
         """Whether `predictions` says how far an image is from every class."""
         return False
@@ -127,6 +136,8 @@ class Method(abc.ABC):
 
 class MethodTask(Task):
     """A task whose stages are those of `method`."""
+
+    split: data.ClassificationSplit | data.DiscoverySplit
 
     def __init__(self, method: Method) -> None:
         self.method, self.config, self.summary = method, method.config, method.summary

@@ -9,9 +9,10 @@ import jax
 import numpy as np
 
 from graphprompt.config import BaseConfig, Role, changed_keys, keys_with
-from graphprompt.methods import Config, is_idle, stored_config
+from graphprompt.methods import Config, is_idle, method_class, stored_config
 from graphprompt.methods.protocol import MethodTask
 from graphprompt.runs.continuing import begin_from, checkpoint_to_continue
+from graphprompt.runs.listing import Listing, parts_of, run_outputs
 from graphprompt.runs.report import write_run_report
 from graphprompt.runs.tasks import check_accepts, check_same_data, create_task
 from graphprompt.runtime.devices import (
@@ -116,8 +117,15 @@ def _trial_results(task: MethodTask, run: RunFolder, reached: Checkpoint) -> dic
 
 
 @explaining_memory_errors()
-def evaluate(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> dict[str, Any]:
-    """Measures a run's selected checkpoint again, finished or not. Writes nothing."""
+def evaluate(
+    path: str | os.PathLike[str],
+    overrides: Iterable[str] = (),
+    out: str | os.PathLike[str] | None = None,
+) -> dict[str, Any]:
+    """Measures a run's selected checkpoint again, finished or not.
+
+    With `out`, it lists each image's part, prediction and embedding in that folder.
+    """
     run = RunFolder(path)
     config = stored_config(run, overrides)
     run.check_standalone()
@@ -127,9 +135,15 @@ def evaluate(path: str | os.PathLike[str], overrides: Iterable[str] = ()) -> dic
         raise UserError(
             f"{fixed[0]} is fixed by training. `evaluate` can change data.path, {', '.join(used)}."
         )
-    checkpoint = load_checkpoint(run)
+    if out and (refusal := method_class(config.method).why_no_predictions(run)):
+        raise UserError(refusal)
+    checkpoint, listing = load_checkpoint(run), Listing(out) if out else None
     task = create_task(config, stored_summary(run))
     check_same_data(run, task.summary)
     stage = next(reversed(checkpoint.progress.evaluations), checkpoint.progress.stage)
-    figures = task.evaluate(stage, checkpoint.weights()).figures
-    return {**figures, **task.describe(), "checkpoint": name_checkpoint(checkpoint.progress)}
+    evaluation = task.evaluate(stage, weights := checkpoint.weights())
+    if listing:
+        outputs, summary = run_outputs(task, weights, evaluation), task.summary
+        listing.write(parts_of(task.split), outputs, summary.class_names, summary.num_known)
+    name = name_checkpoint(checkpoint.progress)
+    return {**evaluation.figures, **task.describe(), "checkpoint": name}

@@ -238,7 +238,7 @@ class _Loop:
 
     def _evaluate(self) -> None:
         name, state, began = self.progress.stage, self._host_state(), time.perf_counter()
-        figures, score, fitted = self.task.evaluate(name, state)
+        figures, score, fitted, _ = self.task.evaluate(name, state)
         self._log("evaluation", figures)
         epoch = (self.progress.step - self.steps.start) // self.task.steps_per_epoch
         say(f"{name}, epoch {epoch}: {headline(figures)}")

@@ -84,12 +84,13 @@ class Evaluation(NamedTuple):
     """How good some weights are. `fitted` holds arrays that predictions need.
 
     `score` selects the checkpoint, so it may only use labels that training may see. Without one
-    the last checkpoint is kept.
+    the last checkpoint is kept. `clusters` has each training image's, if the task clusters them.
     """
 
     figures: Figures
     score: float | None = None
     fitted: Mapping[str, np.ndarray] = {}
+    clusters: np.ndarray | None = None
 
 
 class Stage(abc.ABC):

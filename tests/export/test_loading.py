@@ -60,6 +60,28 @@ def test_a_built_in_model_outlasts_its_program(method, digits):
     assert_as_recorded(model, method, digits)
 
 
+@pytest.mark.parametrize("method", ["gcr", "promptcal"])
+def test_version_1_embeds_though_it_stored_no_such_program(method, digits):
+    embeddings = load_export(KEPT / method).embed(digits[:4])
+    np.testing.assert_allclose(np.linalg.norm(embeddings, axis=1), 1, atol=1e-5)
+    assert len(np.unique(embeddings, axis=0)) == 4
+
+
+def test_a_list_of_files_is_embedded_row_for_row(model, digits, tmp_path):
+    files = [tmp_path / f"{index}.png" for index in range(3)]
+    for image, file in zip(digits, files, strict=False):
+        Image.fromarray(image).save(file)
+    expected = model.embed(digits[:3])
+    np.testing.assert_allclose(
+        model.embed([*files[::-1], files[2]]), expected[[2, 1, 0, 2]], 0, 1e-5
+    )
+    files[1].write_text("no image")
+    with pytest.raises(UserError, match=r"Cannot read the image .*1\.png"):
+        model.embed(files)
+    with pytest.warns(UserWarning, match=r"1\.png"):
+        np.testing.assert_allclose(model.embed(tmp_path), expected[[0, 2]], atol=1e-5)
+
+
 @pytest.mark.usefixtures("distant_jax")
 def test_a_users_module_is_never_imported_instead(exports):
     with pytest.raises(UserError, match=f"Install JAX {jax.__version__}"):
@@ -139,4 +161,5 @@ def test_the_manual(exports, digits, tmp_path, monkeypatch):
     Image.fromarray(digits[0]).save("photos/0.png")
     page = manual.run("docs/export.md", images=digits[:1])
     assert page["found"].confidence[0] == pytest.approx(float(page["probabilities"].max()), 1e-4)
+    np.testing.assert_allclose(page["embeddings"], page["same_embeddings"], atol=1e-5)
     assert page["variables"].keys() == {"params", "batch_stats"}

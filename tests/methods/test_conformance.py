@@ -53,8 +53,13 @@ def test_an_export_predicts_as_its_run_or_both_are_refused(name, finished, tmp_p
         return
     export(finished(name), tmp_path / "model")
     images = create_task(tiny.config(name)).split.train.take(np.arange(8))
-    by_run = Predictor.from_run(finished(name)).predict(images)
-    by_export = load_export(tmp_path / "model")(images)
+    predictor, model = Predictor.from_run(finished(name)), load_export(tmp_path / "model")
+    by_run, by_export = predictor.predict(images), model(images)
+    assert model.embeds == (name != "own")
+    if model.embeds:
+        pixels = np.array([model.preprocessing(images.images[i]) for i in range(8)])
+        expected = jax.jit(predictor.method.embed)(predictor.variables, pixels)
+        np.testing.assert_allclose(model.embed(images), expected, atol=1e-5)
     assert by_run.labels == by_export.labels
     np.testing.assert_allclose(by_run.confidence, by_export.confidence, atol=1e-5)
     np.testing.assert_allclose(by_export.probabilities.sum(1), 1, atol=1e-5)

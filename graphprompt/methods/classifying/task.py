@@ -21,8 +21,18 @@ from graphprompt.training.task import (
 )
 
 
+def fingerprint(train: data.Examples) -> str:
+    """A hash of the training images' labels and names."""
+    digest = hashlib.sha256(np.asarray(train.labels, "<i4").tobytes())
+    for name in train.names:
+        digest.update(name.encode(errors="backslashreplace") + b"\0")
+    return digest.hexdigest()[:16]
+
+
 class ClassificationTask(MethodTask):
     """Trains on the labelled images, and scores the accuracy on the test part."""
+
+    split: data.ClassificationSplit
 
     def __init__(self, method: Callable[..., Method], config: BaseConfig) -> None:
         dataset = data.load_dataset(config.data)
@@ -33,12 +43,8 @@ class ClassificationTask(MethodTask):
         labels = self.split.train.labels
         self.sampler = self.sample(labels)
 
-        digest = hashlib.sha256(np.asarray(labels, "<i4").tobytes())
-        for name in self.split.train.names:
-            digest.update(name.encode(errors="backslashreplace") + b"\0")
-        names = tuple(dataset.class_names)
-        fingerprint = digest.hexdigest()[:16]
-        summary = DataSummary(names, len(names), len(labels), preprocessing, fingerprint)
+        names, identity = tuple(dataset.class_names), fingerprint(self.split.train)
+        summary = DataSummary(names, len(names), len(labels), preprocessing, identity)
         super().__init__(method(config, self.with_model(summary)))
         self._classes = self.method.sharded(lambda v, x: self.method.probabilities(v, x).argmax(1))
 

@@ -40,6 +40,7 @@ class DiscoveryTask(MethodTask):
     """
 
     method: "DiscoveryMethod"
+    split: data.DiscoverySplit
 
     def __init__(
         self,
@@ -113,7 +114,7 @@ class DiscoveryTask(MethodTask):
         if figures.get("validation_accuracy") is None:
             criteria = [figures.get("validation_silhouette")]
         chosen_by = None if None in criteria else float(np.mean(np.array(criteria)))
-        return Evaluation(figures, chosen_by, clustering.fitted)
+        return Evaluation(figures, chosen_by, clustering.fitted, clustering.assignments)
 
     def measure(self, forward: ShardedForward, variables: Tree) -> Scored:
         """Clusters and scores the embeddings that `forward` gives."""

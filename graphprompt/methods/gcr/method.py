@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from jaxtyping import Array
 
+from gcr_jax.arrays import unit_rows
 from graphprompt import data
 from graphprompt.config.schema import is_path_or_repository
 from graphprompt.methods.classifying.classifier import Classifier, build_network
@@ -84,6 +85,11 @@ class GCR(ClassificationMethod):
 
     def probabilities(self, variables: Tree, images: Array) -> Array:
         return jax.nn.softmax(self.classifier.logits(variables, images))
+
+    def embed(self, variables: Tree, images: Array) -> Array:
+        """The deepest tap's mean over positions, at unit length."""
+        tap = self.classifier.deepest_tap(self.config.gcr.placement)
+        return unit_rows(self.classifier.embed(variables, images, tap)[1])
 
     def sections(self, task: Any, checkpoint: Checkpoint) -> list[Section]:
         return gcr_sections(task, checkpoint)

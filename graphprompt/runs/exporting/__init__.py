@@ -1,7 +1,15 @@
 """A trained model as a folder that needs neither its run, its data nor its source code."""
 
+from graphprompt.runs.exporting.evaluating import evaluate_export
 from graphprompt.runs.exporting.folder import is_export
 from graphprompt.runs.exporting.loading import ExportedModel, LabelledImages, load_export
 from graphprompt.runs.exporting.writing import export
 
-__all__ = ["ExportedModel", "LabelledImages", "export", "is_export", "load_export"]
+__all__ = [
+    "ExportedModel",
+    "LabelledImages",
+    "evaluate_export",
+    "export",
+    "is_export",
+    "load_export",
+]

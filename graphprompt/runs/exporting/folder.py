@@ -20,9 +20,10 @@ ORBAX = "orbax"
 SAFETENSORS = "weights.safetensors"
 PROGRAM = "model.jaxexport"
 NOVELTY = "novelty.jaxexport"  # only of a model that can tell when an image is like no class
+EMBEDDING = "embed.jaxexport"  # only of a method that defines `embed`
 
 # The manifest comes last: a folder is an export only once it has one.
-_ENTRIES = (CONFIG, ORBAX, SAFETENSORS, PROGRAM, NOVELTY, MANIFEST)
+_ENTRIES = (CONFIG, ORBAX, SAFETENSORS, PROGRAM, NOVELTY, EMBEDDING, MANIFEST)
 _STAGING = ".graphprompt-partial"
 _ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
 

@@ -1,8 +1,9 @@
 """From an export to predictions. Nothing is downloaded, and no model's module is imported."""
 
+import functools
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -13,9 +14,11 @@ from flax import traverse_util
 from jaxtyping import Float
 
 from graphprompt import data
-from graphprompt.methods import parse_config
+from graphprompt.data.images import FileImages, check_image
+from graphprompt.data.locations import existing_path
+from graphprompt.methods import Config, parse_config
 from graphprompt.runs.exporting import folder
-from graphprompt.runs.exporting.program import SEPARATOR, trace_program
+from graphprompt.runs.exporting.program import SEPARATOR, trace_embedding, trace_program
 from graphprompt.runs.prediction import Predictor
 from graphprompt.runtime.devices import warn_of_skipped
 from graphprompt.runtime.errors import UserError
@@ -50,7 +53,11 @@ class LabelledImages(_Labelled):
 
 
 class ExportedModel:
-    """Call it on a folder, a file, a list of files, or uint8 RGB arrays of any size."""
+    """Call it on a folder, a file, a list of files, or uint8 RGB arrays of any size.
+
+    Attributes:
+        embeds: Whether it also offers `embed`.
+    """
 
     def __init__(
         self,
@@ -58,22 +65,43 @@ class ExportedModel:
         weights: Mapping[str, np.ndarray],
         class_names: Sequence[str],
         preprocessing: data.Preprocessing,
+        open_embedding: Callable[[], jax.export.Exported] | None = None,
     ) -> None:
         self.class_names, self.preprocessing = tuple(class_names), preprocessing
         self._program, self._weights = jax.jit(program.call), jax.device_put(dict(weights))
+        self._open_embedding, self.embeds = open_embedding, open_embedding is not None
 
     def __call__(self, images: Images) -> LabelledImages:
         examples = as_examples(images)
-        # Powers of two, so that calls of all sizes compile only a few programs.
-        size = min(1 << (len(examples) - 1).bit_length(), _LARGEST_BATCH)
-        batches = data.eval_batches(examples, self.preprocessing, size)
-        parts = [jax.device_get(self._program(self._weights, batch["images"])) for batch in batches]
-        outputs = jax.tree.map(lambda *blocks: np.concatenate(blocks)[: len(examples)], *parts)
+        outputs = self._run(self._program, examples)
         probabilities, novelty = outputs if isinstance(outputs, tuple) else (outputs, None)
         labels = [self.class_names[index] for index in probabilities.argmax(1)]
         found = LabelledImages(list(examples.names), labels, probabilities.max(1), probabilities)
         found.novelty = novelty
         return found
+
+    def embed(self, images: Images) -> Float[np.ndarray, "n width"]:
+        """Embeds images at unit length, as float32.
+
+        A list of files or arrays gets one row for each, so an unreadable file is an error. A
+        folder's rows are in the order of the `names` that calling the model gives.
+        """
+        return self._run(self._embedding, as_examples(images, skipping=False))
+
+    @functools.cached_property
+    def _embedding(self) -> Callable[..., Any]:
+        if not self._open_embedding:
+            raise UserError(
+                "This export has no embeddings. Define `embed` in its method, and export it again."
+            )
+        return jax.jit(self._open_embedding().call)
+
+    def _run(self, program: Callable[..., Any], examples: data.Examples) -> Any:
+        # Powers of two, so that calls of all sizes compile only a few programs.
+        size = min(1 << (len(examples) - 1).bit_length(), _LARGEST_BATCH)
+        batches = data.eval_batches(examples, self.preprocessing, size)
+        parts = [jax.device_get(program(self._weights, batch["images"])) for batch in batches]
+        return jax.tree.map(lambda *blocks: np.concatenate(blocks)[: len(examples)], *parts)
 
 
 def load_export(path: str | os.PathLike[str]) -> ExportedModel:
@@ -85,16 +113,18 @@ def load_export(path: str | os.PathLike[str]) -> ExportedModel:
         preprocessing = data.Preprocessing.from_dict(preprocessing)
         weights = _read_safetensors(folder.read_checked(root, folder.SAFETENSORS, manifest))
         name = folder.NOVELTY if folder.NOVELTY in manifest["sha256"] else folder.PROGRAM
-        serialised = folder.read_checked(root, name, manifest)
+        stored = {name} | {folder.EMBEDDING} & {*manifest["sha256"]}
+        files = {entry: folder.read_checked(root, entry, manifest) for entry in stored}
     except (KeyError, TypeError) as error:
         raise UserError(
             f"{root / folder.MANIFEST} is damaged ({error!r}). Restore it, or export the run again."
         ) from None
-    try:
-        program = jax.export.deserialize(bytearray(serialised))
-        program.mlir_module()  # parses the StableHLO now, not in the first call
-    except Exception as error:  # the file is whole, so it is from too distant a JAX
-        program = _retraced(root, manifest, weights, error)
+    opener = _Programs(root, manifest, files, weights)
+    program = opener.open(name, functools.partial(trace_program, with_novelty=True))
+    open_embedding = None
+    # An export of version 0.1.0 has no fingerprint, and its model's embedding is traced anew.
+    if folder.EMBEDDING in files or "fingerprint" not in manifest:
+        open_embedding = functools.partial(opener.open, folder.EMBEDDING, trace_embedding)
 
     side, classes = program.in_avals[-1].shape[1], program.out_avals[0].shape[1]
     if (preprocessing.image_size, len(names)) != (side, classes):
@@ -102,7 +132,7 @@ def load_export(path: str | os.PathLike[str]) -> ExportedModel:
             f"{root / folder.MANIFEST} has {len(names)} class names and {preprocessing.image_size} "
             f"px images, but the model has {classes} and {side}. Undo the change to it."
         )
-    return ExportedModel(program, weights, names, preprocessing)
+    return ExportedModel(program, weights, names, preprocessing, open_embedding)
 
 
 def _read_safetensors(content: bytes) -> dict[str, np.ndarray]:
@@ -116,25 +146,53 @@ def _read_safetensors(content: bytes) -> dict[str, np.ndarray]:
     return weights
 
 
-def _retraced(
-    root: epath.Path, manifest: dict[str, Any], weights: dict[str, np.ndarray], cause: Exception
-) -> jax.export.Exported:
-    """Rebuilds a built-in model's program, since JAX reads its own exports for a limited time."""
-    config = parse_config(folder.read_checked(root, folder.CONFIG, manifest), folder.CONFIG)
-    problem = f"JAX {jax.__version__} cannot read {root / folder.PROGRAM}"
-    if ":" in config.model.name and not os.path.isabs(config.model.name):  # a user's factory
-        raise UserError(
-            f"{problem}. Install JAX {manifest['jax_version']}, or export the run again."
-        ) from cause
-    warnings.warn(f"{problem}, so the model is rebuilt from its config.", stacklevel=3)
-    stored = {key: manifest[key] for key in ("class_names", "num_known", "preprocessing", "vit")}
-    summary = DataSummary.from_dict(stored | {"train_size": 0, "fingerprint": ""})
-    variables = traverse_util.unflatten_dict(weights, sep=SEPARATOR)
-    return trace_program(Predictor(config, summary, variables), with_novelty=True)
+class _Programs(NamedTuple):
+    """Opens an export's programs from its `files`, or traces a built-in model's anew."""
+
+    root: epath.Path
+    manifest: dict[str, Any]
+    files: Mapping[str, bytes]
+    weights: dict[str, np.ndarray]
+
+    def open(
+        self, name: str, trace: Callable[[Predictor], jax.export.Exported]
+    ) -> jax.export.Exported:
+        if name not in self.files:
+            if not self._is_built_in():
+                raise UserError(f"{self.root} has no {name}. Export the run again.")
+            return trace(self._predictor())
+        try:
+            program = jax.export.deserialize(bytearray(self.files[name]))
+            program.mlir_module()  # parses the StableHLO now, not in the first call
+            return program
+        except Exception as error:  # the file is whole, so it is from too distant a JAX
+            problem = f"JAX {jax.__version__} cannot read {self.root / name}"
+            if not self._is_built_in():
+                remedy = f"Install JAX {self.manifest['jax_version']}, or export the run again."
+                raise UserError(f"{problem}. {remedy}") from error
+        warnings.warn(f"{problem}, so the model is rebuilt from its config.", stacklevel=3)
+        return trace(self._predictor())
+
+    def _is_built_in(self) -> bool:
+        """Whether the model can be built without importing a user's method or factory."""
+        if ":" in self.manifest["method"]:
+            return False
+        model = self._config().model.name
+        return ":" not in model or os.path.isabs(model)
+
+    def _config(self) -> Config:
+        text = folder.read_checked(self.root, folder.CONFIG, self.manifest)
+        return parse_config(text, folder.CONFIG)
+
+    def _predictor(self) -> Predictor:
+        keys = ("class_names", "num_known", "preprocessing", "vit")
+        stored = {key: self.manifest[key] for key in keys} | {"train_size": 0, "fingerprint": ""}
+        variables = traverse_util.unflatten_dict(self.weights, sep=SEPARATOR)
+        return Predictor(self._config(), DataSummary.from_dict(stored), variables)
 
 
-def as_examples(images: Any) -> data.Examples:
-    """Reads any of the forms of `Images`."""
+def as_examples(images: Any, skipping: bool = True) -> data.Examples:
+    """Reads any of the forms of `Images`. Unless `skipping`, a list of files is taken as it is."""
     if isinstance(images, data.Examples):
         items: Any = images
     elif isinstance(images, np.ndarray | jax.Array) and images.dtype.kind not in "UO":
@@ -147,6 +205,11 @@ def as_examples(images: Any) -> data.Examples:
     if isinstance(items, data.Examples):
         return items
     if all(isinstance(item, str | os.PathLike) for item in items):
+        paths = [str(existing_path(item)) for item in items]
+        if not (skipping or any(map(os.path.isdir, paths))):
+            for path in paths:
+                check_image(path, thorough=True)
+            return data.Examples(FileImages(".", paths), np.full(len(paths), -1), paths)
         examples, skipped = data.image_files(items, thorough=True)
         warn_of_skipped(skipped)
         return examples

@@ -1,7 +1,7 @@
-"""A model's prediction as a StableHLO function of its weights and any number of images."""
+"""A model's outputs as StableHLO functions of its weights and any number of images."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -10,7 +10,9 @@ from flax import traverse_util
 from jaxtyping import Array
 
 from graphprompt.runs.prediction import Predictor
+from graphprompt.runtime.devices import at_precision
 from graphprompt.runtime.errors import UserError
+from graphprompt.training.task import Tree
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 SEPARATOR = "/"
@@ -27,10 +29,20 @@ def trace_program(predictor: Predictor, with_novelty: bool = False) -> jax.expor
 
     `with_novelty` makes the result a pair, whose second member is float32 [batch] or None.
     """
-    paths = list(traverse_util.flatten_dict(predictor.variables))
     predict = predictor.method.predictions if with_novelty else predictor.probabilities
+    return _trace(predictor, predict)
 
-    def probabilities(weights: Mapping[str, Array], images: Array) -> Any:
+
+def trace_embedding(predictor: Predictor) -> jax.export.Exported:
+    """`(flat weights, uint8 [batch, side, side, 3]) -> float32 [batch, width]`."""
+    return _trace(predictor, predictor.method.embed)
+
+
+def _trace(predictor: Predictor, forward: Callable[[Tree, Array], Any]) -> jax.export.Exported:
+    paths = list(traverse_util.flatten_dict(predictor.variables))
+    predict = at_precision(predictor.config.train.precision, forward)
+
+    def program(weights: Mapping[str, Array], images: Array) -> Any:
         variables = traverse_util.unflatten_dict({p: weights[SEPARATOR.join(p)] for p in paths})
         # The model sees one image, so that it may use `len` and other code that needs a number.
         outputs = jax.vmap(lambda image: predict(variables, image[None]))(images)
@@ -40,7 +52,7 @@ def trace_program(predictor: Predictor, with_novelty: bool = False) -> jax.expor
     arguments = flat_weights(predictor), jax.ShapeDtypeStruct(shape, np.uint8)
     try:
         with _without_source_paths():
-            return jax.export.export(jax.jit(probabilities), platforms=PLATFORMS)(*arguments)
+            return jax.export.export(jax.jit(program), platforms=PLATFORMS)(*arguments)
     except (ValueError, TypeError, NotImplementedError) as error:
         cause = str(error).strip().partition("\n")[0]
         raise UserError(

@@ -12,7 +12,7 @@ from etils import epath
 
 from graphprompt.config import dump_config, with_values
 from graphprompt.runs.exporting import folder
-from graphprompt.runs.exporting.program import flat_weights, trace_program
+from graphprompt.runs.exporting.program import flat_weights, trace_embedding, trace_program
 from graphprompt.runs.prediction import Predictor
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.files import as_path, write_whole
@@ -38,6 +38,8 @@ def export(
     }
     if predictor.method.tells_novelty(predictor.variables):
         files[folder.NOVELTY] = bytes(trace_program(predictor, with_novelty=True).serialize())
+    if predictor.method.embeds:
+        files[folder.EMBEDDING] = bytes(trace_embedding(predictor).serialize())
     summary = predictor.summary.to_dict()
     manifest = {
         "format": folder.FORMAT,
@@ -48,6 +50,7 @@ def export(
         "unlabelled_known": summary["unlabelled_known"],
         "preprocessing": summary["preprocessing"],
         "vit": summary["vit"],
+        "fingerprint": summary["fingerprint"],
         "checkpoint": results and results["checkpoint"],
         "jax_version": jax.__version__,
         "sha256": {name: folder.checksum(content) for name, content in files.items()},

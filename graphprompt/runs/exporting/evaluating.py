@@ -1,0 +1,127 @@
+"""Scores the labels that an export gives, on its run's data or on other labelled images."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphprompt import data
+from graphprompt.config import changed_keys
+from graphprompt.data.sources.folder import LABEL_KEYS
+from graphprompt.methods import Config, method_class, parse_config
+from graphprompt.methods.classifying.task import fingerprint
+from graphprompt.methods.discovering.method import DiscoveryMethod
+from graphprompt.methods.discovering.scores import accuracies
+from graphprompt.runs.exporting import folder
+from graphprompt.runs.exporting.loading import load_export
+from graphprompt.runs.listing import Listing, Outputs, Part, parts_of, unseen
+from graphprompt.runtime.devices import warn, warn_of_skipped
+from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.files import as_path
+
+_CHANGEABLE = tuple(f"data.{key}" for key in ("source", "path", *LABEL_KEYS, "test_limit"))
+
+
+class _Scope(NamedTuple):
+    """The images to list, and the part whose hidden labels are scored. Known classes come first."""
+
+    parts: list[Part]
+    scored: Part
+    class_names: Sequence[str]
+    num_known: int
+    description: str
+
+
+def evaluate_export(
+    path: str | os.PathLike[str],
+    overrides: Iterable[str] = (),
+    out: str | os.PathLike[str] | None = None,
+) -> dict[str, Any]:
+    """Measures an export through its own program. With `out`, lists every image there."""
+    root = as_path(path)
+    manifest = folder.read_manifest(root)
+    text = folder.read_checked(root, folder.CONFIG, manifest)
+    stored, config = (parse_config(text, str(root / folder.CONFIG), x) for x in ((), overrides))
+    if fixed := [key for key in changed_keys(stored, config) if key not in _CHANGEABLE]:
+        raise UserError(
+            f"{fixed[0]} is fixed in an export. `evaluate` can change {', '.join(_CHANGEABLE)}."
+        )
+    listing = Listing(out) if out else None
+    model, dataset = load_export(path), data.load_dataset(config.data)
+    warn_of_skipped(dataset.skipped)
+    finds_clusters = issubclass(method_class(config.method), DiscoveryMethod)
+    scope, identity = None, None
+    with contextlib.suppress(UserError):  # images that cannot be split so are not the run's
+        scope, identity = (_discovery if finds_clusters else _classification)(dataset, config)
+    # Version 0.1.0 stored no fingerprint, so only the place tells that the data is the run's.
+    is_in_place = (config.data.source, config.data.path) == (stored.data.source, stored.data.path)
+    if not scope or manifest.get("fingerprint", identity if is_in_place else None) != identity:
+        scope = _other_data(dataset, config, model.class_names, manifest, finds_clusters)
+
+    labels_of = functools.cache(lambda examples: model(examples).labels)
+
+    def outputs(part: Part) -> Outputs:
+        embeddings = model.embed(part.examples) if model.embeds else None
+        return Outputs(labels_of(part.examples), embeddings)
+
+    examples, labels = scope.scored.examples, np.array(labels_of(scope.scored.examples))
+    truth = np.where(examples.labels < 0, scope.scored.truth, -1)
+    if finds_clusters:
+        figures = accuracies(truth, np.unique(labels, return_inverse=True)[1], scope.num_known)
+        figures |= {"num_classes": len(model.class_names), "matching": "joint"}
+    else:
+        figures = {"accuracy": float((labels == np.array(scope.class_names)[truth]).mean())}
+    if listing:
+        listing.write(scope.parts, outputs, scope.class_names, scope.num_known)
+    checkpoint = {"checkpoint": name} if (name := manifest["checkpoint"]) else {}
+    return {**figures, "split": scope.description, **checkpoint}
+
+
+def _classification(dataset: data.Dataset, config: Config) -> tuple[_Scope, str]:
+    """A classifier's split, and its fingerprint."""
+    fraction, is_mixed = config.split.labelled_fraction, config.gcr.unlabelled != "drop"
+    split = data.classification_split(dataset, config.data, fraction, is_mixed)
+    parts, names = parts_of(split), dataset.class_names
+    description = f"{split.test_name}, {len(split.test):,} images"
+    return _Scope(parts, parts[-1], names, len(names), description), fingerprint(split.train)
+
+
+def _discovery(dataset: data.Dataset, config: Config) -> tuple[_Scope, str]:
+    """A category-discovery split, and its fingerprint."""
+    split = data.discovery_split(dataset, config.data, config.split)
+    parts, is_inductive = parts_of(split), config.split.protocol == "inductive"
+    scored = "test images" if is_inductive else "unlabelled training images"
+    description = f"{scored} ({split.description})"
+    part = parts[-1] if is_inductive else parts[0]
+    return _Scope(parts, part, split.class_names, split.num_known, description), split.fingerprint
+
+
+def _other_data(
+    dataset: data.Dataset,
+    config: Config,
+    outputs: Sequence[str],
+    manifest: dict[str, Any],
+    finds_clusters: bool,
+) -> _Scope:
+    """The test part, or without one every labelled image. Classes are matched by name."""
+    images = dataset.test or dataset.train
+    rows = np.flatnonzero(images.labels >= 0)
+    if not len(rows):
+        raise UserError("No image has a label to score. Give class folders, or data.labels=FILE.")
+    rows = np.random.default_rng(0).permutation(rows)[: config.data.test_limit]
+    images = images.take(np.sort(rows))
+    known = {*outputs[: manifest["num_known"]]}
+    names = sorted(dataset.class_names, key=lambda name: name not in known)
+    places = np.array([names.index(name) for name in dataset.class_names])
+    part, count = unseen("test", images.with_labels(places[images.labels])), len(known & {*names})
+    if not finds_clusters and (strange := np.unique(part.truth[part.truth >= count])).size:
+        problem = f"The model has no class {names[strange[0]]!r}"
+        if part.truth.min() >= count:
+            raise UserError(f"{problem}. Name the classes as it does, such as {outputs[0]!r}.")
+        warn(f"{problem}. The images of {len(strange)} such class(es) count as wrong.")
+    kind = "test" if dataset.test else "labelled"
+    caveat = "other data than the run's, which may include images that it saw"
+    return _Scope([part], part, names, count, f"{len(images):,} {kind} images of {caveat}")

@@ -1,0 +1,119 @@
+"""Writes an evaluation image by image: the split, the predicted labels and the embeddings."""
+
+import io
+import os
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Array
+
+from graphprompt import data
+from graphprompt.methods.protocol import MethodTask
+from graphprompt.runtime.devices import is_primary
+from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.files import as_path, write_whole
+from graphprompt.runtime.tables import csv_bytes
+from graphprompt.training.task import Evaluation, Tree
+
+_HEADER = ("part", "image", "class", "known", "labelled", "prediction")
+
+Split = data.ClassificationSplit | data.DiscoverySplit
+
+
+class Part(NamedTuple):
+    """Some images of a split. Their own labels are those that the run saw; `truth` has all."""
+
+    name: str
+    examples: data.Examples
+    truth: np.ndarray
+
+
+class Outputs(NamedTuple):
+    """A model's label for each image of a part, and their embeddings if it has any."""
+
+    labels: Sequence[str]
+    embeddings: np.ndarray | None
+
+
+def parts_of(split: Split) -> list[Part]:
+    """The training, validation and test parts, of those that the split has."""
+    parts = [Part("train", split.train, split.truth)]
+    if split.validation:
+        parts.append(Part("validation", split.validation, split.validation.labels))
+    return parts + ([unseen("test", split.test)] if split.test else [])
+
+
+def unseen(name: str, examples: data.Examples) -> Part:
+    """A part whose labels serve only for scoring."""
+    return Part(name, examples.with_labels(np.full(len(examples), -1)), examples.labels)
+
+
+def run_outputs(
+    task: MethodTask, weights: Tree, evaluation: Evaluation
+) -> Callable[[Part], Outputs]:
+    """Labels a part with a checkpoint. Training images keep the clusters that were scored."""
+    method = task.method
+    variables = method.prediction_variables({**weights, "fitted": evaluation.fitted})
+    names = method.output_names(variables)
+
+    def both(variables: Tree, images: Array) -> tuple[Array, Array | None]:
+        embeddings = method.embed(variables, images) if method.embeds else None
+        return method.probabilities(variables, images).argmax(1), embeddings
+
+    forward = method.sharded(both)
+
+    def outputs(part: Part) -> Outputs:
+        classes, embeddings = task.outputs(forward, variables, part.examples)
+        if part.name == "train" and evaluation.clusters is not None:
+            classes = evaluation.clusters
+        return Outputs([names[index] for index in classes], embeddings)
+
+    return outputs
+
+
+class Listing:
+    """A folder with images.csv and embeddings.npy. Files of those names must be a listing's."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        folder = as_path(path)
+        self._table, self._embeddings = folder / "images.csv", folder / "embeddings.npy"
+        header = csv_bytes(_HEADER, [])
+        is_ours = self._table.is_file() and self._table.read_bytes().startswith(header)
+        for file in (self._table, self._embeddings):
+            if file.exists() and not is_ours:
+                raise UserError(f"{file} is not from `evaluate`. Give --out another folder.")
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UserError(f"Cannot write to {folder}: {error}. Choose another --out.") from None
+
+    def write(
+        self,
+        parts: Sequence[Part],
+        outputs: Callable[[Part], Outputs],
+        class_names: Sequence[str],
+        num_known: int,
+    ) -> None:
+        """Writes a row for each image. Every host must call it, and the first one writes."""
+        found = [outputs(part) for part in parts]
+        if not is_primary():
+            return
+        classes = [(name, _yes(index < num_known)) for index, name in enumerate(class_names)]
+        classes.append(("", ""))  # for a truth of -1
+        rows = (
+            (part.name, image, *classes[truth], _yes(seen >= 0), label)
+            for part, (labels, _) in zip(parts, found, strict=True)
+            for image, truth, seen, label in zip(
+                part.examples.names, part.truth, part.examples.labels, labels, strict=True
+            )
+        )
+        self._embeddings.unlink(missing_ok=True)  # so that old ones never lie beside new rows
+        write_whole(self._table, csv_bytes(_HEADER, rows))
+        if embeddings := [array for _, array in found if array is not None]:
+            np.save(content := io.BytesIO(), np.concatenate(embeddings, dtype=np.float32))
+            write_whole(self._embeddings, content.getvalue())
+
+
+def _yes(is_true: bool) -> str:
+    return "yes" if is_true else "no"
