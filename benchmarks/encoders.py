@@ -4,6 +4,7 @@ import argparse
 import contextlib
 import hashlib
 import io
+import statistics
 import time
 import warnings
 from pathlib import Path
@@ -25,7 +26,7 @@ _FEW_LABELS = 3
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", nargs="+", type=Path, help="each holds CLASS/*.jpg")
+    parser.add_argument("folders", nargs="+", type=Path, help="each holds a folder for each class")
     parser.add_argument(
         "--setting", action="append", required=True, help="such as 'model.name=NAME data.fit=pad'"
     )
@@ -49,8 +50,8 @@ def main() -> None:
 
     def print_row(title: str, points: list[np.ndarray], seconds: float) -> None:
         scores = [score(*pair, arguments.draws) for pair in zip(points, truths, strict=True)]
-        nearest = np.mean([nearest_accuracy(*pair) for pair in zip(points, truths, strict=True)])
-        cells = " | ".join(f"{100 * x:.1f}" for x in (*scores, np.mean(scores), nearest))
+        nearest = statistics.fmean(map(nearest_accuracy, points, truths))
+        cells = " | ".join(f"{100 * x:.1f}" for x in [*scores, statistics.fmean(scores), nearest])
         print(f"| {title} | {cells} | {1000 * seconds:.0f} |", flush=True)
 
     names = " | ".join(folder.name for folder in arguments.folders)
@@ -74,7 +75,7 @@ def draw(folder: Path, classes: int, images: int) -> list[Path]:
     """A fixed sample of a folder's classes, and of their images."""
     random, files = np.random.default_rng(0), []
     for kind in random.permutation(np.array(sorted(folder.glob("*/"))))[:classes]:
-        files += list(random.permutation(np.array(sorted(kind.glob("*.jpg"))))[:images])
+        files += list(random.permutation(np.array(sorted(kind.glob("*.*"))))[:images])
     return files
 
 
