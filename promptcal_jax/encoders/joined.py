@@ -85,9 +85,15 @@ class _Joined(nn.Module):
             self.all_taps, self.encoder.members, statistics, strict=True
         ):
             module = member.module(dtype=self.dtype, remat=self.remat)
-            parts.append(module.copy(name=name)((pixels - mean) / std).cls)
+            parts.append(_untapped(module.copy(name=name), (pixels - mean) / std))
             sow_as(self, "taps", name, parts[-1])
         # Entries of about 1, like those after a norm.
         length = math.sqrt(self.encoder.width / len(parts))
         joined = length * jnp.concatenate([unit_rows(part) for part in parts], 1)
         return Embeddings(joined, None, jnp.zeros((joined.shape[0], 0, joined.shape[1])))
+
+
+def _untapped(member: nn.Module, images: Array) -> Array:
+    """Runs a member without its own taps, which would take the name of the joined encoder's."""
+    visible = nn.DenyList("taps")
+    return nn.jit(lambda module, x: module(x).cls, variables=visible)(member, images)

@@ -10,9 +10,13 @@ import pytest
 
 from benchmarks.random_checkpoint import write_checkpoint
 from gcr_jax import with_taps
+from graphprompt import load_config
+from graphprompt.discovery.settings import discovery_config
+from graphprompt.runs.planning.shapes import imagined_data
+from graphprompt.runs.planning.steps import abstract_step
 from promptcal_jax import ViTEncoder, ViTShape, load_encoder, restore_encoder
 from promptcal_jax.encoders.family import FAMILIES
-from tests.encoders.tiny import CONFIGS
+from tests.encoders.tiny import CONFIGS, saved
 
 IMAGES = np.random.default_rng(0).normal(size=(3, 8, 12, 3)).astype(np.float32)
 
@@ -93,6 +97,29 @@ def test_every_prompt_of_a_vit_reaches_the_embedding(name, folders):
 
     prompts = np.random.default_rng(0).normal(size=(2, 3, 16)).astype(np.float32)
     assert np.asarray(jax.jit(jax.grad(total))(prompts)).all()
+
+
+def first_step(config, stage):
+    """The shapes of the parameters that a stage trains, once its whole step has been traced."""
+    step, arguments = abstract_step(config, imagined_data(config)[0], stage, jax.devices()[:1])
+    state = jax.eval_shape(step, *arguments)[0]
+    chex.assert_trees_all_equal_shapes_and_dtypes(state, arguments[0])
+    return state["params"]
+
+
+@pytest.mark.parametrize(
+    "name", [*(pytest.param(name, marks=pytest.mark.slow) for name in CONFIGS), "clip+resnet"]
+)
+def test_it_serves_fine_tuning_and_discovery(name, tmp_path):
+    source = "+".join(str(saved(tmp_path / part, part)) for part in name.split("+"))
+    encoder, common = load_encoder(source), [f"model.name={source}", "train.batch_size=4"]
+    tuned = first_step(load_config("gcr/finetune", [*common, "gcr.frozen_blocks=1"]), "gcr")
+    assert {*tuned["backbone"]} & {*encoder.taps} == {*encoder.taps[1:]}
+    assert tuned["head"]["kernel"].shape[0] == encoder.width
+
+    found = first_step(discovery_config([*common, "promptcal.trainable_blocks=1"]), "stage1")
+    prompts = {"prompts"} if isinstance(encoder, ViTEncoder) else set()
+    assert {*found["backbone"]} == {encoder.taps[-1], *prompts}
 
 
 def test_a_record_without_a_family_is_a_vit():
