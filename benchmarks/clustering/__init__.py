@@ -1,0 +1,1 @@
+"""How often `discover` is right, on saved embeddings, and what it costs."""
