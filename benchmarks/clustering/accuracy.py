@@ -72,6 +72,7 @@ def awkward(images: Images, seeds: list[int]) -> Iterator[Figures]:
         changed = {
             "as is": points,
             "times 1e6": points * 1e6,
+            "ordinary row": np.vstack([points, points[:2].mean(0)]),  # shows what chance does
             "absurd row": np.vstack([points, np.full_like(points[:1], 1e9)]),
             "bursts, cosine 0.995": np.vstack([points, shots + 0.1 * noise]),
             "bursts, cosine 0.96": np.vstack([points, shots + 0.3 * noise]),

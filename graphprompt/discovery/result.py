@@ -66,7 +66,9 @@ class Discovery:
             raise UserError(f"`n` must be a whole number from 0 up, not {n!r}.")
         labelled = np.array(self.given, bool)
         labelled[list(answered)] = True
-        return choose_questions(self._directions, labelled, self.confidence, n).tolist()
+        known = {self.labels[row] for row in np.flatnonzero(self.given)}
+        is_named = [label in known for label in self.labels]
+        return choose_questions(self._directions, labelled, self.confidence * is_named, n).tolist()
 
     def neighbours(self, row: int, n: int) -> list[int]:
         """Returns the rows of the `n` images most like the one in `row`, the nearest first."""

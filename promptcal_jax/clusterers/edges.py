@@ -14,6 +14,8 @@ _VOTE_POWER = 2.0
 _VOTE_FLOOR = 0.02
 _CENTRE_SHARPNESS = 10.0
 _LEAST_SHARE = 0.01
+_SPREAD_DECAY = 0.8
+_SPREAD_STEPS = 12
 
 
 def neighbour_graph(neighbours: Int[np.ndarray, "n k"]) -> csr_array:
@@ -53,6 +55,25 @@ def contract(graph: csr_array, groups: np.ndarray) -> csr_array:
 def random_walk(graph: csr_array) -> csr_array:
     """The graph with each row summing to 1."""
     return (scipy.sparse.diags_array(1 / np.maximum(graph.sum(1), 1e-9)) @ graph).tocsr()
+
+
+def spread_labels(
+    graph: csr_array, labels: Int[np.ndarray, " n"]
+) -> Float[np.ndarray, "n classes"]:
+    """Each point's share in each class, by label spreading (Zhou et al., 2004).
+
+    A class's pull grows only with the root of its labels. A point that none reaches gets zeros.
+
+    >>> path = neighbour_graph(np.array([[1], [0], [1], [2]]))
+    >>> spread_labels(path, np.array([0, -1, -1, 1])).argmax(1).tolist()
+    [0, 0, 1, 1]
+    """
+    scale = scipy.sparse.diags_array(np.maximum(graph.sum(1), 1e-9) ** -0.5)
+    step, seeds = (_SPREAD_DECAY * scale @ graph @ scale).tocsr(), membership(labels).toarray()
+    shares = seeds = seeds / np.sqrt(np.maximum(seeds.sum(0), 1))
+    for _ in range(_SPREAD_STEPS):
+        shares = step @ shares + seeds
+    return shares / np.maximum(shares.sum(1, keepdims=True), 1e-30)
 
 
 def cluster_scores(votes: Any, closeness: Any, log: Callable[[Any], Any] = np.log) -> Any:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from scipy.sparse import csr_array
 
@@ -20,6 +21,7 @@ from promptcal_jax.clusterers.whitening import project, within_class_whitening
 
 _EVEN_SPREAD = 0.2  # the squared coefficient of variation that errors alone give to class sizes
 _SURPLUS_SLOPE = 3.0
+_LEAST_VOTE = 0.02
 _LEAST_REFINED = 3  # points in a cluster
 _MOST_EXEMPLARS = 20_000
 _COPY_RADIUS = 0.05  # of `reach`; a new point this close to an exemplar is a copy of it
@@ -191,10 +193,27 @@ def _divide(
     count = max(known + min(novel, (node_labels < 0).sum()), 1)
     spread = class_sizes.var() / class_sizes.mean() ** 2 if known > 1 else 0
     surplus = np.clip(_SURPLUS_SLOPE * (spread - _EVEN_SPREAD), 0, 1) if curve is None else 0
-    votes = spectral_shares(random, coarse, node_labels, sizes, count, surplus)[nodes]
+    votes = spectral_shares(random, coarse, node_labels, sizes, count, surplus)
+    votes = _follow_labels(votes, coarse, node_labels)[nodes]
     winners = votes.argmax(1)
     is_fixed = (blobs >= 0) | (np.bincount(winners)[winners] < _LEAST_REFINED)
     return votes, np.where(is_fixed & (labels < 0), winners, labels), curve
+
+
+def _follow_labels(votes: csr_array, graph: csr_array, labels: np.ndarray) -> csr_array:
+    """Shares out each node's votes for known classes anew, as the labels spread.
+
+    k-means tells known from novel well, but it draws the borders between known classes halfway
+    between their centres, wherever their labels lie.
+    """
+    known = labels.max() + 1
+    if known < 2:
+        return votes
+    spread, old = edges.spread_labels(graph, labels), votes[:, :known].toarray()
+    is_free = (labels < 0) & spread.any(1)
+    new = np.where(is_free[:, None], spread * old.sum(1, keepdims=True), old)
+    new[new < np.minimum(_LEAST_VOTE, new.max(1, keepdims=True))] = 0
+    return scipy.sparse.hstack([csr_array(new), votes[:, known:]], format="csr", dtype=np.float32)
 
 
 def _single_class_blobs(blobs: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -5,13 +5,8 @@ import heapq
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from promptcal_jax.clusterers.edges import neighbour_graph, random_walk
-from promptcal_jax.clusterers.neighbours import nearest_neighbours, unit
-
 _MOST_POINTS = 5000  # of each kind, labelled and not
-_NEIGHBOURS = 20
-_SMOOTHING_STEPS = 2
-_OWN_SHARE = 0.1
+_LEAST_DOUBT = 0.1
 _SHARPNESS = 3
 
 
@@ -23,8 +18,8 @@ def choose_questions(
 ) -> Int[np.ndarray, " count"]:
     """Chooses the unlabelled points to label next, the best first. Runs on the host.
 
-    The unit vectors are smoothed over their graph. Each choice is then the point that brings the
-    most others closer to a label, counting the doubtful ones double: greedy facility location.
+    Each choice is the unit vector that brings the most others closer to a label, each weighted by
+    its doubt: greedy facility location. Give a `confidence` of 0 to points in unnamed clusters.
 
     >>> points = np.repeat(np.eye(3), [4, 6, 5], axis=0)
     >>> choose_questions(points, np.arange(15) == 5, np.ones(15), 2).tolist()
@@ -34,16 +29,14 @@ def choose_questions(
     free = np.sort(order[~labelled[order]][: max(_MOST_POINTS, count)])
     if len(free) < 2 or not count:
         return free[:count]
-    rows = np.concatenate([free, order[labelled[order]][:_MOST_POINTS]])
-    smooth = _smoothed(points[rows])
-    asked, judges = smooth[len(free) :], smooth[: min(len(free), _MOST_POINTS)]
-    weights = (2 - confidence[free[: len(judges)]]).astype(np.float32)
+    asked, judges = points[order[labelled[order]][:_MOST_POINTS]], points[free[:_MOST_POINTS]]
+    weights = (1 + _LEAST_DOUBT - confidence[free[:_MOST_POINTS]]).astype(np.float32)
 
     def closeness(others: np.ndarray) -> np.ndarray:
         return np.maximum(others @ judges.T, 0) ** _SHARPNESS
 
     def gain(row: int) -> float:
-        return float(np.maximum(closeness(smooth[row]) - covered, 0) @ weights)
+        return float(np.maximum(closeness(points[free[row]]) - covered, 0) @ weights)
 
     covered = closeness(asked).max(0, initial=0)
     # Gains only fall, so a point whose fresh gain still leads the queue is the best.
@@ -55,13 +48,5 @@ def choose_questions(
             heapq.heappush(queue, (fresh, row))
         else:
             chosen.append(row)
-            covered = np.maximum(covered, closeness(smooth[row]))
+            covered = np.maximum(covered, closeness(points[free[row]]))
     return free[chosen]
-
-
-def _smoothed(points: np.ndarray) -> np.ndarray:
-    k = min(_NEIGHBOURS, max(len(points) // 5, 1))
-    walk, smooth = random_walk(neighbour_graph(nearest_neighbours(points, k).indices)), points
-    for _ in range(_SMOOTHING_STEPS):
-        smooth = (1 - _OWN_SHARE) * (walk @ smooth) + _OWN_SHARE * points
-    return unit(smooth).astype(np.float32)
