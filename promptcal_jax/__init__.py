@@ -10,9 +10,14 @@ from promptcal_jax.affinity import (
     semiag,
 )
 from promptcal_jax.class_count import ClassCountCurve, class_count_curve, estimate_num_classes
+from promptcal_jax.clusterers.edges import neighbour_graph, refine_shares, spread_labels
 from promptcal_jax.clusterers.graph import GraphClusterer
 from promptcal_jax.clusterers.kmeans import KMeansClusterer
+from promptcal_jax.clusterers.neighbours import nearest_neighbours
 from promptcal_jax.clusterers.protocol import Clusterer, Clustering
+from promptcal_jax.clusterers.questions import choose_questions
+from promptcal_jax.clusterers.spectral import spectral_shares
+from promptcal_jax.clusterers.whitening import within_class_whitening
 from promptcal_jax.contrastive import (
     affinity_contrastive_loss,
     self_contrastive_loss,
@@ -59,6 +64,7 @@ __all__ = [
     "affinity_contrastive_loss",
     "affinity_objective",
     "affinity_threshold",
+    "choose_questions",
     "class_count_curve",
     "cluster_accuracy",
     "consensus_graph",
@@ -69,8 +75,11 @@ __all__ = [
     "estimate_num_classes",
     "load_encoder",
     "load_pretrained",
+    "nearest_neighbours",
     "neighbour_affinity",
+    "neighbour_graph",
     "ranking_affinity",
+    "refine_shares",
     "restore_encoder",
     "sample_negatives",
     "selex_objective",
@@ -79,7 +88,10 @@ __all__ = [
     "semi_supervised_kmeans",
     "semiag",
     "simgcd_objective",
+    "spectral_shares",
+    "spread_labels",
     "supervised_contrastive_loss",
     "update_memory",
     "warmup_objective",
+    "within_class_whitening",
 ]

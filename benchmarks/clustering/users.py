@@ -33,7 +33,7 @@ def questions(images: Images, seeds: list[int], given: bool = False) -> Iterator
         with tempfile.TemporaryDirectory() as folder:
             found, figures = _run(images, folder, seed, given), {}
             for turn in (1, 2, 3):
-                _edit(folder, {row: names[row] for row in found.questions(images.classes)})
+                edit_sheet(folder, {row: names[row] for row in found.questions(images.classes)})
                 found = _run(images, folder, seed, given)
                 figures[f"round {turn}"] = 100 * np.mean(names == found.labels)
         asked = np.random.default_rng(seed).permutation(len(names))[: 3 * images.classes]
@@ -55,7 +55,7 @@ def edits(images: Images, seeds: list[int], given: bool = False) -> Iterator[Fig
             old = np.array(before.labels)
             for kind, edit, like in _right_edits(before, names, np.random.default_rng(seed)):
                 shutil.rmtree(folder, ignore_errors=True)
-                _edit(shutil.copytree(first, folder), edit)
+                edit_sheet(shutil.copytree(first, folder), edit)
                 after = _run(images, folder, seed, given, labels)
                 new, scored = np.array(after.labels), ~after.given
                 gain = score(images.truth, new, scored) - score(images.truth, old, scored)
@@ -112,7 +112,7 @@ def _run(
         )
 
 
-def _edit(folder: str, edit: Edit) -> None:
+def edit_sheet(folder: str, edit: Edit) -> None:
     """Types the labels into the sheet, and confirms them."""
     sheet = Path(folder, "assignments.csv")
     rows = list(csv.DictReader(sheet.read_text("utf-8").splitlines()))

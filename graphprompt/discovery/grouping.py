@@ -2,7 +2,6 @@
 
 import dataclasses
 import warnings
-from typing import Any
 
 import numpy as np
 
@@ -11,8 +10,8 @@ from graphprompt.discovery.candidates import Candidate, Comparison, compare
 from graphprompt.discovery.clustering import JUNK
 from graphprompt.discovery.counting import ClassCount, Classes
 from graphprompt.discovery.inputs import Inputs
-from graphprompt.discovery.labels import CurrentLabels, Labels
-from graphprompt.discovery.naming import History, last_number
+from graphprompt.discovery.labels import CurrentLabels
+from graphprompt.discovery.naming import History, is_novel, last_number
 from graphprompt.discovery.output import OutputFolder
 from graphprompt.discovery.result import Discovery
 from graphprompt.discovery.training import Training
@@ -67,7 +66,9 @@ class Grouping:
         labels, record = self.labels.of(first.paths), self.folder.record()
         if {*labels} == {JUNK}:
             raise UserError("Every image is marked as junk. Withdraw some of those labels.")
-        count = self._count(labels, record)
+        suggestions = self.labels.corrections.suggestions
+        count = self._less_merges(ClassCount.of(self.classes, record), suggestions)
+        count.check(labels)
         wanted, cache = count.value(labels), self.folder if self.is_kept or trained else None
         best, accuracies, verdict = Comparison(first, {}, None)
         if first.record:
@@ -78,10 +79,16 @@ class Grouping:
             best, accuracies, verdict = compare(
                 first, trained[0], held_out, labels, wanted, self.config, cache
             )
-        suggestions = self.labels.corrections.suggestions
         used = max(record.get("last_novel_number", 0), last_number(record.get("class_names", ())))
         history = History([suggestions.get(path) for path in best.paths], used)
         clusters = clustering.cluster(best.points, labels, wanted, self.config, history, cache)
+        # A few typed rows can take the rest of their novel cluster with them: a merge, too.
+        dissolved = {*filter(is_novel, history.suggestions)} - {*clusters.model.names}
+        followers = zip(best.paths, history.suggestions, clusters.labels, strict=True)
+        moved = {path: new for path, old, new in followers if old in dissolved}
+        if (merged := self._less_merges(count, suggestions | moved)).value(labels) != wanted:
+            count, wanted = merged, merged.value(labels)
+            clusters = clustering.cluster(best.points, labels, wanted, self.config, history, cache)
         found = Discovery(
             best.paths,
             clusters.labels,
@@ -107,11 +114,9 @@ class Grouping:
         understood = self.labels.understood(best.paths)
         return Outcome(found, clusters, best, wanted, remembered, understood, facts)
 
-    def _count(self, labels: Labels, record: dict[str, Any]) -> ClassCount:
-        """Returns the count that was given or is remembered, less the user's merges."""
-        count, corrections = ClassCount.of(self.classes, record), self.labels.corrections
-        if count.asked and count.is_repeated:
-            before = self.folder.read_json(self.folder.last_labels).get("clustered", {})
-            count = count.after_edits(before, corrections.labels, corrections.suggestions)
-        count.check(labels)
-        return count
+    def _less_merges(self, count: ClassCount, suggestions: dict[str, str]) -> ClassCount:
+        """Lowers the last run's count by the classes that the user has merged since."""
+        if not (count.asked and count.is_repeated):
+            return count
+        before = self.folder.read_json(self.folder.last_labels).get("clustered", {})
+        return count.after_edits(before, self.labels.corrections.labels, suggestions)

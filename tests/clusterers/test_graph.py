@@ -1,0 +1,145 @@
+"""The graph clusterer on awkward collections, and its steps."""
+
+import jax
+import numpy as np
+import pytest
+
+from benchmarks.clustering.protocol import draw_labels, score
+from promptcal_jax import (
+    GraphClusterer,
+    choose_questions,
+    nearest_neighbours,
+    neighbour_graph,
+    spread_labels,
+    within_class_whitening,
+)
+from promptcal_jax.clusterers import neighbours
+from promptcal_jax.clusterers.neighbours import unit
+from tests import manual
+
+KEY = jax.random.key(0)
+
+
+def classes(sizes, width=64, noise=0.6, seed=0):
+    random, truth = np.random.default_rng(seed), np.repeat(range(len(sizes)), sizes)
+    centres = unit(random.normal(size=(len(sizes), width)))
+    points = centres[truth] + random.normal(0, noise / width**0.5, (len(truth), width))
+    return unit(points).astype(np.float32), truth
+
+
+def accuracy(points, truth, count, labels=None):
+    """All of the first rows, which `truth` describes."""
+    labels = draw_labels(truth, 0, 5) if labels is None else labels
+    padded = np.pad(labels, (0, len(points) - len(truth)), constant_values=-1)
+    found = GraphClusterer().fit(KEY, points, padded, count)
+    return score(truth, found.assignments[: len(truth)], labels < 0)
+
+
+@pytest.mark.parametrize("is_counted", [True, False])
+@pytest.mark.parametrize("is_labelled", [True, False])
+@pytest.mark.parametrize("sizes", [[600, 200, 60, 20, 10, 5], [700, 12, 12, 12]], ids=str)
+def test_classes_of_very_unequal_size_stay_whole(sizes, is_labelled, is_counted):
+    points, truth = classes(sizes)
+    labels = None if is_labelled else np.full(len(truth), -1)
+    assert accuracy(points, truth, len(sizes) if is_counted else None, labels) > 99
+
+
+@pytest.mark.parametrize("width", [4, 64])
+def test_scale_does_not_matter(width):
+    points, truth = classes([40] * 6, width, noise=1.5)
+    labels = draw_labels(truth, 0)
+    usual = GraphClusterer().fit(KEY, points, labels)
+    for scale in (2.0**-80, 2.0**100):  # their squares leave the range of float32
+        found = GraphClusterer().fit(KEY, points * scale, labels)
+        np.testing.assert_array_equal(found.assignments, usual.assignments)
+        np.testing.assert_allclose(found.confidence, usual.confidence, atol=1e-3)
+
+
+@pytest.mark.parametrize("count", [5, None])
+@pytest.mark.parametrize("width", [8, 64])
+@pytest.mark.parametrize("value", [0, 1e30])
+def test_an_absurd_row_takes_no_class_from_the_others(value, width, count):
+    points, truth = classes([40] * 5, width, noise=0.2)
+    assert accuracy(np.vstack([points, np.full((1, width), value)]), truth, count) == 100
+
+
+@pytest.mark.parametrize("count", [5, None])
+@pytest.mark.parametrize(
+    "lengths", [[3, 0, 0] * 50, [30, 0, 0] * 50, [400] + [0] * 149], ids=["short", "long", "one"]
+)
+def test_bursts_count_as_one_image(lengths, count):
+    points, truth = classes([30] * 5, noise=1)
+    shots = points.repeat(lengths, axis=0)
+    shots += np.random.default_rng(1).normal(0, 0.004, shots.shape)
+    labels = np.pad(draw_labels(truth, 0, 5), (0, len(shots)), constant_values=-1)
+    found = GraphClusterer().fit(KEY, np.vstack([points, shots]), labels, count).assignments
+    assert score(truth, found[:150], labels[:150] < 0) > 99
+    np.testing.assert_array_equal(found[150:], found[:150].repeat(lengths))
+
+
+def test_very_tight_classes_are_no_bursts():
+    assert accuracy(*classes([20] * 15, noise=0.03), None) == 100
+
+
+def test_the_border_between_known_classes_follows_the_labels():
+    """One even band of points, of which the first class has three quarters."""
+    random = np.random.default_rng(0)
+    points = random.random((600, 2)) * [8, 1]
+    truth = (points[:, 0] > 6).astype(int)
+    labels = np.where(np.arange(600) < 30, truth, -1)
+    assert np.mean(GraphClusterer().fit(KEY, points, labels, 2).assignments == truth) > 0.95
+
+
+def test_cells_find_nearly_all_neighbours(monkeypatch):
+    points, _ = classes([50] * 40, noise=1)
+    exact = nearest_neighbours(points, 10)
+    monkeypatch.setattr(neighbours, "_MOST_EXACT", 100)
+    monkeypatch.setattr(neighbours, "_POINTS_A_CELL", 40)
+    found = nearest_neighbours(points, 10)
+    assert np.mean((found.indices[:, :, None] == exact.indices[:, None]).any(1)) > 0.98
+    cosines = np.einsum("nd,nkd->nk", points, points[found.indices])
+    np.testing.assert_allclose(found.similarities, cosines, atol=1e-5)
+
+
+def test_a_large_graph_is_divided_through_its_communities(monkeypatch):
+    monkeypatch.setattr("promptcal_jax.clusterers.survey._MOST_NODES", 100)
+    monkeypatch.setattr("promptcal_jax.clusterers.survey._COARSE_RESOLUTION", 30)
+    points, truth = classes([150] * 6, noise=1.6)
+    assert GraphClusterer().survey(points).nodes.max() < 400
+    assert accuracy(points, truth, 6) > 97
+
+
+def test_whitening_damps_what_varies_within_the_labelled_classes():
+    random, truth = np.random.default_rng(0), np.arange(200) % 2
+    points = random.normal(0, 0.05, (200, 8))
+    points[:, :2] += np.stack([truth - 0.5, random.choice([-0.5, 0.5], 200)], 1)
+    near = nearest_neighbours(unit(points), 3).indices
+    blind, told = (
+        np.linalg.norm(within_class_whitening(points, near, labels), axis=1)
+        for labels in (None, truth)
+    )
+    assert 0.7 < blind[0] / blind[1] < 1.4
+    assert told[0] / told[1] > 2
+
+
+def test_labels_spread_no_further_than_the_graph_reaches():
+    graph = neighbour_graph(np.array([[1], [0], [3], [2], [5], [4]]))
+    shares = spread_labels(graph, np.array([0, -1, -1, 1, -1, -1]))
+    np.testing.assert_allclose(shares, [[1, 0]] * 2 + [[0, 1]] * 2 + [[0, 0]] * 2, atol=1e-6)
+
+
+def test_questions_go_where_the_doubt_is():
+    points, truth = classes([60, 30, 30, 30], noise=0.3)
+    labelled, sure = np.arange(150) == 60, np.ones(150)
+    assert truth[choose_questions(points, labelled, sure, 1)].tolist() == [0]
+    assert truth[choose_questions(points, labelled, sure * (truth != 3), 3)].tolist() == [3, 0, 2]
+    every = choose_questions(points, labelled, sure, 999)
+    assert sorted(every) == np.flatnonzero(~labelled).tolist()
+
+
+def test_the_manual():
+    points, truth = classes([40] * 4)
+    labels = draw_labels(truth, 0, 5)
+    page = manual.run("docs/clustering.md", embeddings=points, labels=labels, new=points[:3])
+    assert score(truth, page["shares"].argmax(1), labels < 0) == 100
+    assert score(truth, page["model"].labels_, labels < 0) == 100
