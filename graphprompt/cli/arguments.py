@@ -104,6 +104,15 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     overrides(prepare, "config values to change, such as data.path=DIR")
     prepare.add_argument("--out", required=True, metavar="DIR")
 
+    doctor = command("doctor", "check this machine's devices, kernels, storage and loader")
+    doctor.add_argument(
+        "config", nargs="?", metavar="CONFIG", help=f"{_CONFIG}; default {DEFAULT_PRESET}"
+    )
+    overrides(doctor, "config values to change, such as data.path=DIR")
+    doctor.add_argument(
+        "--out", default=".", metavar="DIR", help="where to try a checkpoint, which is then removed"
+    )
+
     command("presets", "list the presets")
 
     for opening in (evaluate, predict, export, report):
@@ -115,7 +124,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
             help="your own method, to import for a run that was trained with it",
         )
 
-    for several in (train, evaluate, sweep, table):
+    for several in (train, evaluate, sweep, table, doctor):
         hosts = several.add_argument_group("several hosts, each running the same command")
         hosts.add_argument("--coordinator", metavar="HOST:PORT", help="an address of process 0")
         hosts.add_argument("--num-processes", type=int, metavar="N")

@@ -20,13 +20,11 @@ from graphprompt.methods import Config, load_config, method_class
 from graphprompt.methods.idle import warn_of_idle_keys, warn_of_stale_keys
 from graphprompt.runtime.allocator import keep_freed_memory
 from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.tables import markdown, markdown_row
 
 
 def train(arguments: Namespace) -> None:
-    source, overrides = arguments.config, arguments.overrides
-    if source is None or ("=" in source and not Path(source).is_file()):
-        overrides = [source, *overrides] if source else overrides
-        source = _digits_preset(overrides)
+    source, overrides = _config_source(arguments)
     keep_freed_memory()
     config = load_config(source, overrides)
     out = arguments.out or _default_run(config, source, overrides)
@@ -144,6 +142,25 @@ def prepare(arguments: Namespace) -> None:
     print("train on it with:", shlex.join([f"data.source={source}", f"data.path={arguments.out}"]))
 
 
+def doctor(arguments: Namespace) -> None:
+    keep_freed_memory()
+    config = load_config(*_config_source(arguments))
+    _start_jax(arguments)
+    from graphprompt.runs.doctor import examine
+    from graphprompt.runtime.devices import say
+    from graphprompt.runtime.hosts import wait_for_hosts
+
+    findings, failed = examine(config, arguments.out), []
+    say(markdown(("Check", "Result", "Details"), ()).rstrip())
+    for name, finding in findings:
+        say(markdown_row((name, *finding)).rstrip())
+        sys.stdout.flush()  # if the next check hangs, the table shows which
+        failed += [name] * (finding.verdict == "FAILED")
+    wait_for_hosts()
+    if failed:  # all hosts know it, so they can part in order
+        sys.exit(f"error: these checks failed: {'; '.join(failed)}.")
+
+
 def presets(_: Namespace) -> None:
     print("\n".join(list_presets()))
 
@@ -165,6 +182,15 @@ def _import_methods(arguments: Namespace) -> None:
     """Imports the user's own methods that --method names, so that stored runs may use them."""
     for name in arguments.method:
         method_class(name)
+
+
+def _config_source(arguments: Namespace) -> tuple[str, list[str]]:
+    """The preset or file, and the overrides, of a command whose CONFIG may be left out."""
+    source, overrides = arguments.config, arguments.overrides
+    if source is None or ("=" in source and not Path(source).is_file()):
+        overrides = [source, *overrides] if source else overrides
+        source = _digits_preset(overrides)
+    return source, overrides
 
 
 def _digits_preset(overrides: list[str]) -> str:

@@ -81,13 +81,21 @@ def hold_images(
     try:
         if not isinstance(augment, RandomCrop | CentreCrop):
             raise _Unsuited("this data.augmentation does more than crop, flip and rotate")
+        if augment.preprocessing.fit == "pad":
+            raise _Unsuited("the images are padded to squares")
         pixels = _read_all(examples, augment.preprocessing, only_small=wanted == "auto")
     except _Unsuited as reason:
         if wanted is True:
             warn(f"data.on_device=true has no effect: {reason}. The host makes the same batches.")
         return None
     say(f"holding {len(pixels):,} images on each device ({pixels.nbytes / 2**20:,.0f} MiB)")
+    return device_images(pixels, augment)
 
+
+def device_images(
+    pixels: UInt8[np.ndarray, "n height width 3"], augment: RandomCrop | CentreCrop
+) -> DeviceImages:
+    """These images, with the tables from which the devices repeat `augment`."""
     preprocessing, tables = augment.preprocessing, []
     shapes = pixels.shape[1:3], preprocessing.resized_shape(pixels[0])
     for length, resized in zip(*shapes, strict=True):

@@ -5,6 +5,8 @@ import os
 import re
 
 import jax
+import numpy as np
+from jax.experimental import multihost_utils
 
 from graphprompt.runtime.errors import UserError
 
@@ -77,6 +79,17 @@ def wait_for_hosts() -> None:
 
         barrier = multihost.get_barrier_sync_fn()
         barrier(key=f"graphprompt_{next(_barriers)}", timeout_ms=_BARRIER_MILLISECONDS)
+
+
+def from_every_host(message: bytes) -> list[bytes]:
+    """Each host's message, in the hosts' order. It waits for all of them, however long."""
+    if jax.process_count() == 1:
+        return [message]
+    wait_for_hosts()
+    lengths = multihost_utils.process_allgather(np.int32(len(message)))
+    padded = message.ljust(1 << int(lengths.max()).bit_length())  # few sizes, few compilations
+    rows = multihost_utils.process_allgather(np.frombuffer(padded, np.uint8))
+    return [row[:length].tobytes() for row, length in zip(rows, lengths, strict=True)]
 
 
 def _refuse_unjoined_pod() -> None:

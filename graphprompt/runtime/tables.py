@@ -32,9 +32,11 @@ def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    def line(cells: Iterable[str]) -> str:
-        # An underscore within a word is not markup, and config values are full of them.
-        escaped = (re.sub(r"([\\`*\[\]<>|&~]|\b_|_\b)", r"\\\1", cell) for cell in cells)
-        return "| " + " | ".join(" ".join(cell.split()) for cell in escaped) + " |\n"
+    rule = "|" + "---|" * len(header) + "\n"
+    return markdown_row(header) + rule + "".join(map(markdown_row, rows))
 
-    return line(header) + "|" + "---|" * len(header) + "\n" + "".join(map(line, rows))
+
+def markdown_row(cells: Iterable[str]) -> str:
+    # An underscore within a word is not markup, and config values are full of them.
+    escaped = (re.sub(r"([\\`*\[\]<>|&~]|\b_|_\b)", r"\\\1", cell) for cell in cells)
+    return "| " + " | ".join(" ".join(cell.split()) for cell in escaped) + " |\n"

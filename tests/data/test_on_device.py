@@ -5,7 +5,15 @@ import numpy as np
 import pytest
 
 from graphprompt.config.schema import DataConfig
-from graphprompt.data import Dataset, Examples, pipeline, shuffle_sampler, train_batches
+from graphprompt.data import (
+    Dataset,
+    Examples,
+    Preprocessing,
+    pipeline,
+    shuffle_sampler,
+    train_batches,
+)
+from graphprompt.data.augment import RandomCrop
 from graphprompt.data.on_device import hold_images
 
 
@@ -74,3 +82,8 @@ def test_what_cannot_be_held_is_left_to_the_host_with_the_reason(name, reason):
     examples = noise((32, 32), (32, 33))
     with pytest.warns(UserWarning, match=reason):
         assert hold_images(examples, augmentation(examples, name, 32), True) is None
+
+
+def test_images_that_are_padded_to_squares_are_left_to_the_host():
+    with pytest.warns(UserWarning, match="padded"):
+        assert hold_images(noise((20, 32)), RandomCrop(Preprocessing(32, fit="pad")), True) is None
