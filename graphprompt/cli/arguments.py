@@ -62,9 +62,8 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     report.add_argument("runs", nargs="+", metavar="RUN")
     report.add_argument("--out", metavar="FILE.html", help="by default RUN/report.html for one run")
 
-    discover.add_arguments(
-        command("discover", "find the categories in a folder of partly labelled images")
-    )
+    discovering = command("discover", "find the categories in a folder of partly labelled images")
+    discover.add_arguments(discovering)
 
     review.add_arguments(command("review", "check, correct and name a discovery in the browser"))
     sort.add_arguments(command("sort", "put a discovery's images into a folder for each class"))
@@ -124,7 +123,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
             help="your own method, to import for a run that was trained with it",
         )
 
-    for several in (train, evaluate, sweep, table, doctor):
+    for several in (train, evaluate, sweep, table, doctor, discovering):
         hosts = several.add_argument_group("several hosts, each running the same command")
         hosts.add_argument("--coordinator", metavar="HOST:PORT", help="an address of process 0")
         hosts.add_argument("--num-processes", type=int, metavar="N")

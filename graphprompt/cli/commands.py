@@ -79,7 +79,7 @@ def report(arguments: Namespace) -> None:
 
 
 def discover(arguments: Namespace) -> None:
-    _start_jax()
+    _start_jax(arguments)
     discover_command.run(arguments)
 
 

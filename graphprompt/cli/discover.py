@@ -47,18 +47,24 @@ def number_or_auto(text: str) -> int | str:
 
 def run(arguments: argparse.Namespace) -> None:
     from graphprompt.discovery import discover
-    from graphprompt.runtime.devices import say
+    from graphprompt.discovery.assisting import prepare_job
+    from graphprompt.runtime.devices import is_primary, say
+    from graphprompt.runtime.leading import assist, leading
 
-    discover(
-        arguments.images,
-        labels=arguments.labels,
-        classes=arguments.classes,
-        train=not arguments.no_train,
-        out=arguments.out,
-        overrides=arguments.overrides,
-        path_column=arguments.path_column,
-        label_column=arguments.label_column,
-        label_level=arguments.label_level,
-        no_label=arguments.no_label,
-    )
+    if not is_primary():
+        assist(prepare_job)
+        return
+    with leading():
+        discover(
+            arguments.images,
+            labels=arguments.labels,
+            classes=arguments.classes,
+            train=not arguments.no_train,
+            out=arguments.out,
+            overrides=arguments.overrides,
+            path_column=arguments.path_column,
+            label_column=arguments.label_column,
+            label_level=arguments.label_level,
+            no_label=arguments.no_label,
+        )
     say(f"to check and correct the result: graphprompt review {shlex.quote(arguments.out)}")

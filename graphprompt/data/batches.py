@@ -98,22 +98,27 @@ def eval_batches(
     shard: tuple[int, int] = (0, 1),
     threads: int = 2,
     workers: Workers = 0,
+    mark_unreadable: bool = False,
 ) -> Generator[Batch, None, None]:
     """All examples in order, as `images` (uint8 [b, S, S, 3]); `shard` as in `train_batches`.
 
     Black images pad the last global batch, and stand in, with a warning, for unreadable ones.
+    With `mark_unreadable`, a batch's `unreadable` (bool [b]) takes the place of the warning.
     """
     rows, size = _rows(batch_size, shard), preprocessing.image_size
 
     def batch(first: int, problems: list[str]) -> Batch:
         pixels = np.zeros((len(rows), size, size, 3), np.uint8)
+        unreadable = np.zeros(len(rows), bool)
         indices = range(first + rows.start, min(first + rows.stop, len(examples)))
         for slot, loader in enumerate(loaders(examples.images, indices)):
             try:
                 pixels[slot] = preprocessing(loader(preprocessing.decoded_side))
             except UnreadableImage as error:
-                problems.append(f"{error} It is evaluated as black.")
-        return {"images": pixels}
+                unreadable[slot] = True
+                if not mark_unreadable:
+                    problems.append(f"{error} It is evaluated as black.")
+        return {"images": pixels} | ({"unreadable": unreadable} if mark_unreadable else {})
 
     firsts = range(0, len(examples), batch_size)
     if len(firsts) * len(rows) < FEWEST_VIEWS:  # every evaluation would start them anew

@@ -8,18 +8,19 @@ import json
 import os
 import time
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from pathlib import Path
 from typing import Self
 
 import numpy as np
+from jax.experimental.multihost_utils import process_allgather
 
 from graphprompt import data
-from graphprompt.config import with_values
+from graphprompt.config import dump_config, with_values
 from graphprompt.data.examples import load
-from graphprompt.data.images import UnreadableImage, is_deep_image
+from graphprompt.data.images import FileImages, UnreadableImage, is_deep_image
 from graphprompt.discovery.output import OutputFolder, digest
-from graphprompt.methods import Config, stored_config
+from graphprompt.methods import Config, parse_config, stored_config
 from graphprompt.methods.discovering.embedder import Embedder
 from graphprompt.methods.pretrained import (
     backbone_variables,
@@ -28,8 +29,11 @@ from graphprompt.methods.pretrained import (
     pretrained_pipeline,
 )
 from graphprompt.methods.promptcal.method import PromptCAL
-from graphprompt.runtime.devices import progress_bar, say
+from graphprompt.runtime.devices import host_shard, progress_bar, say
+from graphprompt.runtime.errors import Interrupted, TrainingError
+from graphprompt.runtime.leading import Job, shared
 from graphprompt.training.checkpoints import load_checkpoint, stored_summary
+from graphprompt.training.interrupts import StopRequest
 from graphprompt.training.run_folder import RunFolder
 from graphprompt.training.task import DataSummary, Tree, variables_of
 
@@ -61,12 +65,29 @@ class Collection:
     def take(self, rows: np.ndarray) -> Self:
         return type(self)(self.root, self.examples.take(rows), self.sizes[rows], self.stamps[rows])
 
+    def to_job(self) -> Job:
+        """What another host needs, so that it does not have to look at every file."""
+        columns = {"sizes": self.sizes.tolist(), "stamps": self.stamps.tolist()}
+        return {"root": str(self.root), "names": list(self.examples.names), **columns}
+
+    @classmethod
+    def from_job(cls, job: Job) -> Self:
+        root, names = Path(job["root"]), job["names"]
+        examples = data.Examples(FileImages(root, names), np.full(len(names), -1), names)
+        return cls(root, examples, np.array(job["sizes"]), np.array(job["stamps"], np.uint64))
+
 
 class Backbone:
     """A model that embeds images. Its weights are loaded only if the cache does not suffice."""
 
-    def __init__(self, config: Config, summary: DataSummary, weights: Callable[[], Tree]) -> None:
-        self.config, self.summary, self._weights = config, summary, weights
+    def __init__(
+        self,
+        config: Config,
+        summary: DataSummary,
+        weights: Callable[[], Tree],
+        run: RunFolder | None = None,
+    ) -> None:
+        self.config, self.summary, self._weights, self._run = config, summary, weights, run
         self.method = PromptCAL(config, summary)
         self._embedder = Embedder.quickest(self.method)
 
@@ -99,7 +120,21 @@ class Backbone:
         def weights() -> Tree:
             return variables_of(load_checkpoint(run).weights())["params"]["backbone"]
 
-        return cls(stored_config(run), stored_summary(run), weights)
+        return cls(stored_config(run), stored_summary(run), weights, run)
+
+    def to_job(self) -> Job:
+        """What another host needs to load the same model."""
+        if self._run:
+            return {"run": str(self._run)}
+        return {"config": dump_config(self.config), "summary": self.summary.to_dict()}
+
+    @classmethod
+    def from_job(cls, job: Job) -> Self:
+        if "run" in job:
+            return cls.trained(RunFolder(job["run"]))
+        config = parse_config(job["config"], "the first host's config")
+        summary = DataSummary.from_dict(job["summary"])
+        return cls.frozen(config, summary.preprocessing, summary.revision)
 
     @functools.cached_property
     def variables(self) -> Tree:
@@ -135,44 +170,63 @@ class Backbone:
         side = self.summary.preprocessing.image_size
         cached = f"; {done.sum():,} more are cached" if done.any() else ""
         say(f"embedding {len(todo):,} images at {side} px{cached}")
-        watched = _Watched(images.examples)
-        examples = data.Examples(watched, images.examples.labels, images.examples.names)
-        variables, size = self._embedder.place(self.variables), self._embedder.batch_size
+        size = self._embedder.batch_size
+        job = {"backbone": self.to_job(), "batch_size": size}
+        with shared(lambda: job | {"images": images.to_job(), "rows": todo.tolist()}) as is_shared:
+            batches = self.embedded_batches(images.examples.take(todo), size, is_shared)
+            bar = progress_bar(total=len(todo), unit="image", delay=2, leave=False)
+            with bar, contextlib.closing(batches):
+                try:
+                    for embeddings, unreadable in batches:
+                        rows, todo = todo[: len(embeddings)], todo[len(embeddings) :]
+                        points[rows], done[rows] = embeddings[: len(rows)], ~unreadable[: len(rows)]
+                        bar.update(len(rows))
+                        if time.monotonic() - saved_at > _SAVE_SECONDS:
+                            save()
+                            saved_at = time.monotonic()
+                finally:
+                    save()
+        failures = np.flatnonzero(~done).tolist()
+        return points, {row: _why_unreadable(images.examples, row) for row in failures}
+
+    def embedded_batches(
+        self, examples: data.Examples, batch_size: int, is_shared: bool
+    ) -> Generator[tuple[np.ndarray, np.ndarray]]:
+        """Each batch's embeddings, and which of its images were unreadable. The last is padded.
+
+        If `is_shared`, every host embeds `batch_size` images of each batch and gets all the
+        results, and a signal to any host stops all of them after the same batch.
+        """
+        variables, settings = self._embedder.place(self.variables), self.config.data
+        host, hosts = host_shard() if is_shared else (0, 1)
         batches = data.eval_batches(
-            examples.take(todo), self.summary.preprocessing, size, threads=self.config.data.threads
+            examples,
+            self.summary.preprocessing,
+            batch_size * hosts,
+            shard=(host, hosts),
+            threads=settings.threads,
+            workers=settings.workers,
+            mark_unreadable=True,
         )
-        bar = progress_bar(total=len(todo), unit="image", delay=2, leave=False)
-        with bar, contextlib.closing(batches):
-            try:
-                for first, batch in zip(range(0, len(todo), size), batches, strict=True):
-                    rows = todo[first : first + size]
-                    points[rows] = self._embedder(variables, batch["images"])[: len(rows)]
-                    done[rows] = [row not in watched.failures for row in rows]
-                    bar.update(len(rows))
-                    if time.monotonic() - saved_at > _SAVE_SECONDS:
-                        save()
-                        saved_at = time.monotonic()
-            finally:
-                save()
-        return points, watched.failures
+        stop = StopRequest()
+        with contextlib.closing(batches), stop if is_shared else contextlib.nullcontext():
+            for batch in batches:
+                found = self._embedder(variables, batch["images"]), batch["unreadable"]
+                signals = np.array([stop.signal_number])
+                if is_shared:
+                    found, signals = process_allgather((found, signals), tiled=True)
+                yield found
+                if number := int(signals.max()):
+                    raise Interrupted("Stopped. The same command goes on from here.", number)
 
 
-class _Watched:
-    """Notes the files whose damage shows only when they are decoded in full."""
-
-    def __init__(self, examples: data.Examples) -> None:
-        self._images = examples.images
-        self.failures: dict[int, str] = {}
-
-    def __len__(self) -> int:
-        return len(self._images)
-
-    def __getitem__(self, index: int) -> np.ndarray:
-        return self.load(index, None)
-
-    def load(self, index: int, side: int | None) -> np.ndarray:
-        try:
-            return load(self._images, index, side)
-        except UnreadableImage as error:
-            self.failures[index] = error.reason
-            return np.zeros((1, 1, 3), np.uint8)
+def _why_unreadable(examples: data.Examples, row: int) -> str:
+    """Decodes an image again that failed in a loader, perhaps on another host."""
+    try:
+        load(examples.images, row)
+    except UnreadableImage as error:
+        return error.reason
+    raise TrainingError(
+        f"{examples.names[row]} could not be read, but it is not damaged. Check that every host "
+        "has all the images, and run the same command again."
+    )

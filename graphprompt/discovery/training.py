@@ -19,8 +19,9 @@ from graphprompt.methods.pretrained import pretrained_pipeline
 from graphprompt.methods.promptcal.method import PromptCAL
 from graphprompt.methods.promptcal.task import PromptCALTask
 from graphprompt.runs.training import train_task
-from graphprompt.runtime.devices import check_batch_size, say
+from graphprompt.runtime.devices import check_batch_size, is_primary, say
 from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.leading import shared
 from graphprompt.training.checkpoints import stored_summary
 from graphprompt.training.run_folder import DISCOVERY_PLAN, RunFolder
 
@@ -72,6 +73,13 @@ class Training:
         return None
 
     def train(self, images: Collection, labels: Labels, classes: int, frozen: Backbone) -> None:
+        """Trains or resumes, together with any hosts that wait for work."""
+        job = {"out": str(self._folder), "overrides": self._overrides, "classes": classes}
+        job |= {"labels": labels, "backbone": frozen.to_job()}
+        with shared(lambda: job | {"images": images.to_job()}):
+            self._train(images, labels, classes, frozen)
+
+    def _train(self, images: Collection, labels: Labels, classes: int, frozen: Backbone) -> None:
         if not self._plan:
             self._plan = self._make_plan(images, labels, classes)
         config = self._config()
@@ -80,7 +88,7 @@ class Training:
         begun = stored_summary(self.run) if self.run.has_checkpoint() else frozen.summary
         pipeline = pretrained_pipeline(dataset, config, begun.preprocessing)
         task = PromptCALTask(PromptCAL, config, self._split(images), *pipeline, begun)
-        if not self.run.has_checkpoint():
+        if is_primary() and not self.run.has_checkpoint():
             self._folder.write_json(self._file, self._plan)
         passes = sum(_STAGE_COSTS[stage] * epochs for stage, epochs in task.epochs.items())
         passes = passes * task.steps_per_epoch * config.train.batch_size

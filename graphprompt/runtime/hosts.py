@@ -92,6 +92,14 @@ def from_every_host(message: bytes) -> list[bytes]:
     return [row[:length].tobytes() for row, length in zip(rows, lengths, strict=True)]
 
 
+def from_first_host(message: bytes) -> bytes:
+    """The first host's message, which may be long. It waits for all hosts, however long."""
+    wait_for_hosts()
+    length = int(multihost_utils.broadcast_one_to_all(np.int32(len(message))))
+    padded = message[:length].ljust(4 << (length // 4).bit_length())
+    return multihost_utils.broadcast_one_to_all(np.frombuffer(padded, np.int32)).tobytes()[:length]
+
+
 def _refuse_unjoined_pod() -> None:
     """The TPU runtime joins a pod's hosts by itself, but checkpoints need `jax.distributed`."""
     if jax.distributed.is_initialized():

@@ -13,9 +13,10 @@ from hypothesis import strategies as st
 from graphprompt import cli
 from graphprompt.data.labels import ImageIndex
 from graphprompt.data.labels.sheet import assignments_csv
-from graphprompt.discovery import discover, embedder
+from graphprompt.discovery import discover
 from graphprompt.discovery.corrections import Corrections
 from graphprompt.discovery.output import OutputFolder, digest
+from graphprompt.methods.discovering import embedder
 from graphprompt.runtime.errors import Interrupted, UserError
 
 ROWS = {

@@ -132,7 +132,7 @@ def _network(model: nn.Module, images: Array, axis: str | None) -> Any:
     """A model's mean squared output and its gradient, with random values in place of `init`."""
     shapes = jax.eval_shape(model.init, jax.random.key(0), images)
     leaves, structure = jax.tree.flatten(shapes)
-    variables = structure.unflatten(_grid(seed, *x.shape) for seed, x in enumerate(leaves))
+    variables = jax.tree.unflatten(structure, [_grid(i, *x.shape) for i, x in enumerate(leaves)])
     buffers = {name: jax.tree.map(np.ones_like, tree) for name, tree in variables.items()}
 
     def loss(params: Any) -> Array:
