@@ -1,4 +1,4 @@
-# A minute of training on a CPU, from stored tokens. Set data.source and data.path.
+# Minutes of training on a CPU, from stored tokens. Set data.source and data.path.
 method: promptcal
 data: {source: cifar10, limit: 4000}
 model: {name: facebook/dinov2-small}
@@ -9,10 +9,10 @@ promptcal:
   stage1_epochs: 0
   stage2_epochs: 16
   prompts: 0
+  rewind: 0.5
   head_hidden: 512
   head_bottleneck: 128
   head_outputs: 128
   memory_size: 1024
-  negatives: 256
   teacher_momentum: 0.98
   clusterer: graph

@@ -38,6 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="known and novel together, or `auto`; DIR remembers it",
     )
     parser.add_argument("--no-train", action="store_true", help="only cluster frozen features")
+    parser.add_argument(
+        "--retrain", action="store_true", help="train again, on the current labels and settings"
+    )
     parser.add_argument("--out", required=True, metavar="DIR")
 
 
@@ -60,6 +63,7 @@ def run(arguments: argparse.Namespace) -> None:
             labels=arguments.labels,
             classes=arguments.classes,
             train=not arguments.no_train,
+            retrain=arguments.retrain,
             out=arguments.out,
             overrides=arguments.overrides,
             path_column=arguments.path_column,

@@ -10,10 +10,11 @@ from graphprompt.data.labels import Labels, warn_about
 from graphprompt.discovery import clustering
 from graphprompt.discovery.embedding import Backbone, Collection
 from graphprompt.discovery.inputs import Inputs
+from graphprompt.discovery.judging import MIN_HELD_OUT, judge
 from graphprompt.discovery.output import OutputFolder
 from graphprompt.discovery.predictor import ImageModel
 from graphprompt.discovery.result import Kept
-from graphprompt.discovery.training import MIN_HELD_OUT, Training
+from graphprompt.discovery.training import Training
 from graphprompt.methods import Config
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.signals import stopping_on_sigterm
@@ -113,15 +114,15 @@ def compare(
     config: Config,
     cache: OutputFolder | None,
 ) -> Comparison:
-    """Picks the model that puts more held-out images into their class; the frozen one in a tie."""
+    """Picks the trained model if it puts clearly more held-out images into their class."""
     if held_out.sum() < MIN_HELD_OUT:
         return Comparison(frozen, {}, "too few are left to judge the trained model by")
-    scores: dict[str, float] = {
-        model.kept: clustering.held_out_accuracy(
-            model.points, labels, held_out, count, config, cache
-        )
+    right: dict[str, np.ndarray] = {
+        model.kept: clustering.place_held_out(model.points, labels, held_out, count, config, cache)
         for model in (frozen, trained)
     }
+    scores = {name: float(placed.mean()) for name, placed in right.items()}
     shares = ", ".join(f"{name} {score:.1%}" for name, score in scores.items())
-    best = trained if scores["trained"] > scores["frozen"] else frozen
-    return Comparison(best, scores, f"{shares} right, of {held_out.sum():,}")
+    keeps_trained, reason = judge(right["frozen"], right["trained"])
+    verdict = f"{shares} right, of {held_out.sum():,}; {reason}"
+    return Comparison(trained if keeps_trained else frozen, scores, verdict)

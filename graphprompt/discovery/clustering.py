@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from graphprompt.discovery.judging import renumbered, rightly_placed
 from graphprompt.discovery.labels import Labels
 from graphprompt.discovery.model import ClusterModel
 from graphprompt.discovery.naming import History, is_novel, name_novel_clusters
@@ -82,19 +83,20 @@ def cluster(
     return Clusters(places[assignments], confidence, model, found.curve)
 
 
-def held_out_accuracy(
+def place_held_out(
     points: np.ndarray,
     labels: Labels,
     held: np.ndarray,
     count: int | None,
     config: Config,
     cache: OutputFolder | None = None,
-) -> float:
-    """Returns the share of `held` images that join their own class when their labels are hidden."""
+) -> np.ndarray:
+    """Returns whether each `held` image joins its own class when all their labels are hidden."""
     rows = _without_junk(labels)
     ids, held = encode(labels)[1][rows], held[rows]
-    found = _fit(points[rows], np.where(held, -1, ids), count, config, cache)
-    return float(np.mean(found.assignments[held] == ids[held]))
+    known, visible = renumbered(np.where(held, -1, ids))
+    found = _fit(points[rows], visible, count, config, cache)
+    return rightly_placed(found.assignments[held], ids[held], known)
 
 
 def split(points: np.ndarray, parts: int = 2) -> np.ndarray:

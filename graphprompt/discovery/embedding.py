@@ -140,9 +140,9 @@ class Backbone:
     def variables(self) -> Tree:
         return {"params": {"backbone": self._weights()}}
 
-    def seconds_per_image(self) -> float:
-        """The time of a forward pass in the precision of training."""
-        embedder = Embedder(self.method)
+    def seconds_per_image(self, *, as_in_training: bool) -> float:
+        """The time of a forward pass, in the precision of training or in that of embedding."""
+        embedder = Embedder(self.method) if as_in_training else self._embedder
         pixels = np.zeros(self.summary.image_shape(embedder.batch_size), np.uint8)
         forward = functools.partial(embedder, embedder.place(self.variables), pixels)
         forward()  # compiles
@@ -152,10 +152,9 @@ class Backbone:
         self, images: Collection, folder: OutputFolder, cache: Path
     ) -> tuple[np.ndarray, dict[int, str]]:
         """An embedding for each image, and by row, why some could not be decoded."""
-        file = cache / f"embeddings-{self.summary.fingerprint}.npz"
         points = np.zeros((len(images.stamps), self.method.encoder.width), np.float32)
         done = np.zeros(len(points), bool)
-        stored, revision = folder.read_cache(file), self.summary.revision or ""
+        stored, revision = folder.read_cache(self._file(cache)), self.summary.revision or ""
         if stored and str(stored.get("revision", revision)) == revision:
             _, here, there = np.intersect1d(images.stamps, stored["stamps"], return_indices=True)
             points[here], done[here] = stored.pop("embeddings")[there], True
@@ -163,8 +162,7 @@ class Backbone:
             return points, {}
 
         def save() -> None:
-            arrays = {"stamps": images.stamps[done], "embeddings": points[done]}
-            folder.write_cache(file, **arrays, revision=revision)
+            self.remember(images.stamps[done], points[done], folder, cache)
 
         todo, saved_at = np.flatnonzero(~done), time.monotonic()
         side = self.summary.preprocessing.image_size
@@ -218,6 +216,16 @@ class Backbone:
                 yield found
                 if number := int(signals.max()):
                     raise Interrupted("Stopped. The same command goes on from here.", number)
+
+    def remember(
+        self, stamps: np.ndarray, points: np.ndarray, folder: OutputFolder, cache: Path
+    ) -> None:
+        """Replaces the cached embeddings by these."""
+        revision = self.summary.revision or ""
+        folder.write_cache(self._file(cache), stamps=stamps, embeddings=points, revision=revision)
+
+    def _file(self, cache: Path) -> Path:
+        return cache / f"embeddings-{self.summary.fingerprint}.npz"
 
 
 def _why_unreadable(examples: data.Examples, row: int) -> str:

@@ -29,6 +29,7 @@ def discover(
     labels: LabelSource = None,
     classes: Classes = None,
     train: bool = True,
+    retrain: bool = False,
     out: str | os.PathLike[str] | None = None,
     overrides: Iterable[str] = (),
     path_column: str | int | None = None,
@@ -45,6 +46,8 @@ def discover(
         classes: Known and novel classes together, or "auto" to estimate that. By default it is as
             in the last call with this `out`, or else "auto".
         train: Whether to train PromptCAL after clustering the frozen model's features.
+        retrain: Whether to replace the model that `out` holds, if the labels, the images or the
+            settings have changed since it was trained.
         out: A folder for the result, the report and the cache. Without one nothing is kept.
         overrides: Config values on top of promptcal/dinov2, such as "data.image_size=112".
         path_column: The label file's column of images, by name or by number from 1.
@@ -54,6 +57,8 @@ def discover(
 
     `out` remembers the last four for the next call.
     """
+    if retrain and not train:
+        raise UserError("--retrain and --no-train contradict each other. Leave one out.")
     overrides = [overrides] if isinstance(overrides, str) else list(overrides)
     config, resolved = discovery_config(overrides), resolve_images(images)
     if classes is None and config.promptcal.num_classes != "given":
@@ -65,7 +70,7 @@ def discover(
         count = ClassCount.of(classes, folder.record())
         inputs = read_inputs(resolved, labels, options, folder.record())
         root = inputs.root
-        training = Training(folder, root, overrides) if train and root else None
+        training = Training(folder, root, overrides, retrain) if train and root else None
         if not folder.assignments.exists():  # or else edits may change the verdict
             count.check(inputs.labels)
         stack.enter_context(folder.claim())
@@ -91,7 +96,7 @@ def _train_and_cluster(
     assert frozen.images
     assert frozen.backbone
     if training.is_finished():
-        say(f"reusing the trained model; to train on the current labels, delete {training.run}")
+        say("reusing the trained model; to train on the current labels, add --retrain")
     else:
         found, labels = grouping.cluster_and_write(frozen), grouping.labels.of(frozen.paths)
         if obstacle := training.obstacle(labels):

@@ -1,9 +1,6 @@
 """The config of a discovery: a preset, values fitted to the data, then the user's overrides."""
 
-import math
 from collections.abc import Iterable
-
-import jax
 
 from graphprompt.config import with_values
 from graphprompt.methods import Config, is_idle, load_config, parse_config
@@ -18,7 +15,6 @@ _DEFAULTS = (
     "promptcal.clusterer=graph",
 )
 _FIXED = ("method", "data.source", "data.path", "data.label", "data.no_label", "split.")
-_STAGE1_STEPS = 120  # what the preset takes on 2,000 images
 
 
 def discovery_config(overrides: Iterable[str], fitted: Iterable[str] = ()) -> Config:
@@ -39,16 +35,3 @@ def regrouping_config(stored: str) -> Config:
     config = parse_config(stored, "the discovery's record")
     is_named = "clusterer" in config.promptcal.model_fields_set
     return config if is_named else with_values(config, "promptcal", clusterer="graph")
-
-
-def fitted_overrides(config: Config, train_size: int, classes: int) -> list[str]:
-    """Fits the batch size and the epochs to the data: fewer images get more epochs, up to 10."""
-    devices = jax.device_count()
-    batch_size = max(min(config.train.batch_size, train_size // 2) // devices, 1) * devices
-    epochs = min(max(math.ceil(_STAGE1_STEPS / max(train_size // batch_size, 1)), 4), 10)
-    return [
-        f"train.batch_size={batch_size}",
-        f"promptcal.stage1_epochs={epochs}",
-        f"promptcal.stage2_epochs={epochs // 2}",
-        f"promptcal.num_classes={min(classes, train_size)}",
-    ]

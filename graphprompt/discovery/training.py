@@ -1,6 +1,7 @@
 """Training PromptCAL on the user's images, with some labels held out to judge it by."""
 
 import json
+import shutil
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,9 +12,11 @@ from graphprompt import data
 from graphprompt.config import changed_keys
 from graphprompt.discovery.clustering import encode
 from graphprompt.discovery.embedding import Backbone, Collection
+from graphprompt.discovery.judging import MIN_HELD_OUT, hold_out, renumbered
 from graphprompt.discovery.labels import Labels
 from graphprompt.discovery.output import OutputFolder, digest
-from graphprompt.discovery.settings import discovery_config, fitted_overrides
+from graphprompt.discovery.recipe import fitted_overrides, stored_recipe
+from graphprompt.discovery.settings import discovery_config
 from graphprompt.methods import Config, stored_config
 from graphprompt.methods.pretrained import pretrained_pipeline
 from graphprompt.methods.promptcal.method import PromptCAL
@@ -25,10 +28,10 @@ from graphprompt.runtime.leading import shared
 from graphprompt.training.checkpoints import stored_summary
 from graphprompt.training.run_folder import DISCOVERY_PLAN, RunFolder
 
-MIN_HELD_OUT = 4
 _MIN_IMAGES = 16
 # In forward passes an image: two views forward and back, and in stage 2 the teacher's two as well.
 _STAGE_COSTS = {"stage1": 5.0, "stage2": 7.0}
+_LAST_BLOCK_COST = 0.2  # of another block's, since only its class token is needed
 _COMPILE_SECONDS = 60
 
 
@@ -36,19 +39,22 @@ class Training:
     """The run in an output folder.
 
     Its plan fixes the images and labels when it starts. So it resumes whatever has been edited
-    since, and it stays known which labels the model has never seen.
+    since, and it stays known which labels the model has never seen. With `retrain`, a new plan
+    replaces the run if the images, the labels or the settings have changed.
     """
 
-    def __init__(self, folder: OutputFolder, root: object, overrides: Sequence[str]) -> None:
+    def __init__(
+        self, folder: OutputFolder, root: object, overrides: Sequence[str], retrain: bool = False
+    ) -> None:
         self._folder, self._overrides = folder, overrides
         self._root, self._file = root, folder.run / DISCOVERY_PLAN
         self.run = RunFolder(folder.run)
-        self._plan = folder.read_json(self._file) if self.run.has_checkpoint() else {}
+        self._plan = {} if retrain else self._stored_plan()
         if self._plan and (changed := changed_keys(stored_config(self.run), self._config())):
             used = " ".join(f"{key}={old}" for key, (old, _) in changed.items())
             raise UserError(
                 f"The training in {self.run} used {used}. Repeat that to reuse "
-                "it, or delete that folder to train anew."
+                "it, or add --retrain to train anew."
             )
 
     def is_finished(self) -> bool:
@@ -65,7 +71,7 @@ class Training:
             return "every image has a label"
         if len(labels) < (least := max(_MIN_IMAGES, jax.device_count())):
             return f"it needs {least} images"
-        if len(known) < 2 or _hold_out(ids, config).sum() < MIN_HELD_OUT:
+        if len(known) < 2 or hold_out(ids, config).sum() < MIN_HELD_OUT:
             return (
                 f"judging it takes two labelled classes and {MIN_HELD_OUT} labels to hold out. "
                 f"Label ten images in each of two classes in {self._folder.assignments.name}"
@@ -74,33 +80,41 @@ class Training:
 
     def train(self, images: Collection, labels: Labels, classes: int, frozen: Backbone) -> None:
         """Trains or resumes, together with any hosts that wait for work."""
+        if not self._plan:
+            self._plan = self._make_plan(images, labels, classes, frozen)
+            if is_primary():
+                self._drop_outdated_run()
+        if self.is_finished():
+            say("reusing the trained model, whose images, labels and settings have not changed")
+            return
         job = {"out": str(self._folder), "overrides": self._overrides, "classes": classes}
         job |= {"labels": labels, "backbone": frozen.to_job()}
         with shared(lambda: job | {"images": images.to_job()}):
-            self._train(images, labels, classes, frozen)
+            self._train(images, frozen)
 
-    def _train(self, images: Collection, labels: Labels, classes: int, frozen: Backbone) -> None:
-        if not self._plan:
-            self._plan = self._make_plan(images, labels, classes)
-        config = self._config()
+    def _train(self, images: Collection, frozen: Backbone) -> None:
+        config, rows = self._config(), self._rows(images)
         check_batch_size(config.train.batch_size, jax.device_count())
         dataset = data.Dataset("folder", (), images.examples)
         begun = stored_summary(self.run) if self.run.has_checkpoint() else frozen.summary
         pipeline = pretrained_pipeline(dataset, config, begun.preprocessing)
-        task = PromptCALTask(PromptCAL, config, self._split(images), *pipeline, begun)
+        split = self._split(images.examples.take(rows))
+        task = PromptCALTask(PromptCAL, config, split, *pipeline, begun)
         if is_primary() and not self.run.has_checkpoint():
             self._folder.write_json(self._file, self._plan)
-        passes = sum(_STAGE_COSTS[stage] * epochs for stage, epochs in task.epochs.items())
-        passes = passes * task.steps_per_epoch * config.train.batch_size
-        passes += (len(task.epochs) + 1) * task.summary.train_size + len(labels)
-        seconds = passes * frozen.seconds_per_image() + _COMPILE_SECONDS
+        seconds = frozen.seconds_per_image(as_in_training=not task.tokens)
+        seconds = seconds * _forward_passes(task, len(images.examples)) + _COMPILE_SECONDS
         say(
-            f"training PromptCAL on {task.summary.train_size:,} images for "
-            f"{' + '.join(map(str, task.epochs.values()))} epochs: about {_duration(seconds)} in "
-            "all. Ctrl-C keeps the result above, and the same command resumes. "
-            "Until it ends, accuracies are those of the held-out labels alone."
+            f"training PromptCAL on {len(rows):,} images for "
+            f"{' + '.join(str(count) for count in task.epochs.values() if count)} epochs: about "
+            f"{_duration(seconds)} in all. Ctrl-C keeps the result above, and the same command "
+            "resumes. Until it ends, accuracies are those of the held-out labels alone."
         )
         train_task(task, self.run)
+        if task.tokens:  # which spare these images a pass through the frozen blocks
+            trained = Backbone.trained(self.run)
+            points = task.embeddings(trained.variables)
+            trained.remember(images.stamps[rows], points, self._folder, self._folder.run)
 
     def held_out(self, images: Collection, labels: Labels) -> np.ndarray:
         """The images whose labels training never saw, and which still have one.
@@ -111,48 +125,83 @@ class Training:
         files = zip(images.examples.names, images.sizes.tolist(), strict=True)
         return np.array([f in held and bool(label) for f, label in zip(files, labels, strict=True)])
 
+    def _stored_plan(self) -> dict[str, Any]:
+        return self._folder.read_json(self._file) if self.run.has_checkpoint() else {}
+
+    def _drop_outdated_run(self) -> None:
+        stored = self._stored_plan()
+        is_same = stored | self._plan == stored
+        if is_same and not changed_keys(stored_config(self.run), self._config()):
+            return
+        if self._folder.run.exists():
+            # One step takes the run away, so that a kill cannot leave half of it.
+            shutil.rmtree(outdated := self._folder.cache / "outdated-run", ignore_errors=True)
+            shutil.rmtree(self._folder.run.rename(outdated))
+
     def _config(self) -> Config:
         # The run's own evaluations keep k-means, so that a change of clusterer can reuse it.
         overrides = [*self._overrides, "promptcal.clusterer=kmeans"]
-        return discovery_config(overrides, [*self._plan["fitted"], f"data.path={self._root}"])
+        places = [f"data.path={self._root}", f"store.path={self._folder.cache / 'tokens'}"]
+        return discovery_config(overrides, [*self._plan["fitted"], *places])
 
-    def _make_plan(self, images: Collection, labels: Labels, classes: int) -> dict[str, Any]:
-        config, (known, ids) = discovery_config(self._overrides), encode(labels)
-        held, names = _hold_out(ids, config), images.examples.names
+    def _make_plan(
+        self, images: Collection, labels: Labels, classes: int, frozen: Backbone
+    ) -> dict[str, Any]:
+        recipe = stored_recipe(self._overrides, frozen.summary)
+        config, (known, ids) = discovery_config(self._overrides, recipe), encode(labels)
+        held, names = hold_out(ids, config), images.examples.names
         rows = _subset(np.where(held, -1, ids), config)
         return {
-            "fitted": fitted_overrides(config, len(rows), classes),
+            "fitted": [*recipe, *fitted_overrides(config, len(rows), classes)],
             "classes": known,
             "images": [names[row] for row in rows],
             "labels": ids[rows].tolist(),
             "held_out": [[names[i], int(images.sizes[i])] for i in range(len(held)) if held[i]],
+            "files": digest(images.stamps[rows].tobytes()),
+            "model": [frozen.summary.fingerprint, frozen.summary.revision],
+            "hides_classes": True,
         }
 
-    def _split(self, images: Collection) -> data.DiscoverySplit:
-        """Held-out images train as unlabelled ones, like those whose accuracy they stand for."""
-        plan, places = self._plan, {name: i for i, name in enumerate(images.examples.names)}
-        if gone := [name for name in plan["images"] if name not in places]:
+    def _rows(self, images: Collection) -> np.ndarray:
+        """Where the plan's images are now."""
+        places = {name: row for row, name in enumerate(images.examples.names)}
+        if gone := [name for name in self._plan["images"] if name not in places]:
             raise UserError(
                 f"Training cannot resume, as {len(gone):,} of its images have gone, such as "
-                f"{gone[0]}. Put them back, or delete {self.run} to train anew."
+                f"{gone[0]}. Put them back, or add --retrain to train anew."
             )
-        held = {name for name, _ in plan["held_out"]}
-        truth = np.array(plan["labels"], np.int32)
+        return np.array([places[name] for name in self._plan["images"]])
+
+    def _split(self, examples: data.Examples) -> data.DiscoverySplit:
+        """Held-out images train as unlabelled ones, and a class without other labels as novel."""
+        plan, held = self._plan, {name for name, _ in self._plan["held_out"]}
+        known, truth = plan["classes"], np.array(plan["labels"], np.int32)
         visible = np.where([name in held for name in plan["images"]], -1, truth)
-        train = images.examples.take([places[name] for name in plan["images"]]).with_labels(visible)
+        count = len(known)
+        if plan.get("hides_classes"):  # a plan of version 0.1.0 counts every class as known
+            seen, visible = renumbered(visible)
+            order = [*seen, *np.setdiff1d(range(count), seen)]
+            truth = np.where(truth >= 0, np.argsort(order)[truth], -1).astype(np.int32)
+            known, count = [known[place] for place in order], len(seen)
         fingerprint = digest(json.dumps([plan["images"], visible.tolist()]).encode())
         description = (
-            f"own images: {len(plan['classes'])} known classes, {np.sum(visible >= 0):,} labelled "
+            f"own images: {count} known classes, {np.sum(visible >= 0):,} labelled "
             f"images, scored on {np.sum(truth != visible):,} held-out labels"
         )
-        known = plan["classes"]
-        return data.DiscoverySplit(
-            train, truth, None, None, len(known), known, fingerprint, description
-        )
+        train = examples.with_labels(visible)
+        return data.DiscoverySplit(train, truth, None, None, count, known, fingerprint, description)
 
 
-def _hold_out(ids: np.ndarray, config: Config) -> np.ndarray:
-    return data.labelled_share(ids, config.data.validation_fraction, config.seed)
+def _forward_passes(task: PromptCALTask, images: int) -> float:
+    """What training costs, and then embedding all `images`, in passes through the whole model."""
+    size, method = task.summary.train_size, task.method
+    passes = sum(_STAGE_COSTS[stage] * epochs for stage, epochs in task.epochs.items())
+    passes = passes * task.steps_per_epoch * task.config.train.batch_size
+    passes += (len(task.epochs) + 1) * size
+    if not task.tokens:
+        return passes + images
+    share = (len(method.trained_blocks) - 1 + _LAST_BLOCK_COST) / len(method.encoder.taps)
+    return passes * share + len(task.tokens.store.missing()) + images - size
 
 
 def _subset(visible: np.ndarray, config: Config) -> np.ndarray:

@@ -15,7 +15,8 @@ from benchmarks.random_checkpoint import write_checkpoint
 from graphprompt import cli, data
 from graphprompt.cli.predict import open_model
 from graphprompt.discovery import clustering, discover, embedding, load_predictor, settings
-from graphprompt.discovery.settings import discovery_config, fitted_overrides
+from graphprompt.discovery.recipe import fitted_overrides
+from graphprompt.discovery.settings import discovery_config
 from graphprompt.discovery.training import _subset
 from graphprompt.methods.promptcal.task import PromptCALTask
 from graphprompt.runs.exporting import export, load_export
@@ -161,9 +162,9 @@ def test_training_resumes_is_judged_fairly_and_is_reused(
 
     def favour_training(points, labels, held, *_):
         scored.append({path for path, chosen in zip(found.paths, held, strict=True) if chosen})
-        return 0.5 if np.array_equal(points, found.embeddings) else 0.75
+        return np.full(held.sum(), not np.array_equal(points, found.embeddings))
 
-    monkeypatch.setattr(clustering, "held_out_accuracy", favour_training)
+    monkeypatch.setattr(clustering, "place_held_out", favour_training)
     edit(sheet, {"unlabelled/blue0.png": {"label": "sky"}})
     trained = run()
     assert "reusing the trained model" in capsys.readouterr().out
@@ -191,7 +192,8 @@ def test_training_resumes_is_judged_fairly_and_is_reused(
 def test_held_out_labels_are_hidden_from_the_clustering():
     points, labels = np.repeat(np.eye(2), 4, 0), ["a", "a", "a", "b", "b", "b", None, None]
     held = np.isin(range(8), [2, 3])
-    assert clustering.held_out_accuracy(points, labels, held, 2, discovery_config([])) == 0.5
+    placed = clustering.place_held_out(points, labels, held, 2, discovery_config([]))
+    assert placed.tolist() == [True, False]
 
 
 @pytest.mark.parametrize(("size", "batch", "epochs"), [(38, 16, 10), (1115, 64, 8), (20000, 64, 4)])

@@ -5,6 +5,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
 
 from benchmarks.random_checkpoint import write_checkpoint
 from graphprompt import data
@@ -14,6 +15,7 @@ from graphprompt.methods.discovering.token_store import TokenStore
 from graphprompt.runs.prediction import Predictor
 from graphprompt.runs.tasks import create_task
 from graphprompt.runs.training import train
+from graphprompt.runtime.devices import AXIS
 from graphprompt.runtime.errors import TrainingError, UserError
 from graphprompt.training.checkpoints import load_checkpoint, stored_summary
 from graphprompt.training.run_folder import RunFolder
@@ -123,6 +125,28 @@ def test_the_trained_model_needs_no_store_and_its_run_resumes_without_it(stored,
     shutil.rmtree(max(again.glob("checkpoints/*[0-9]"), key=lambda step: int(step.name)))
     train(config, again)
     tiny.assert_identical(again, run)
+
+
+def test_the_last_step_rewinds_the_trained_block(stored):
+    settings = [*stored, "optimizer.schedule=constant", "optimizer.learning_rate=0.1"]
+
+    def block(rewind, step):
+        task = create_task(tiny.config("promptcal", *settings, f"promptcal.rewind={rewind}"))
+        stage = task.stage("stage1", {})
+        state = stage.init(jax.random.key(0), {})
+        state["step"] += step % (task.epochs["stage1"] * task.steps_per_epoch)
+        first = state["params"]["backbone"]["block_1"]
+
+        def objective(params):
+            return sum(x.sum() for x in jax.tree.leaves(params)), None
+
+        update = jax.vmap(lambda _: stage.descend(state, objective)[0], axis_name=AXIS)
+        moved = update(np.zeros(1))["params"]["backbone"]["block_1"]
+        return ravel_pytree(moved)[0] - ravel_pytree(first)[0]
+
+    assert np.abs(block(0, -1)).min() > 1e-4
+    np.testing.assert_allclose(block(0.75, -1), block(0, -1) / 4, atol=1e-6)
+    np.testing.assert_array_equal(block(0.75, -2), block(0, -2))
 
 
 @pytest.mark.parametrize("method", ["simgcd", "selex"])

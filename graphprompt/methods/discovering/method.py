@@ -95,6 +95,12 @@ class DiscoveryMethod(Method):
             self.backbone = self.backbone.clone(plain_blocks=self.plain_blocks)
         self.clusterer: Clusterer = KMeansClusterer()
 
+    @property
+    def token_shape(self) -> tuple[int, ...]:
+        """That of one stored view."""
+        assert isinstance(self.encoder, ViTEncoder)
+        return self.encoder.shape.tokens_of(self.summary.preprocessing.image_size)
+
     def rows(self, batch: Batch) -> Any:
         """The backbone's input for a training batch, with an image's views side by side."""
         return self._input(jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), batch["images"]))

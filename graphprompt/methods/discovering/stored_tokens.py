@@ -13,7 +13,6 @@ from graphprompt.methods.discovering.embedder import Embedder
 from graphprompt.methods.discovering.token_store import TokenStore
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.task import Batch, Tree
-from promptcal_jax import ViTEncoder
 from promptcal_jax.vit import Tokens
 
 if TYPE_CHECKING:
@@ -35,9 +34,7 @@ class StoredTokens:
             raise UserError("Stored tokens are for one host. Set store.views=0.")
         self._method, self._examples, self._config = method, examples, method.config
         self._embedder = Embedder.quickest(method, "_plain_tokens")
-        assert isinstance(method.encoder, ViTEncoder)
-        views = method.summary.preprocessing, augment
-        shape = method.encoder.shape.tokens_of(views[0].image_size)
+        views, shape = (method.summary.preprocessing, augment), method.token_shape
         self.store = TokenStore(
             examples, views, self._encode, shape, self._identity, self._config.store
         )

@@ -94,6 +94,10 @@ class DiscoveryTask(MethodTask):
             return forward(variables, self.tokens.in_order(), len(examples))
         return super().outputs(forward, variables, examples)
 
+    def embeddings(self, variables: Tree) -> np.ndarray:
+        """Embeds the evaluation crop of every training image."""
+        return self.outputs(self._embed, variables, self.split.train)
+
     def augmented_embeddings(self, variables: Tree, step: int) -> np.ndarray:
         """Embeds one augmented view of every training image. Each epoch has its own views."""
         images, epoch = self.split.train, step // self.steps_per_epoch

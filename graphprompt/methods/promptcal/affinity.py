@@ -92,7 +92,7 @@ class AffinityStage(ContrastiveStage):
             terms = found.terms | graph_terms(graph, blocks)
             return found.loss + settings.gcr_weight * graph.loss, found._replace(terms=terms)
 
-        new, scalars, found = self.optimizer.descend(state, objective)
+        new, scalars, found = self.descend(state, objective)
         follow = 1 - self.sizes.teacher_momentum
         new["teacher"] = optax.incremental_update(new["params"], state["teacher"], follow)
         new["memory"] = found.memories

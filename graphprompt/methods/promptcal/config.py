@@ -20,6 +20,7 @@ class PromptCALConfig(Section):
     prompts: NonNegativeInt = 5
     supervised_prompts: PositiveInt = 2
     trainable_blocks: NonNegativeInt | Literal["all"] = 1
+    rewind: Fraction = 0.0
     head_hidden: PositiveInt = 2048
     head_bottleneck: PositiveInt = 256
     head_outputs: PositiveInt = 65536

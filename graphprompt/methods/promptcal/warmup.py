@@ -1,8 +1,10 @@
 """PromptCAL's stage 1: contrastive warm-up of both branches."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from graphprompt.methods.promptcal.model import PromptedMethod
@@ -22,12 +24,28 @@ class ContrastiveStage(Stage):
     def __init__(self, method: PromptedMethod, epochs: int) -> None:
         self.method, self.settings = method, method.config.promptcal
         self.optimizer = Optimizer(method.config.optimizer, epochs, method.steps_per_epoch)
+        self._steps = epochs * method.steps_per_epoch
         self.options: Any = self.settings.model_dump(include=_LOSS_OPTIONS) | {"axis_name": AXIS}
 
     def init(self, key: PRNGKeyArray, given: Tree) -> Tree:
         params = overlay(self.method.init(key), given)["params"]
         trainable, frozen = self.method.partition(params)
-        return self.optimizer.init(trainable) | {"frozen": frozen}
+        state = self.optimizer.init(trainable) | {"frozen": frozen}
+        if self.settings.rewind and self.method.trained_blocks:
+            state["first"] = {x: trainable["backbone"][x] for x in self.method.trained_blocks}
+        return state
+
+    def descend(
+        self, state: Tree, objective: Callable[[Tree], tuple[Array, Any]]
+    ) -> tuple[Tree, dict[str, Array], Any]:
+        """One update. The last also takes the blocks `rewind` of the way back to the "first"."""
+        state, scalars, extra = self.optimizer.descend(state, objective)
+        if "first" in state:
+            share = self.settings.rewind * (state["step"] == self._steps)
+            blocks = {name: state["params"]["backbone"][name] for name in state["first"]}
+            blocks = optax.incremental_update(state["first"], blocks, share)
+            state["params"] = overlay(state["params"], {"backbone": blocks})
+        return state, scalars, extra
 
     def forward(
         self, state: Tree, params: Tree, batch: Batch
@@ -68,7 +86,7 @@ class WarmupStage(ContrastiveStage):
                 **self.options,
             )
 
-        state, scalars, terms = self.optimizer.descend(state, objective)
+        state, scalars, terms = self.descend(state, objective)
         return state, StepOutput(scalars | terms)
 
     def _distilled(self, state: Tree, params: Tree, batch: Batch) -> tuple[Array, Array]:

@@ -1,0 +1,107 @@
+"""Measures what `discover`'s training adds, on folders of classes with most labels withheld."""
+
+import argparse
+import contextlib
+import csv
+import json
+import shutil
+import time
+import warnings
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+import graphprompt
+from graphprompt.discovery.counting import Classes
+from promptcal_jax import cluster_accuracy
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="+", type=Path, help="each holds a folder for each class")
+    parser.add_argument("--draws", nargs="+", type=int, default=[0, 1, 2], help="of the labels")
+    parser.add_argument("--most", type=int, help="labels a class; by default half of its images")
+    parser.add_argument("--setting", default="", help="such as 'data.image_size=112'")
+    parser.add_argument("--work", type=Path, required=True, help="keeps the tokens and the results")
+    arguments = parser.parse_args()
+    for folder in arguments.folders:
+        for draw in arguments.draws:
+            name = f"{folder.name} {draw} {arguments.most or 'half'} {arguments.setting}".strip()
+            out = arguments.work / name.replace("/", "_")
+            out.mkdir(parents=True, exist_ok=True)
+            if not (result := out / "figures.json").exists():
+                with open(out / "log.txt", "a") as log, contextlib.redirect_stdout(log):
+                    figures = measure(folder, draw, arguments.most, arguments.setting.split(), out)
+                result.write_text(json.dumps(figures))
+            print(name, result.read_text(), flush=True)
+
+
+def draw_labels(files: list[Path], draw: int, most: int | None) -> dict[str, str]:
+    """Half of the classes are known. Half of their images get a label, `most` at most."""
+    random = np.random.default_rng(draw)
+    labels: dict[str, str] = {}
+    classes = sorted({file.parent.name for file in files})
+    for known in random.permutation(classes)[: len(classes) // 2]:
+        own = random.permutation([file.name for file in files if file.parent.name == known])
+        labels |= {f"{known}/{name}": str(known) for name in own[: len(own) // 2][:most]}
+    return labels
+
+
+def measure(
+    folder: Path, draw: int, most: int | None, overrides: list[str], out: Path
+) -> dict[str, Any]:
+    """All for the frozen, the trained and the kept model, with the count given and estimated.
+
+    Training is told only the estimate. The seconds are those of the CPU, and cover the embedding
+    and the stored tokens only in a folder's first run.
+    """
+    labels = draw_labels(sorted(folder.glob("*/*")), draw, most)
+    with open(file := out / "labels.csv", "w", newline="", encoding="utf-8") as stream:
+        csv.writer(stream).writerows([("path", "label"), *labels.items()])
+    shared, found = out.parent / "embeddings" / folder.name, out / "found"
+    settings = [*overrides, f"seed={draw}", f"store.path={out.parent / 'tokens'}"]
+
+    def run(classes: Classes, train: bool, out: Path) -> tuple[graphprompt.Discovery, int]:
+        began = time.process_time()
+        with mock.patch("graphprompt.discovery.grouping.write_report"):
+            result = graphprompt.discover(
+                folder, labels=file, classes=classes, train=train, out=out, overrides=settings
+            )
+        return result, round(time.process_time() - began)
+
+    def score(names: list[str]) -> float:
+        clusters = np.unique(names, return_inverse=True)[1]
+        return round(100 * float(cluster_accuracy(truth[free], clusters[free], free[free]).all), 1)
+
+    def both(points: np.ndarray) -> list[float]:
+        given, seed = [labels.get(path) for path in frozen.paths], [f"seed={draw}"]
+        runs = [
+            graphprompt.discover(points, labels=given, classes=classes, overrides=seed)
+            for classes in (count, None)
+        ]
+        return [score(list(result.labels)) for result in runs]
+
+    warnings.simplefilter("ignore")
+    frozen, frozen_seconds = run("auto", False, shared)
+    shutil.copytree(shared, found, dirs_exist_ok=True)
+    truth = np.unique([Path(path).parent.name for path in frozen.paths], return_inverse=True)[1]
+    free, count = ~np.asarray(frozen.given), int(truth.max()) + 1
+    estimated, seconds = run("auto", True, found)
+    verdicts = [json.loads((found / "discovery.json").read_text())["facts"]]
+    given, _ = run(count, True, found)
+    verdicts.insert(0, json.loads((found / "discovery.json").read_text())["facts"])
+    cached = np.load(next((found / "run").glob("embeddings-*.npz")))
+    return {
+        "frozen": both(frozen.embeddings),
+        "trained": both(cached["embeddings"]),
+        "kept": [score(list(given.labels)), score(list(estimated.labels))],
+        "choice": [given.kept, estimated.kept],
+        "held out": [facts["Held-out labels"] for facts in verdicts],
+        "seconds": [frozen_seconds, seconds],
+    }
+
+
+if __name__ == "__main__":
+    main()
