@@ -34,8 +34,8 @@ def main() -> None:
     print("|---|---|---|---|")
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
-        cifar = [f"data.path={arguments.cifar or _write_cifar(folder)}", "data.limit=6144"]
-        photos = [f"data.path={arguments.photos or _write_photos(folder)}", "data.limit=768"]
+        cifar = [f"data.path={arguments.cifar or write_cifar(folder)}", "data.limit=6144"]
+        photos = [f"data.path={arguments.photos or write_photos(folder)}", "data.limit=768"]
         photos += ["data.source=folder", "data.image_size=224", "train.batch_size=32"]
         photos += ["model.options.width=8"]
         cases = {
@@ -79,7 +79,7 @@ def _measure(config: Config, out: Path) -> tuple[float, float, float]:
     )
 
 
-def _write_cifar(folder: Path) -> Path:
+def write_cifar(folder: Path) -> Path:
     random = np.random.default_rng(0)
     (batches := folder / "cifar-10-batches-bin").mkdir()
     for name in [*(f"data_batch_{i}" for i in range(1, 6)), "test_batch"]:
@@ -90,7 +90,7 @@ def _write_cifar(folder: Path) -> Path:
     return folder
 
 
-def _write_photos(folder: Path) -> Path:
+def write_photos(folder: Path) -> Path:
     """Blurred noise of a usual size for ImageNet."""
     random = np.random.default_rng(0)
     for index in range(960):

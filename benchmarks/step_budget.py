@@ -9,9 +9,9 @@ import warnings
 from typing import Any
 
 _CHIPS = (4, 32)
-# With these, next to nothing is left but the ViT.
-_BARE = [f"promptcal.{key}=8" for key in ("head_hidden", "head_bottleneck", "head_outputs")]
-_BARE += ["promptcal.affinity=neighbours", "promptcal.memory_size=8"]
+# The first leaves next to nothing but the ViT and its heads, and the second only the ViT.
+_NO_SEMIAG = ["promptcal.affinity=neighbours", "promptcal.memory_size=8"]
+_NO_HEADS = [f"promptcal.{key}=8" for key in ("head_hidden", "head_bottleneck", "head_outputs")]
 
 
 def main() -> None:
@@ -22,21 +22,22 @@ def main() -> None:
     os.environ["XLA_FLAGS"] = f"--xla_force_host_platform_device_count={max(_CHIPS)}"
     warnings.filterwarnings("ignore", "The jitted function .* includes a pmap")
 
-    print("| Preset | Chips | TFLOPs a chip | Outside the ViT | Gradients | Other traffic |")
-    print("|---|--:|--:|--:|--:|--:|")
+    print("| Preset | Chips | TFLOPs a chip | Outside the ViT | Gradients | Heads | SemiAG |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     for preset in presets:
-        vit = _measure(preset, _CHIPS[0], _BARE)[0] * _CHIPS[0]
+        vit = _measure(preset, _CHIPS[0], _NO_SEMIAG + _NO_HEADS)[0] * _CHIPS[0]
         for chips in _CHIPS:
-            flops, gradients, traffic = _measure(preset, chips, [])
-            print(
-                f"| `{preset}` | {chips} | {flops / 1e12:.3f} | {1 - vit / chips / flops:.1%} "
-                f"| {gradients / 2**20:,.0f} MiB | {(traffic - gradients) / 2**20:,.0f} MiB |",
-                flush=True,
+            flops, gradients, others = _measure(preset, chips, [])
+            heads = _measure(preset, chips, _NO_SEMIAG)[2]
+            traffic = " | ".join(
+                f"{x / 2**20:,.1f} MiB" for x in (gradients, heads, others - heads)
             )
+            share = 1 - vit / chips / flops
+            print(f"| `{preset}` | {chips} | {flops / 1e12:.3g} | {share:.1%} | {traffic} |")
 
 
 def _measure(preset: str, chips: int, overrides: list[str]) -> tuple[float, int, int]:
-    """For one chip: the FLOPs, the gradients' bytes, and the bytes of all collectives."""
+    """For one chip: the FLOPs, the gradients' bytes, and the other collectives' bytes."""
     import jax
 
     from graphprompt.methods import load_config
@@ -50,11 +51,9 @@ def _measure(preset: str, chips: int, overrides: list[str]) -> tuple[float, int,
     step, arguments = abstract_step(config, summary, "stage2", jax.devices()[:chips])
     traced: Any = jax.jit(step).trace(*arguments)
     collectives = count_collectives(traced.lower(lowering_platforms=("tpu",)).as_text("hlo"))
-    return (
-        count_flops(traced.jaxpr.jaxpr, "tpu"),
-        sum(4 * leaf.size for leaf in jax.tree.leaves(arguments[0]["params"])),
-        sum(kind["bytes"] for kind in collectives.values()),
-    )
+    traffic = sum(kind["bytes"] for kind in collectives.values())
+    gradients = sum(4 * leaf.size for leaf in jax.tree.leaves(arguments[0]["params"]))
+    return count_flops(traced.jaxpr.jaxpr, "tpu"), gradients, traffic - gradients
 
 
 if __name__ == "__main__":
