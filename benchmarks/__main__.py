@@ -3,6 +3,7 @@
 import argparse
 import os
 import platform
+import time
 from collections.abc import Iterator, Mapping
 from importlib import metadata
 
@@ -20,6 +21,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"by default all of: {', '.join(CASES)}")
     parser.add_argument("--rounds", type=int, help="timed turns for each side")
+    parser.add_argument(
+        "--cpu-time",
+        action="store_true",
+        help="count CPU seconds, for a busy machine; use one core, since waiting threads spin",
+    )
     arguments = parser.parse_args()
     if unknown := [name for name in arguments.cases if name not in CASES]:
         parser.error(f"There is no case {unknown[0]!r}. The cases are: {', '.join(CASES)}.")
@@ -29,8 +35,9 @@ def main() -> None:
     print(f"Python {platform.python_version()}, JAX {metadata.version('jax')}, ", end="")
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     print(f"{cores} {platform.machine()} cores\n\n{_HEADER}")
+    clock = time.process_time if arguments.cpu_time else time.perf_counter
     for case in (CASES[name] for name in arguments.cases or CASES):
-        for row in rows(case, measure(case.sides, arguments.rounds or case.rounds)):
+        for row in rows(case, measure(case.sides, arguments.rounds or case.rounds, clock)):
             print("| " + " | ".join(row) + " |", flush=True)
 
 

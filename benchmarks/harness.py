@@ -19,6 +19,7 @@ from graphprompt.runtime.allocator import keep_freed_memory
 
 # One repetition. It waits for its device, and returns what all sides of a case must agree on.
 Work = Callable[[], Any]
+Clock = Callable[[], float]
 
 _WARM_UP = 2
 _SETTLE = 0.05  # seconds for the other side's threads to stop spinning
@@ -47,7 +48,9 @@ class Timing(NamedTuple):
     device: str = "cpu"
 
 
-def measure(sides: Mapping[str, Side], rounds: int) -> dict[str, Timing]:
+def measure(
+    sides: Mapping[str, Side], rounds: int, clock: Clock = time.perf_counter
+) -> dict[str, Timing]:
     """All of our sides share a process, since only one may hold a TPU.
 
     The peers get the allocator settings of `graphprompt train` too.
@@ -65,15 +68,16 @@ def measure(sides: Mapping[str, Side], rounds: int) -> dict[str, Timing]:
                 )
                 pools[is_peer] = stack.enter_context(pool)
             homes[name] = pools[is_peer]
-            times, peak, outputs, device = homes[name].submit(_warm_up, name, side, folder).result()
+            warming = homes[name].submit(_warm_up, name, side, folder, clock)
+            times, peak, outputs, device = warming.result()
             seconds = np.full(rounds, times[-1])
             timings[name] = Timing(seconds, times[0], peak if is_first else None, outputs, device)
         for turn in range(rounds):
             for name in list(sides)[:: -1 if turn % 2 else 1]:
                 time.sleep(_SETTLE)
                 if timings[name].seconds[max(turn - 1, 0)] < _LEAD_IN:
-                    homes[name].submit(_time, name).result()
-                timings[name].seconds[turn] = homes[name].submit(_time, name).result()[0]
+                    homes[name].submit(_time, name, clock).result()
+                timings[name].seconds[turn] = homes[name].submit(_time, name, clock).result()[0]
         return timings
 
 
@@ -106,13 +110,15 @@ def _device() -> str:
     return "cpu"
 
 
-def _warm_up(name: str, side: Side, folder: Path) -> tuple[list[float], int, list[Any], str]:
+def _warm_up(
+    name: str, side: Side, folder: Path, clock: Clock
+) -> tuple[list[float], int, list[Any], str]:
     _built[name] = build(side, folder)
-    seconds, outputs = zip(*(_time(name) for _ in range(_WARM_UP)), strict=True)
+    seconds, outputs = zip(*(_time(name, clock) for _ in range(_WARM_UP)), strict=True)
     return list(seconds), peak_bytes(), list(outputs), _device()
 
 
-def _time(name: str) -> tuple[float, Any]:
-    began = time.perf_counter()
+def _time(name: str, clock: Clock) -> tuple[float, Any]:
+    began = clock()
     output = _built[name]()
-    return time.perf_counter() - began, output
+    return clock() - began, output

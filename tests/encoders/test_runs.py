@@ -18,6 +18,7 @@ from graphprompt.training.checkpoints import load_checkpoint, stored_summary
 from graphprompt.training.run_folder import RunFolder
 from graphprompt.training.task import variables_of
 from promptcal_jax import load_encoder
+from tests import manual
 from tests.encoders.tiny import saved
 from tests.training import tiny
 
@@ -132,3 +133,8 @@ def test_joined_encoders_each_get_their_own_pixels_and_an_equal_share(tmp_path):
 
     apart = np.concatenate([embed(folder) for folder in folders], 1)
     np.testing.assert_allclose(embed("+".join(map(str, folders))), apart / 2**0.5, atol=1e-5)
+
+
+def test_the_manual(tmp_path):
+    page = manual.run("docs/encoders.md", name=saved(tmp_path, "dinov2"))
+    assert (page["embeddings"].shape, list(page["taps"])) == ((2, 16), ["block_1"])
