@@ -12,6 +12,7 @@ import warnings
 import webbrowser
 from pathlib import Path
 
+from threadpoolctl import threadpool_info, threadpool_limits
 from waitress.server import create_server
 
 from graphprompt.review.folder import DiscoveryFolder
@@ -48,7 +49,10 @@ def serve(path: str | os.PathLike[str], *, port: int = 0, browser: bool = True) 
     with tempfile.TemporaryDirectory(prefix="review-", dir=folder.files.cache) as private:
         if browser and _has_screen():
             _open(url, Path(private, "open.html"))
-        server.run()  # returns at Ctrl-C
+        # Half the cores stay free for the browser. BLAS threads that must wait for one only spin.
+        cores = max((pool["num_threads"] for pool in threadpool_info()), default=1)
+        with threadpool_limits(max(cores // 2, 1)):
+            server.run()  # returns at Ctrl-C
     for job in workspace.jobs.values():
         job.wait()
     if folder.update_sheet():

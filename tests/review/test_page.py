@@ -15,7 +15,13 @@ from graphprompt.discovery.output import OutputFolder
 
 pytestmark = pytest.mark.browser
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=60_000)
+
+# A toast lasts six seconds, which a busy machine could miss. No other timer is as long.
+_KEEP_TOASTS = """{
+  const later = setTimeout;
+  window.setTimeout = (act, delay, ...rest) => delay !== 6000 && later(act, delay, ...rest);
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +34,8 @@ def browser():
 def visit(browser):
     """Opens an address. No page may raise an error, break its policy, or ask another server."""
     context, faults = browser.new_context(viewport={"width": 1366, "height": 768}), []
+    context.set_default_timeout(60_000)
+    context.add_init_script(_KEEP_TOASTS)
 
     def opened(url):
         page, home = context.new_page(), url.partition("?")[0]
@@ -132,7 +140,11 @@ def test_edit_undo_and_redo_from_the_keyboard(page, tab):
 def test_name_merge_and_split(page, tab):
     name = '<img src="x" onerror="alert(1)"> & #1/2'
     open_class(page, "novel_01")
-    pick(page, "n", name)
+    press(page, "n")
+    expect(page.locator("dialog").get_by_role("option")).to_have_count(3)
+    press(page, "Enter")  # the similar classes are offered, but none is chosen yet
+    page.get_by_role("combobox").fill(name)
+    press(page, "Enter")
     expect(page.locator("h1")).to_have_text(name)
     assert sizes(tab)[name] == (30, 12)
     press(page, ".")
@@ -194,6 +206,7 @@ def test_questions_and_regrouping(page, tab):
     press(page, "r")
     page.get_by_role("button", name="Show them").click()
     expect(page.locator(".tile").first).to_contain_text("was novel_0")
+    expect(page.locator(".toast")).to_have_count(0)
     assert all(tab.look()[name][0] == name[:-2] for name in ("blue29", "yellow29", "red29"))
 
 

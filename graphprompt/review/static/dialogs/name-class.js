@@ -47,9 +47,9 @@ function Relabel({ name, merging }) {
   return html`<${Dialog} title=${title}>
     <${NameField}
       classes=${others}
-      likely=${(merging && answer?.nearest) || []}
+      likely=${answer?.nearest ?? []}
       fresh=${merging ? "never" : "first"}
-      placeholder=${merging ? "Another class; the most similar are first" : "A new name, or a class to merge it into"}
+      placeholder=${merging ? "Another class; the most similar are first" : "A new name, or a similar class to merge it into"}
       onPick=${pick}
     />
     ${!part && html`<${Busy}>${error}<//>`}

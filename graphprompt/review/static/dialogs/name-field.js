@@ -33,7 +33,7 @@ function named(classes, names) {
 /**
  * Calls `onPick(name)` at Enter or a click. `fresh` is where a name that no class has is offered:
  * "first", "last" or "never". Shift+Enter takes such a name as typed. The `likely` names are
- * offered while nothing is typed.
+ * offered while nothing is typed; where a new name comes first, none of them is highlighted.
  */
 export function NameField({
   classes = state.discovery.classes,
@@ -43,7 +43,8 @@ export function NameField({
   onPick,
 }) {
   const [text, setText] = useState("");
-  const [active, setActive] = useState(0);
+  const resting = fresh === "first" ? -1 : 0;
+  const [active, setActive] = useState(resting);
   const list = useRef();
   useLayoutEffect(
     () => list.current.children[active]?.scrollIntoView({ block: "nearest" }),
@@ -61,13 +62,14 @@ export function NameField({
     if (event.isComposing || !(step || event.key === "Enter")) return;
     event.preventDefault();
     if (!options.length) return;
-    if (step) setActive((active + step + options.length) % options.length);
-    else onPick(((event.shiftKey && options.find(({ isNew }) => isNew)) || options[active]).name);
+    if (step) return setActive((Math.max(active + step, -1) + options.length) % options.length);
+    const picked = (event.shiftKey && options.find(({ isNew }) => isNew)) || options[active];
+    if (picked) onPick(picked.name);
   }
 
   function onInput({ target }) {
     setText(target.value);
-    setActive(0);
+    setActive(cleanName(target.value) ? 0 : resting);
   }
 
   return html`
@@ -76,7 +78,7 @@ export function NameField({
       role="combobox"
       aria-label=${placeholder}
       aria-controls="names"
-      aria-activedescendant="name-${active}"
+      aria-activedescendant=${active in options ? `name-${active}` : undefined}
       placeholder=${placeholder}
       maxlength="200"
       autocomplete="off"

@@ -26,12 +26,16 @@ export function Banners() {
 
 export function Toast() {
   const { text, action } = state.toast ?? {};
+  function act() {
+    update({ toast: null });
+    action.run();
+  }
   return html`<div class="toasts" role="status">
     ${
       text &&
       html`<div class="toast">
       <span>${text}</span>
-      ${action && html`<${Button} kind="quiet" onClick=${action.run}>${action.label}<//>`}
+      ${action && html`<${Button} kind="quiet" onClick=${act}>${action.label}<//>`}
     </div>`
     }
   </div>`;

@@ -61,6 +61,9 @@ function Round({ rows, onNext }) {
   />`;
 }
 
+/** Lets a long name wrap after an underscore, as it would after a space. */
+const breakable = (name) => name.split(/(?<=_)/).map((word) => html`${word}<wbr />`);
+
 function Question({ image, neighbours, names, isCurrent, place, onSkip }) {
   const rows = [image.row];
   const once = (act) => () => isCurrent() && act();
@@ -98,7 +101,7 @@ function Question({ image, neighbours, names, isCurrent, place, onSkip }) {
             onMouseDown=${keepFocus}
             onClick=${keys[index + 1]}
           >
-            <kbd>${index + 1}</kbd><span class="name">${name}</span>
+            <kbd>${index + 1}</kbd><span class="name">${breakable(name)}</span>
             ${examples
               .get(name)
               ?.slice(0, 4)

@@ -34,6 +34,7 @@ export function Viewer({ rows, selection, actions, onClose }) {
     <footer class="actionbar">
       <p>
         <b class="name">${details?.label}</b>
+        ${details?.from && html`<small class="name">was ${details.from}</small>`}
         ${details?.confirmed === true && html`<span class="status good">Confirmed</span>`}
         ${details?.confirmed === false && html`<span class="status">Suggested</span>`}
         ${selection.chosen.has(row) && html`<span class="status">Selected</span>`}
