@@ -4,22 +4,23 @@
 
 The discovery is made up: 100 classes of 384-wide embeddings, a tenth of them confirmed, and
 640 × 480 JPEGs. No thumbnail is cached at the start. The browser shares the machine with the
-server.
+server, and draws without a GPU. On a busy machine only the CPU times mean anything.
 """
 
 import contextlib
 import os
 import re
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import psutil
 from PIL import Image
 from playwright.sync_api import Browser, Page, sync_playwright
 
@@ -37,15 +38,11 @@ _ALL_IN_VIEW_LOADED = """selector => {
   });
   return inView.length && inView.every(image => image.naturalWidth);
 }"""
-# Scrolls 20 pixels a frame, which is two screens a second, and returns each frame's milliseconds.
-_SCROLL = """async () => {
-  const grid = document.querySelector(".grid"), frame = () => new Promise(requestAnimationFrame);
-  const times = [await frame()];
-  while (times.length <= 300) {
-    grid.scrollTop += 20;
-    times.push(await frame());
-  }
-  return times.slice(1).map((time, index) => time - times[index]);
+_FRAMES = 300
+# 20 pixels a frame is two screens a second.
+_SCROLL = """async frames => {
+  for (const grid = document.querySelector(".grid"); frames--; grid.scrollTop += 20)
+    await new Promise(requestAnimationFrame);
 }"""
 
 
@@ -97,28 +94,44 @@ def write_discovery(home: Path, count: int) -> Path:
     return folder.path
 
 
-def measure(page: Page, folder: Path) -> dict[str, float]:
-    """Returns milliseconds by step."""
-    figures, began = {}, time.perf_counter()
+class Cost(NamedTuple):
+    """Milliseconds on the clock, and of CPU in the server, the browser and its driver together."""
+
+    clock: float
+    cpu: float
+
+
+def _now() -> np.ndarray:
+    seconds = 0.0
+    for process in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            seconds += sum(process.cpu_times()[:4])  # with its children that have ended
+    return 1000 * np.array([time.perf_counter(), seconds])
+
+
+def measure(page: Page, folder: Path) -> dict[str, Cost]:
+    """Returns the cost of each step."""
+    costs, began = {}, _now()
 
     def timed(step: str, act: Callable[[], object], shown: str) -> None:
-        began = time.perf_counter()
+        began = _now()
         act()
-        page.wait_for_function(_ALL_IN_VIEW_LOADED, arg=shown, polling=20)
-        figures[step] = 1000 * (time.perf_counter() - began)
+        page.wait_for_function(_ALL_IN_VIEW_LOADED, arg=shown, polling=20, timeout=0)
+        costs[step] = Cost(*(_now() - began))
 
     with reviewing(folder) as (_, address):
-        figures["the command prints its address"] = 1000 * (time.perf_counter() - began)
+        costs["the command prints its address"] = Cost(*(_now() - began))
         timed("first screen, with all its thumbnails", lambda: page.goto(address), ".card")
         timed("the grid of all images", lambda: page.keyboard.press("a"), ".tile")
-        frames = page.evaluate(_SCROLL)
-        figures["a frame while scrolling, median"] = statistics.median(frames)
-        figures["a frame while scrolling, 95th percentile"] = float(np.percentile(frames, 95))
+        began = _now()
+        page.evaluate(_SCROLL, _FRAMES)
+        costs["a frame while scrolling"] = Cost(*(_now() - began) / _FRAMES)
         timed("jumping to the last image", lambda: page.keyboard.press("End"), ".tile.cursor")
         page.keyboard.press("Shift+PageUp")
         timed("confirming a screenful", lambda: page.keyboard.press("c"), "main:has(.toast) .tile")
+        timed("choosing 20 questions", lambda: page.keyboard.press("q"), ".question")
         page.goto("about:blank")
-    return figures
+    return costs
 
 
 def main() -> None:
@@ -129,10 +142,16 @@ def main() -> None:
                 page = browser.new_page(viewport={"width": 1366, "height": 768})
                 columns.append(measure(page, write_discovery(Path(home), count)))
     rows = [
-        [step, *(f"{c[step]:,.0f}" for c in columns), f"{columns[-1][step] / columns[0][step]:.1f}"]
+        [
+            step,
+            *(f"{costs[step].cpu:,.0f} ({costs[step].clock:,.0f})" for costs in columns),
+            f"{columns[-1][step].cpu / columns[0][step].cpu:.1f}",
+        ]
         for step in columns[0]
     ]
-    print(markdown(["Milliseconds", *(f"{count:,} images" for count in counts), "Ratio"], rows))
+    sizes = (f"{count:,} images" for count in counts)
+    print(markdown(["CPU ms (on the clock)", *sizes, "CPU ratio"], rows))
+    print(f"load average: {psutil.getloadavg()[0]:.1f}")
 
 
 if __name__ == "__main__":
