@@ -36,9 +36,10 @@ def choose_questions(
         return np.maximum(others @ judges.T, 0) ** _SHARPNESS
 
     def gain(row: int) -> float:
-        return float(np.maximum(closeness(points[free[row]]) - covered, 0) @ weights)
+        near = among_judges[row] if row < len(judges) else closeness(points[free[row]])
+        return float(np.maximum(near - covered, 0) @ weights)
 
-    covered = closeness(asked).max(0, initial=0)
+    covered, among_judges = closeness(asked).max(0, initial=0), closeness(judges)
     # Gains only fall, so a point whose fresh gain still leads the queue is the best.
     queue = sorted((-gain(row), row) for row in range(len(free)))
     chosen: list[int] = []
