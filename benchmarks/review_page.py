@@ -95,7 +95,7 @@ def write_discovery(home: Path, count: int) -> Path:
 
 
 class Cost(NamedTuple):
-    """Milliseconds on the clock, and of CPU in the server, the browser and its driver together."""
+    """Milliseconds on the clock, and of CPU in the server and the browser together."""
 
     clock: float
     cpu: float
@@ -105,20 +105,23 @@ def _now() -> np.ndarray:
     seconds = 0.0
     for process in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.NoSuchProcess):
-            seconds += sum(process.cpu_times()[:4])  # with its children that have ended
+            if not process.name().startswith("node"):  # Playwright's driver
+                seconds += sum(process.cpu_times()[:4])  # with its children that have ended
     return 1000 * np.array([time.perf_counter(), seconds])
 
 
 def measure(page: Page, folder: Path) -> dict[str, Cost]:
     """Returns the cost of each step."""
-    costs, began = {}, _now()
+    costs = {}
 
     def timed(step: str, act: Callable[[], object], shown: str) -> None:
         began = _now()
         act()
-        page.wait_for_function(_ALL_IN_VIEW_LOADED, arg=shown, polling=20, timeout=0)
+        page.wait_for_function(_ALL_IN_VIEW_LOADED, arg=shown, polling=50, timeout=0)
         costs[step] = Cost(*(_now() - began))
 
+    page.screenshot()  # the browser has started up, as a user's has
+    began = _now()
     with reviewing(folder) as (_, address):
         costs["the command prints its address"] = Cost(*(_now() - began))
         timed("first screen, with all its thumbnails", lambda: page.goto(address), ".card")

@@ -4,7 +4,7 @@ import { Icon, Name } from "../controls.js";
 import { useKeys } from "../keys.js";
 import { Picture } from "../picture.js";
 import { state } from "../store.js";
-import { html, useLayoutEffect, useRef, useState } from "../vendor/htm-preact.js";
+import { html, useLayoutEffect, useMemo, useRef, useState } from "../vendor/htm-preact.js";
 import { useDetails } from "./listing.js";
 
 const GAP = 8;
@@ -15,15 +15,18 @@ const SPARE_LINES = 1; // drawn above and below the view
 /** `caption(details)` gives the lines below each image, if there are to be any. */
 export function Grid({ rows, selection, caption, onOpen }) {
   const scroller = useRef();
-  const { width, height, top } = useViewport(scroller);
+  const viewport = useViewport(scroller);
+  const { width, height, top } = viewport;
   const room = width - 2 * MARGIN + GAP;
   const columns = Math.max(1, Math.round(room / (state.tile + GAP)));
   const side = Math.max(room / columns - GAP, 1);
   const pitch = side + GAP + (caption ? CAPTION : 0);
+  viewport.pitch = pitch;
   const lines = Math.ceil(rows.length / columns);
-  const first = Math.max(0, Math.floor(top / pitch) - SPARE_LINES) * columns;
+  const topLine = Math.ceil(top / pitch); // the first that is whole
+  const first = Math.max(0, topLine - 1 - SPARE_LINES) * columns;
   const last =
-    height && Math.min(rows.length, (Math.ceil((top + height) / pitch) + SPARE_LINES) * columns);
+    height && Math.min(rows.length, (topLine + Math.ceil(height / pitch) + SPARE_LINES) * columns);
   const details = useDetails(rows, first, last);
 
   useLayoutEffect(() => {
@@ -44,7 +47,7 @@ export function Grid({ rows, selection, caption, onOpen }) {
     Home: -Infinity,
     End: Infinity,
   };
-  const firstInView = Math.ceil(top / pitch) * columns;
+  const firstInView = topLine * columns;
   const after = (step) =>
     selection.cursor === null && Math.abs(step) <= columns
       ? firstInView
@@ -116,17 +119,19 @@ function Tile({ row, details, caption, style, selected, atCursor, onOpen, ...eve
   </div>`;
 }
 
-/** The size of a scrolling element, and how far it is scrolled. */
+/** An element's size and how far it is scrolled. Scrolling redraws once for each `pitch` pixels. */
 function useViewport(ref) {
-  const [viewport, setViewport] = useState({ width: 0, height: 0, top: 0 });
+  const [, redraw] = useState();
+  const viewport = useMemo(() => ({ width: 0, height: 0, top: 0, pitch: 1 }), []);
   useLayoutEffect(() => {
     const element = ref.current;
-    const measure = () =>
-      setViewport({
-        width: element.clientWidth,
-        height: element.clientHeight,
-        top: element.scrollTop,
-      });
+    const shown = ({ width, height, top, pitch }) =>
+      `${width} ${height} ${Math.ceil(top / pitch)}`;
+    function measure() {
+      const before = shown(viewport);
+      const { clientWidth: width, clientHeight: height, scrollTop: top } = element;
+      if (shown(Object.assign(viewport, { width, height, top })) !== before) redraw({});
+    }
     const observer = new ResizeObserver(measure);
     observer.observe(element);
     element.addEventListener("scroll", measure, { passive: true });

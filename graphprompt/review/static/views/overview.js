@@ -9,7 +9,7 @@ import { useKeys } from "../keys.js";
 import { Picture } from "../picture.js";
 import { link } from "../route.js";
 import { openDialog, state } from "../store.js";
-import { html, useLayoutEffect, useMemo, useRef } from "../vendor/htm-preact.js";
+import { html, useLayoutEffect, useMemo, useRef, useState } from "../vendor/htm-preact.js";
 
 let scrolled = 0; // kept while a class is open
 
@@ -79,11 +79,27 @@ const Section = ({ title, classes, children }) =>
 
 const Card = ({ name, novel, size, confirmed, typical }) =>
   html`<a class="card" href=${link("class", name)} data-name=${name} title=${name}>
-    <div class="mosaic">${typical.map((row) => html`<${Picture} key=${row} row=${row} width=${90} />`)}</div>
+    <${Mosaic} rows=${typical} />
     <h3 class=${novel ? "novel" : ""}><${Name} text=${name} /><small>${number(size)}</small></h3>
     <${Meter} done=${confirmed} total=${size} />
     ${novel && html`<span class="button" onClick=${nameCard}>Name…<kbd>N</kbd></span>`}
   </a>`;
+
+/** Has no images until it comes into view. A browser's lazy loading looks screens ahead. */
+function Mosaic({ rows }) {
+  const mosaic = useRef();
+  const [seen, setSeen] = useState(false);
+  useLayoutEffect(() => {
+    const observer = new IntersectionObserver((changes) => {
+      if (changes.some(({ isIntersecting }) => isIntersecting)) setSeen(true);
+    });
+    observer.observe(mosaic.current);
+    return () => observer.disconnect();
+  }, []);
+  return html`<div class="mosaic" ref=${mosaic}>
+    ${seen && rows.map((row) => html`<${Picture} key=${row} row=${row} width=${90} />`)}
+  </div>`;
+}
 
 function nameCard(event) {
   event.preventDefault();
