@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import hashlib
 import io
 import statistics
@@ -17,7 +18,9 @@ from graphprompt.discovery.settings import discovery_config
 from graphprompt.methods.discovering.embedder import Embedder
 from graphprompt.methods.pretrained import identity, load_named, pretrained_pipeline
 from graphprompt.methods.promptcal.method import PromptCAL
-from graphprompt.training.task import DataSummary
+from graphprompt.runs.planning.shapes import imagined_data
+from graphprompt.runtime.allocator import keep_freed_memory
+from graphprompt.training.task import DataSummary, Tree
 from promptcal_jax import cluster_accuracy
 
 _FROZEN = ("promptcal.stage1_epochs=0", "promptcal.stage2_epochs=0")
@@ -44,6 +47,7 @@ def main() -> None:
     parser.add_argument("--draws", type=int, default=6, help="of the known classes and labels")
     parser.add_argument("--cache", type=Path, required=True, help="a folder for the embeddings")
     arguments = parser.parse_args()
+    keep_freed_memory()
     arguments.cache.mkdir(parents=True, exist_ok=True)
     samples = [draw(folder, arguments.classes, arguments.images) for folder in arguments.folders]
     truths = [np.unique([x.parent for x in files], return_inverse=True)[1] for files in samples]
@@ -54,16 +58,13 @@ def main() -> None:
         cells = " | ".join(f"{100 * x:.1f}" for x in [*scores, statistics.fmean(scores), nearest])
         print(f"| {title} | {cells} | {1000 * seconds:.0f} |", flush=True)
 
+    # Folder by folder, so that a run that is stopped leaves whole columns in the cache.
+    columns = [[cached(x, each, arguments.cache) for each in arguments.setting] for x in samples]
     names = " | ".join(folder.name for folder in arguments.folders)
     print(f"| Setting | {names} | Mean | Nearest neighbour | CPU ms an image |")
     rows = []
-    for setting in arguments.setting:
-        files = [file for sample in samples for file in sample]
-        name = hashlib.sha256(repr((setting, files)).encode()).hexdigest()[:16]
-        if not (cached := arguments.cache / f"{name}.npz").exists():
-            np.savez(cached, *embed(files, setting))
-        points, seconds = np.load(cached).values()
-        rows.append((np.split(points, np.cumsum(list(map(len, samples)))[:-1]), seconds))
+    for setting, cells in zip(arguments.setting, zip(*columns, strict=True), strict=True):
+        rows.append(([points for points, _ in cells], statistics.fmean(x for _, x in cells)))
         print_row(setting, *rows[-1])
     for one, other in arguments.join:
         parts, times = zip(rows[one - 1], rows[other - 1], strict=True)
@@ -79,17 +80,32 @@ def draw(folder: Path, classes: int, images: int) -> list[Path]:
     return files
 
 
+def cached(files: list[Path], setting: str, folder: Path) -> tuple[np.ndarray, float]:
+    name = hashlib.sha256(repr((setting, files)).encode()).hexdigest()[:16]
+    if not (file := folder / f"{name}.npz").exists():
+        np.savez(file, *embed(files, setting))
+    points, seconds = np.load(file).values()
+    return points, float(seconds)
+
+
+@functools.cache
+def compiled(setting: str) -> tuple[Embedder, Tree]:
+    """A setting's embedder, and its weights."""
+    config = discovery_config([*_FROZEN, *setting.split()])
+    encoder, pixels = load_named(config), imagined_data(config)[0].preprocessing
+    summary = DataSummary((), 0, 0, pixels, "", **identity(encoder))
+    embedder = Embedder.quickest(PromptCAL(config, summary))
+    placed = embedder.place({"params": {"backbone": encoder.variables()["params"]}})
+    embedder(placed, np.zeros(summary.image_shape(embedder.batch_size), np.uint8))
+    return embedder, placed
+
+
 def embed(files: list[Path], setting: str) -> tuple[np.ndarray, float]:
     """Embeds as `discover` does. The CPU time of an image includes decoding, and not compiling."""
     examples, _ = data.image_files(files)
     config = discovery_config([*_FROZEN, *setting.split()])
-    pixels, _ = pretrained_pipeline(data.Dataset("samples", (), examples), config)
-    encoder = load_named(config)
-    embedder = Embedder.quickest(
-        PromptCAL(config, DataSummary((), 0, 0, pixels, "", **identity(encoder)))
-    )
-    placed = embedder.place({"params": {"backbone": encoder.variables()["params"]}})
-    embedder(placed, np.zeros((embedder.batch_size, *[pixels.image_size] * 2, 3), np.uint8))
+    pixels, _ = pretrained_pipeline(data.Dataset("folder", (), examples), config)
+    embedder, placed = compiled(setting)
     began = time.process_time()
     batches = data.eval_batches(examples, pixels, embedder.batch_size)
     points = np.concatenate([embedder(placed, batch["images"]) for batch in batches])
