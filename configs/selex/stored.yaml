@@ -1,0 +1,13 @@
+# From stored tokens, with the model, optimiser and budget of promptcal/stored.
+method: selex
+data: {source: cifar10, limit: 4000}
+model: {name: facebook/dinov2-small}
+store: {views: 2}
+train: {batch_size: 64, epochs: 16, eval_every: 1000, checkpoint_every: 1000}
+optimizer: {name: adamw, learning_rate: 2e-4, weight_decay: 5e-5, clip_norm: 1}
+selex:
+  trainable_blocks: 1
+  head_hidden: 512
+  head_bottleneck: 128
+  head_outputs: 128
+  level_epochs: 4
