@@ -94,7 +94,10 @@ def pipeline(
 
 
 def _fitted_recipe(dataset: Dataset) -> _Recipe:
-    """Small square images keep their size; anything else is treated as photographs."""
+    """Chooses a recipe from a sample of the images.
+
+    Small square images keep their size; anything else is treated as photographs.
+    """
     sides: set[int] = set()
     images = dataset.train.images
     for index in range(0, len(images), max(len(images) // 8, 1)):

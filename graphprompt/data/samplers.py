@@ -14,7 +14,10 @@ _STREAM = 1
 
 @dataclasses.dataclass(frozen=True)
 class Sampler:
-    """`sampler(step)` gives the int32 [batch_size] positions of that step's examples."""
+    """Draws the examples of each step.
+
+    `sampler(step)` gives the int32 [batch_size] positions of that step's examples.
+    """
 
     batch_size: int
     steps_per_epoch: int

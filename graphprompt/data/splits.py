@@ -69,7 +69,9 @@ def classification_split(
     labelled_fraction: float | None = None,
     keep_unlabelled: bool = False,
 ) -> ClassificationSplit:
-    """Without a test part, a stratified fifth of the labelled images is held out.
+    """Divides a data set into training, validation and test images.
+
+    Without a test part, a stratified fifth of the labelled images is held out.
 
     Of each class's remaining training images, `labelled_fraction` keep their label, and at least
     one. Unlabelled images are left out unless `keep_unlabelled`; they then have a `data.limit` of

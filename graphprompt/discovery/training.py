@@ -205,7 +205,10 @@ def _forward_passes(task: PromptCALTask, images: int) -> float:
 
 
 def _subset(visible: np.ndarray, config: Config) -> np.ndarray:
-    """At most `data.limit` rows. Labelled ones are scarce, so they may fill half of it first."""
+    """Draws the images to train on.
+
+    At most `data.limit` rows. Labelled ones are scarce, so they may fill half of it first.
+    """
     limit = config.data.limit or len(visible)
     rows = np.random.default_rng(config.seed).permutation(len(visible))
     preferred = (visible[rows] >= 0) & (np.cumsum(visible[rows] >= 0) <= limit // 2)

@@ -22,7 +22,10 @@ _QUERIES, _NEIGHBOURS = 13, 5
 
 
 class Clustering(NamedTuple):
-    """`given` marks images whose label was given, and `known` the clusters that have such."""
+    """The clusters that a report shows.
+
+    `given` marks images whose label was given, and `known` the clusters that have such.
+    """
 
     examples: Examples | None
     embeddings: np.ndarray
@@ -86,7 +89,7 @@ def questions(found: Clustering, rows: Sequence[int]) -> Figure:
 
 
 def cluster_map(found: Clustering, size: int, whole: bool = True) -> Figure:
-    """`whole` is false if the clustering is itself a sample."""
+    """Draws a t-SNE map of the clusters. `whole` is false if the clustering is itself a sample."""
     noun = found.noun if whole else f"sampled {found.noun}"
     rows = draw(found.assignments, size, maps.MOST_CLASSES)
     labels, examples = found.assignments[rows], found.examples

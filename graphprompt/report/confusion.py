@@ -22,7 +22,10 @@ def confusion(
     images: str,
     cluster_names: Sequence[str] | None = None,
 ) -> Figure:
-    """With `cluster_names`, `predicted` holds clusters, which are matched to the classes first."""
+    """Draws a confusion matrix.
+
+    With `cluster_names`, `predicted` holds clusters, which are matched to the classes first.
+    """
     names, noun = (
         (class_names, "prediction") if cluster_names is None else (cluster_names, "cluster")
     )

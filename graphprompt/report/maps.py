@@ -25,7 +25,10 @@ def scatter(
     titles: Sequence[str] = (),
     side: int = _SIDE,
 ) -> Markup:
-    """Label -1 is grey. `rings` marks points to draw hollow, and `titles` show on hover."""
+    """Draws points in the colours of their labels.
+
+    Label -1 is grey. `rings` marks points to draw hollow, and `titles` show on hover.
+    """
     layout = layout - (layout.min(0) + layout.max(0)) / 2
     layout = side / 2 + layout * (side / 2 - _MARGIN) / max(np.abs(layout).max(), 1e-12)
     rings = np.zeros(len(labels), bool) if rings is None else rings
@@ -56,7 +59,10 @@ def legend(labels: np.ndarray, class_names: Sequence[str]) -> Markup:
 
 
 def class_colours(labels: np.ndarray) -> dict[int, str]:
-    """Among few classes, each keeps its colour in a figure that shows only some of them."""
+    """Gives each class a colour.
+
+    Among few classes, each keeps its colour in a figure that shows only some of them.
+    """
     shown = np.unique(labels[labels >= 0]).tolist()
     few = labels.max() < MOST_CLASSES
     known = {label: colour(label if few else place) for place, label in enumerate(shown)}

@@ -24,7 +24,10 @@ _TEMPLATES = jinja2.Environment(
 
 
 class Figure(NamedTuple):
-    """`caption` says how to read it. `size` is "small", "half" or "full"."""
+    """One chart, table or gallery.
+
+    `caption` says how to read it. `size` is "small", "half" or "full".
+    """
 
     title: str
     caption: str
@@ -33,7 +36,7 @@ class Figure(NamedTuple):
 
 
 class Section(NamedTuple):
-    """`compared` sections also appear when runs stand side by side."""
+    """Figures under one heading. `compared` sections also appear when runs stand side by side."""
 
     title: str
     figures: Sequence[Figure]
@@ -42,7 +45,10 @@ class Section(NamedTuple):
 
 
 class Page(NamedTuple):
-    """`reduced` says that figures are missing because the data or the model could not be read."""
+    """The content of a report.
+
+    `reduced` says that figures are missing because the data or the model could not be read.
+    """
 
     title: str
     sections: Sequence[Section]

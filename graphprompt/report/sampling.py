@@ -37,7 +37,10 @@ def in_turns(labels: np.ndarray) -> np.ndarray:
 
 
 def describe(labels: np.ndarray, rows: np.ndarray, noun: str, group: str = "class") -> str:
-    """Such as "a seeded sample of 400 of the 5,794 test images, from 40 of the 200 classes"."""
+    """Describes a sample in words.
+
+    Such as "a seeded sample of 400 of the 5,794 test images, from 40 of the 200 classes".
+    """
     whole = counted(len(labels), noun)
     if len(rows) == len(labels):
         return f"all {whole}"
@@ -47,7 +50,10 @@ def describe(labels: np.ndarray, rows: np.ndarray, noun: str, group: str = "clas
 
 
 class LocalForward:
-    """`forward(variables, images)`, compiled once. Other hosts take no part."""
+    """Runs a model over images on this host.
+
+    `forward(variables, images)`, compiled once. Other hosts take no part.
+    """
 
     def __init__(
         self, task: Task, forward: Callable[..., Any], variables: Tree, batch_size: int

@@ -14,7 +14,9 @@ _GROWTH_BYTES, _WATCH_SECONDS = 32 << 20, 0.02
 
 @functools.cache
 def keep_freed_memory() -> None:
-    """Call this before JAX starts its threads.
+    """Makes glibc keep freed memory for the next step.
+
+    Call this before JAX starts its threads.
 
     XLA asks for a step's working memory anew each step. glibc maps fresh pages for it, and faulting
     them in can take a third of the step.

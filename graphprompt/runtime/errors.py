@@ -27,7 +27,10 @@ class Interrupted(TrainingError):
 
 @contextlib.contextmanager
 def as_user_error() -> Iterator[None]:
-    """For calls into the method packages, which refuse bad arguments with a ValueError."""
+    """Turns a ValueError into a `UserError`.
+
+    For calls into the method packages, which refuse bad arguments with a ValueError.
+    """
     try:
         yield
     except ValueError as error:

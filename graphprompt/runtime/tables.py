@@ -24,7 +24,7 @@ def unescape_cell(text: str) -> str:
 
 
 def csv_bytes(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
-    """UTF-8. Strings are escaped and numbers are not."""
+    """Writes rows as CSV in UTF-8. Strings are escaped and numbers are not."""
     text = io.StringIO()
     for row in (header, *rows):
         csv.writer(text).writerow(escape_cell(x) if isinstance(x, str) else x for x in row)

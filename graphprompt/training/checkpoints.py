@@ -40,7 +40,10 @@ class Progress:
 
 
 class Checkpoint(NamedTuple):
-    """`selected` holds, for each evaluated stage, its best weights and what was fitted to them."""
+    """A run's state at one step.
+
+    `selected` holds, for each evaluated stage, its best weights and what was fitted to them.
+    """
 
     progress: Progress
     state: Tree
@@ -186,7 +189,10 @@ def _is_shortage(error: BaseException | None) -> bool:
 
 
 def _this_host_alone() -> ocp.options.MultiprocessingOptions:
-    """Every host has the whole state, so none needs to wait for another."""
+    """Orbax's options for working on one host.
+
+    Every host has the whole state, so none needs to wait for another.
+    """
     if jax.process_count() == 1:
         return ocp.options.MultiprocessingOptions()
     host = jax.process_index()

@@ -6,7 +6,10 @@ from typing import Any, Self
 
 
 class StopRequest:
-    """`signal_number` is 0 until a signal arrives. A second Ctrl-C stops at once, unsaved."""
+    """Catches SIGINT and SIGTERM, so that a run can save before it stops.
+
+    `signal_number` is 0 until a signal arrives. A second Ctrl-C stops at once, unsaved.
+    """
 
     def __init__(self) -> None:
         self.signal_number = 0

@@ -20,7 +20,10 @@ _YES, _NO = ("yes", "y", "true", "1", "x"), ("no", "n", "false", "0", "")
 
 
 class Entry(NamedTuple):
-    """`label` is what the user vouches for. `suggestion` is one that they have left alone."""
+    """One row of the sheet.
+
+    `label` is what the user vouches for. `suggestion` is one that they have left alone.
+    """
 
     row: Row
     label: str | None

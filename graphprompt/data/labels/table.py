@@ -22,7 +22,10 @@ _HEADER_ROWS = 30
 
 
 class Row(NamedTuple):
-    """`given` and `check` are None unless the file has these columns of assignments.csv."""
+    """One row of a label file.
+
+    `given` and `check` are None unless the file has these columns of assignments.csv.
+    """
 
     line: int
     path: str

@@ -91,7 +91,10 @@ def _allow_many_open_files() -> None:
 
 
 class _TFRecords:
-    """TFDS's default format has no index, so this makes one from the records' length fields."""
+    """Random access to TFRecord files.
+
+    TFDS's default format has no index, so this makes one from the records' length fields.
+    """
 
     def __init__(self, paths: Sequence[Any]) -> None:
         self._spans = []

@@ -36,7 +36,10 @@ class Part(TypedDict):
 
 
 class Index(TypedDict):
-    """All that a run needs but the pixels. Stored with the data, it saves reading every record."""
+    """The names and labels of a prepared data set.
+
+    All that a run needs but the pixels. Stored with the data, it saves reading every record.
+    """
 
     source: str
     class_names: list[str]

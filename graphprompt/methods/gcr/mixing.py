@@ -10,7 +10,10 @@ from graphprompt.runtime.devices import AXIS
 
 
 class Mixed(NamedTuple):
-    """`labels`, for GCR's mask, are those of the image that supplies the larger share."""
+    """A batch after Mixup or CutMix.
+
+    `labels`, for GCR's mask, are those of the image that supplies the larger share.
+    """
 
     images: Float[Array, "n side side 3"]
     targets: Float[Array, "n classes"]

@@ -32,7 +32,10 @@ _MOST_PROMPTS = 10
 
 
 class _Seen(NamedTuple):
-    """`tokens` holds unit embeddings in the order of `_TOKENS`, as far as the model has them."""
+    """What the report needs from one forward pass.
+
+    `tokens` holds unit embeddings in the order of `_TOKENS`, as far as the model has them.
+    """
 
     tokens: list[np.ndarray]
     images: np.ndarray

@@ -119,7 +119,7 @@ def _remove_entries(folder: epath.Path) -> None:
 
 
 def _move(source: epath.Path, target: epath.Path) -> None:
-    """File by file, since a bucket has no folders to rename."""
+    """Moves a folder. File by file, since a bucket has no folders to rename."""
     if source.is_dir():
         target.mkdir(exist_ok=True)
         for child in list(source.iterdir()):

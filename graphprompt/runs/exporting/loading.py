@@ -38,7 +38,9 @@ class _Labelled(NamedTuple):
 
 
 class LabelledImages(_Labelled):
-    """`names` are paths, relative to a single folder, or for arrays their positions.
+    """An export's labels for some images.
+
+    `names` are paths, relative to a single folder, or for arrays their positions.
 
     Attributes:
         novelty: Above 1, an image is unlike every class. None if the model cannot tell. It is no
@@ -53,7 +55,9 @@ class LabelledImages(_Labelled):
 
 
 class ExportedModel:
-    """Call it on a folder, a file, a list of files, or uint8 RGB arrays of any size.
+    """An export that has been opened.
+
+    Call it on a folder, a file, a list of files, or uint8 RGB arrays of any size.
 
     Attributes:
         embeds: Whether it also offers `embed`.

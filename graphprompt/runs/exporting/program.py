@@ -25,7 +25,9 @@ def flat_weights(predictor: Predictor) -> dict[str, np.ndarray]:
 
 
 def trace_program(predictor: Predictor, with_novelty: bool = False) -> jax.export.Exported:
-    """`(flat weights, uint8 [batch, side, side, 3]) -> float32 [batch, classes]`.
+    """Traces the model into a program that can be serialised.
+
+    `(flat weights, uint8 [batch, side, side, 3]) -> float32 [batch, classes]`.
 
     `with_novelty` makes the result a pair, whose second member is float32 [batch] or None.
     """

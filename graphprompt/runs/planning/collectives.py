@@ -24,7 +24,9 @@ class _Instruction(NamedTuple):
 
 
 def count_collectives(hlo: str) -> dict[str, dict[str, int]]:
-    """For each kind: the `calls` in one run, their results' `bytes` on a device, and the `largest`.
+    """Counts a compiled step's collectives.
+
+    For each kind: the `calls` in one run, their results' `bytes` on a device, and the `largest`.
 
     A loop of fixed length counts once for each turn. Every branch of a condition counts.
     """
@@ -64,7 +66,10 @@ def _size(shape: str) -> int:
 
 
 def _turns(condition: list[_Instruction]) -> int:
-    """JAX's scans count up from 0 to a constant. Any other loop is taken to run once."""
+    """How often a loop runs.
+
+    JAX's scans count up from 0 to a constant. Any other loop is taken to run once.
+    """
     last = condition[-1]
     if last.operation == "compare" and "direction=LT" in last.rest:
         bound = _NAME.findall(last.rest.partition(")")[0])[-1]
