@@ -1,6 +1,6 @@
 """CPU time and peak memory of clustering, each case in a process of its own. Runs on Linux.
 
-python -m benchmarks.clustering.speed graph:100000 umap:100000 regroup:20000
+python -m benchmarks.clustering.speed discover:100000 umap:100000 regroup:20000
 """
 
 import argparse
@@ -12,14 +12,12 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 
-import jax
 import numpy as np
 
 from benchmarks.clustering import accuracy, users
 from benchmarks.clustering.protocol import Images, draw_labels, score
 from graphprompt import discover
 from graphprompt.discovery.regrouping import regroup
-from promptcal_jax import GraphClusterer
 from promptcal_jax.clusterers.neighbours import blocks, unit
 
 WIDTH, CLASSES = 384, 100
@@ -49,15 +47,8 @@ def timed(name: str) -> Iterator[None]:
     print(f"{name}: {time.process_time() - began:.1f} CPU s, peak {peak:.2f} GiB", flush=True)
 
 
-def graph(images: Images, labels: np.ndarray) -> None:
-    """The clusterer alone, with the count estimated."""
-    with timed("graph"):
-        found = GraphClusterer().fit(jax.random.key(0), images.points, labels)
-    print(f"All {score(images.truth, found.assignments, labels < 0):.1f}")
-
-
 def whole(images: Images, labels: np.ndarray) -> None:
-    """`discover` without an output folder."""
+    """`discover` without an output folder, and with the count estimated."""
     with timed("discover"):
         found = discover(images.points, labels=labels)
     print(f"All {score(images.truth, np.array(found.labels), labels < 0):.1f}")
@@ -76,14 +67,14 @@ def umap(images: Images, labels: np.ndarray) -> None:
 def regrouping(images: Images, labels: np.ndarray) -> None:
     """What the review page does after a correction."""
     with tempfile.TemporaryDirectory() as folder:
-        with timed("discover, with the report"):
-            found = discover(images.points, labels=labels, out=folder)
+        with timed("discover"):
+            found = users.run_discover(images, folder, 0, False, labels.tolist())
         users.edit_sheet(folder, dict.fromkeys(found.questions(1), "new class"))
         with timed("regroup"):
             regroup(folder)
 
 
-CASES = {"graph": graph, "discover": whole, "umap": umap, "regroup": regrouping}
+CASES = {"discover": whole, "umap": umap, "regroup": regrouping}
 
 
 def measure(case: str) -> None:

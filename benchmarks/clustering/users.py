@@ -31,10 +31,10 @@ def questions(images: Images, seeds: list[int], given: bool = False) -> Iterator
     names = _names(images)
     for seed in seeds:
         with tempfile.TemporaryDirectory() as folder:
-            found, figures = _run(images, folder, seed, given), {}
+            found, figures = run_discover(images, folder, seed, given), {}
             for turn in (1, 2, 3):
                 edit_sheet(folder, {row: names[row] for row in found.questions(images.classes)})
-                found = _run(images, folder, seed, given)
+                found = run_discover(images, folder, seed, given)
                 figures[f"round {turn}"] = 100 * np.mean(names == found.labels)
         asked = np.random.default_rng(seed).permutation(len(names))[: 3 * images.classes]
         nearest = asked[(images.points @ images.points[asked].T).argmax(1)]
@@ -51,12 +51,12 @@ def edits(images: Images, seeds: list[int], given: bool = False) -> Iterator[Fig
         labels = np.where(draw_labels(images.truth, seed, 5) >= 0, names, "").tolist()
         with tempfile.TemporaryDirectory() as scratch:
             first, folder = f"{scratch}/first", f"{scratch}/edited"
-            before = _run(images, first, seed, given, labels)
+            before = run_discover(images, first, seed, given, labels)
             old = np.array(before.labels)
             for kind, edit, like in _right_edits(before, names, np.random.default_rng(seed)):
                 shutil.rmtree(folder, ignore_errors=True)
                 edit_sheet(shutil.copytree(first, folder), edit)
-                after = _run(images, folder, seed, given, labels)
+                after = run_discover(images, folder, seed, given, labels)
                 new, scored = np.array(after.labels), ~after.given
                 gain = score(images.truth, new, scored) - score(images.truth, old, scored)
                 yield {
@@ -97,8 +97,8 @@ def _names(images: Images) -> np.ndarray:
     return np.array([f"class {number}" for number in images.truth])
 
 
-def _run(
-    images: Images, out: str, seed: int, given: bool, labels: list[str] | None = None
+def run_discover(
+    images: Images, out: str, seed: int, given: bool, labels: list | None = None
 ) -> Discovery:
     """Runs `discover` quietly, and without the report, which would take most of the time."""
     with (

@@ -13,7 +13,13 @@ from scipy.sparse import csr_array
 from gcr_jax.arrays import dot_rows, unit_rows
 from promptcal_jax.class_count import ClassCountCurve
 from promptcal_jax.clusterers import communities, edges
-from promptcal_jax.clusterers.neighbours import group_means, membership, nearest_neighbours, unit
+from promptcal_jax.clusterers.neighbours import (
+    group_means,
+    largest_columns,
+    membership,
+    nearest_neighbours,
+    unit,
+)
 from promptcal_jax.clusterers.protocol import USUAL_SHARE, Clustering, checked_inputs
 from promptcal_jax.clusterers.spectral import spectral_shares
 from promptcal_jax.clusterers.survey import Survey, coarse_nodes, neighbour_count, survey_embeddings
@@ -195,7 +201,7 @@ def _divide(
     surplus = np.clip(_SURPLUS_SLOPE * (spread - _EVEN_SPREAD), 0, 1) if curve is None else 0
     votes = spectral_shares(random, coarse, node_labels, sizes, count, surplus)
     votes = _follow_labels(votes, coarse, node_labels)[nodes]
-    winners = votes.argmax(1)
+    winners = largest_columns(votes)
     is_fixed = (blobs >= 0) | (np.bincount(winners)[winners] < _LEAST_REFINED)
     return votes, np.where(is_fixed & (labels < 0), winners, labels), curve
 
@@ -269,7 +275,7 @@ def _winners(
     shares: csr_array, votes: csr_array, labels: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each point's cluster and share. A cluster that refining emptied regains its core."""
-    winners, best = shares.argmax(1), shares.max(1).toarray()
+    winners, best = largest_columns(shares), shares.max(1).toarray()
     for cluster in np.setdiff1d(np.arange(votes.shape[1]), winners):
         column = votes[:, [cluster]].toarray()[:, 0] * (labels < 0)
         core = (column == column.max()) & (column > 0)

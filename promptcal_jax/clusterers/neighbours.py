@@ -76,6 +76,11 @@ def group_means(points: np.ndarray, groups: np.ndarray, count: int | None = None
     return (members.T @ points) / np.maximum(members.sum(0), 1)[:, None]
 
 
+def largest_columns(shares: scipy.sparse.csr_array) -> np.ndarray:
+    """Each row's `argmax`, for which SciPy would loop in Python."""
+    return np.concatenate([shares[rows].toarray().argmax(1) for rows in blocks(*shares.shape)])
+
+
 def _top(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     columns = np.argpartition(scores, -k, axis=1)[:, -k:] if k > 1 else scores.argmax(1)[:, None]
     values = np.take_along_axis(scores, columns, 1)
@@ -88,21 +93,23 @@ def _search_cells(points: np.ndarray, k: int) -> Neighbours:
     centres = _cell_centres(points)
     probed = most_similar(points, centres, _PROBED_CELLS).indices
     members = membership(probed[:, 0], len(centres)).T.tocsr()
-    visitors = membership(probed.ravel(), len(centres)).T.tocsr()
     indices = np.zeros((len(points), k), np.int32)
     similarities = np.full((len(points), k), -np.inf, np.float32)
-    for cell in np.flatnonzero(np.diff(members.indptr)):
-        inside = members.indices[members.indptr[cell] : members.indptr[cell + 1]]
-        asking = visitors.indices[visitors.indptr[cell] : visitors.indptr[cell + 1]]
-        candidates = points[inside].T
-        for block in blocks(len(asking), len(inside)):
-            rows = asking[block] // _PROBED_CELLS
-            scores = points[rows] @ candidates
-            better = scores.max(1) > similarities[rows, -1]
-            rows, scores = rows[better], scores[better]
-            columns, similarities[rows] = _top(np.hstack([similarities[rows], scores]), k)
-            kept = np.take_along_axis(indices[rows], np.minimum(columns, k - 1), 1)
-            indices[rows] = np.where(columns < k, kept, inside[np.maximum(columns - k, 0)])
+    # A point's own cell comes first, so that most others hold nothing better and are not sorted.
+    for probes in (probed[:, :1], probed[:, 1:]):
+        visitors = membership(probes.ravel(), len(centres)).T.tocsr()
+        for cell in np.flatnonzero(np.diff(members.indptr)):
+            inside = members.indices[members.indptr[cell] : members.indptr[cell + 1]]
+            asking = visitors.indices[visitors.indptr[cell] : visitors.indptr[cell + 1]]
+            candidates = points[inside].T
+            for block in blocks(len(asking), len(inside)):
+                rows = asking[block] // probes.shape[1]
+                scores = points[rows] @ candidates
+                better = scores.max(1) > similarities[rows, -1]
+                rows, scores = rows[better], scores[better]
+                columns, similarities[rows] = _top(np.hstack([similarities[rows], scores]), k)
+                kept = np.take_along_axis(indices[rows], np.minimum(columns, k - 1), 1)
+                indices[rows] = np.where(columns < k, kept, inside[np.maximum(columns - k, 0)])
     short = np.isinf(similarities[:, -1])  # all of their cells were nearly empty
     indices[short], similarities[short] = most_similar(points[short], points, k)
     return Neighbours(indices, similarities)
