@@ -56,7 +56,7 @@ def main() -> None:
             write_images(scratch / "images", count)
             command = [sys.executable, "-m", "graphprompt", "discover", f"{name}/images"]
             command += ["--no-train", "--out", f"{name}/out", f"model.name={name}"]
-            command += ["data.image_size=32"]
+            command += ["data.image_size=32", "promptcal.clusterer=kmeans"]
             size = count * WIDTH * 4 / 2**20
             print(
                 f"{count:,} images ({size:.1f} MiB of embeddings): {measure(command)}", flush=True
