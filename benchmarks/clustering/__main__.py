@@ -17,7 +17,6 @@ STUDIES: dict[str, Callable[[Images, list[int]], Iterator[Figures]]] = {
     "kmeans": accuracy.kmeans,
     "umap": accuracy.umap,
     "awkward": accuracy.awkward,
-    "uneven": accuracy.uneven,
     "new": accuracy.new,
     "questions": users.questions,
     "questions-given": functools.partial(users.questions, given=True),

@@ -11,7 +11,7 @@ from sklearn.neighbors import KNeighborsClassifier
 
 from benchmarks.clustering.protocol import Figures, Images, draw_labels, score
 from graphprompt import CategoryDiscovery
-from promptcal_jax import Clusterer, GraphClusterer, KMeansClusterer
+from promptcal_jax import GraphClusterer, KMeansClusterer
 
 _BUDGETS = (None, 5)  # the most labels in a class
 
@@ -83,22 +83,6 @@ def awkward(images: Images, seeds: list[int]) -> Iterator[Figures]:
             found = GraphClusterer().fit(jax.random.key(seed), rows, padded, images.classes)
             figures[name] = score(images.truth, found.assignments[:size], labels < 0)
         yield figures
-
-
-def uneven(images: Images, seeds: list[int]) -> Iterator[Figures]:
-    """All, with the count given, after thinning the classes evenly from whole down to a tenth."""
-    for seed in seeds:
-        random = np.random.default_rng(seed)
-        shares = random.permutation(np.geomspace(1, 0.1, images.classes))
-        kept = random.random(len(images.truth)) < shares[images.truth]
-        points, truth = images.points[kept], images.truth[kept]
-        labels = draw_labels(truth, seed, 5)
-        given = jax.random.key(seed), points, labels, len(np.unique(truth))
-        peers: dict[str, Clusterer] = {
-            "graph": GraphClusterer(),
-            "k-means": KMeansClusterer(seeding_trials=8),
-        }
-        yield {n: score(truth, c.fit(*given).assignments, labels < 0) for n, c in peers.items()}
 
 
 def new(images: Images, seeds: list[int]) -> Iterator[Figures]:

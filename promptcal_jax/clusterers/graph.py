@@ -17,6 +17,7 @@ from promptcal_jax.clusterers.neighbours import (
     group_means,
     largest_columns,
     membership,
+    most_similar,
     nearest_neighbours,
     unit,
 )
@@ -30,6 +31,7 @@ _SURPLUS_SLOPE = 3.0
 _LEAST_VOTE = 0.02
 _LEAST_REFINED = 3  # points in a cluster
 _MOST_EXEMPLARS = 20_000
+_PROBE_SHARE, _MOST_PROBES = 0.2, 1000  # of the points, held out to measure `reach`
 _COPY_RADIUS = 0.05  # of `reach`; a new point this close to an exemplar is a copy of it
 
 
@@ -80,6 +82,7 @@ class GraphClusterer:
         taken = np.unique(given[given >= 0])
 
         points = survey.points(_at_least_two(rows))
+        reach = _reach(points, survey.neighbours, ids)
         projection = within_class_whitening(points, survey.neighbours, ids)
         points = project(points, projection)
         near = nearest_neighbours(points, neighbour_count(self.neighbours, len(points)))
@@ -108,7 +111,7 @@ class GraphClusterer:
             "exemplar_clusters": places[winners[kept]].astype(np.int32),
             "exemplar_confidence": np.minimum(shares[kept], 1).astype(np.float32),
             "cluster_means": unit(group_means(points, places[winners], count)),
-            "reach": _reach(points[kept], near.similarities if len(kept) == len(points) else None),
+            "reach": reach,
         }
         return Clustering(assignments, confidence, int(count), fitted, curve)
 
@@ -148,7 +151,7 @@ class GraphClusterer:
     def novelty(
         self, fitted: Mapping[str, ArrayLike], embeddings: Float[ArrayLike, "m d"]
     ) -> Float[Array, " m"]:
-        """The distance to the nearest clustered points, over what 95% of those have themselves."""
+        """The distance to the nearest clustered points, over what 95% of like new points have."""
         distances, _ = self._nearest(fitted, self.transform(fitted, embeddings))
         return distances[:, :3].mean(1) / fitted["reach"]
 
@@ -292,7 +295,18 @@ def _exemplars(random: np.random.Generator, clusters: np.ndarray) -> np.ndarray:
     return np.sort(order[np.argsort(rank, kind="stable")[:_MOST_EXEMPLARS]])
 
 
-def _reach(exemplars: np.ndarray, similarities: np.ndarray | None) -> np.ndarray:
-    if similarities is None:
-        similarities = nearest_neighbours(exemplars, 3).similarities
-    return np.asarray(max(np.quantile(1 - similarities[:, :3].mean(1), USUAL_SHARE), 1e-6), "f4")
+def _reach(points: np.ndarray, neighbours: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """The distance to the three nearest exemplars that 95% of like new points stay within.
+
+    The metric draws the points that it was learned from towards their neighbours. So the distance
+    is that of probes, under a metric learned without them.
+    """
+    order = np.random.default_rng(0).permutation(len(points))
+    probes, rest = np.split(order, [np.clip(int(_PROBE_SHARE * len(points)), 1, _MOST_PROBES)])
+    is_probe = np.isin(np.arange(len(points)), probes)
+    # A probe among the neighbours moves to the end of the list.
+    others = np.take_along_axis(neighbours, is_probe[neighbours].argsort(1, stable=True), 1)
+    projection = within_class_whitening(points, others, labels, where=~is_probe)
+    exemplars = project(points[rest[:_MOST_EXEMPLARS]], projection)
+    near = most_similar(project(points[probes], projection), exemplars, min(len(rest), 3))
+    return np.asarray(max(np.quantile(1 - near.similarities.mean(1), USUAL_SHARE), 1e-6), "f4")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from promptcal_jax.clusterers.neighbours import blocks, group_means, unit
 
@@ -18,6 +18,8 @@ def within_class_whitening(
     points: Float[np.ndarray, "n d"],
     neighbours: Int[np.ndarray, "n k"],
     labels: Int[np.ndarray, " n"] | None = None,
+    *,
+    where: Bool[np.ndarray, " n"] | None = None,
 ) -> Float[np.ndarray, "d e"]:
     """Learns a projection under which a class's points are closer by cosine. Runs on the host.
 
@@ -29,12 +31,14 @@ def within_class_whitening(
         points: Centred embeddings.
         neighbours: The `indices` of `nearest_neighbours`.
         labels: Classes; -1 is unlabelled.
+        where: The points to learn from; by default all.
     """
     width, near = points.shape[1], neighbours[:, :_RESIDUAL_NEIGHBOURS]
-    everyone = np.arange(len(points))
+    everyone = np.arange(len(points)) if where is None else np.flatnonzero(where)
     within = np.eye(width) * _SHRINKAGE / width
     within += _scatter(lambda rows: points[rows] - points[near[rows]].mean(1), everyone, width)
-    if labels is not None and len(given := np.flatnonzero(labels >= 0)):
+    if labels is not None and len(given := everyone[labels[everyone] >= 0]):
+        labels = labels if where is None else np.where(where, labels, -1)
         means, free = group_means(points, labels), len(given) - len(np.unique(labels[given]))
         scatter = _scatter(lambda rows: points[rows] - means[labels[rows]], given, width)
         within += scatter * free / (free + _HALF_TRUSTED)

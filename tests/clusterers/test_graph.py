@@ -81,6 +81,16 @@ def test_very_tight_classes_are_no_bursts():
     assert accuracy(*classes([20] * 15, noise=0.03), None) == 100
 
 
+def test_about_one_in_twenty_like_points_is_unfamiliar():
+    """With few points in many dimensions, the metric fits the clustered ones far too well."""
+    clusterer, flagged = GraphClusterer(), []
+    for seed in range(4):  # one draw's threshold rests on only 80 probes
+        points, truth = classes([200] * 4, width=256, noise=1.5, seed=seed)
+        found = clusterer.fit(KEY, points[::2], draw_labels(truth[::2], 0), 4)
+        flagged.append(jax.jit(clusterer.novelty)(found.fitted, points[1::2]) > 1)
+    assert 0.01 < np.mean(flagged) < 0.12
+
+
 def test_the_border_between_known_classes_follows_the_labels():
     """One even band of points, of which the first class has three quarters."""
     random = np.random.default_rng(0)
