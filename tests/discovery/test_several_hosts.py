@@ -46,6 +46,13 @@ def on_two_hosts(*words, status=0, stop=(0, "")):
         return [runs.finish(host, status) for host in hosts]
 
 
+def write_damaged(file):
+    """A JPEG whose impossible Huffman table shows only when the pixels are decoded."""
+    Image.new("RGB", (16, 16)).save(file)
+    at = (content := file.read_bytes()).index(b"\xff\xc4") + 5
+    file.write_bytes(content[:at] + b"\xff" * 16 + content[at + 16 :])
+
+
 def frozen_cache(out):
     (file,) = out.glob("cache/embeddings-*.npz")
     return dict(np.load(file))
@@ -54,9 +61,7 @@ def frozen_cache(out):
 @pytest.mark.slow
 @pytest.mark.usefixtures("no_report")
 def test_two_hosts_share_the_embedding_and_go_on_after_a_kill(photos, tiny, tmp_path):
-    Image.new("RGB", (16, 16)).save(late := photos / "green/green13a.jpg")  # row 4, host 1's
-    at = (content := late.read_bytes()).index(b"\xff\xc4") + 5
-    late.write_bytes(content[:at] + b"\xff" * 16 + content[at + 16 :])
+    write_damaged(photos / "green/green13a.jpg")  # row 4, which is host 1's
     words = [photos, *tiny, "--classes", "3", "--no-train", "--out", out := tmp_path / "two"]
 
     on_two_hosts(*words, stop=(int(signal.SIGKILL), "01"), status=-signal.SIGKILL)
@@ -90,6 +95,19 @@ def test_a_mistake_ends_both_hosts_with_status_2(tiny, tmp_path):
     first, second = on_two_hosts(tmp_path / "absent", *tiny, "--out", tmp_path / "out", status=2)
     assert "absent" in first
     assert "Host 0 has stopped" in second
+
+
+@pytest.mark.slow
+def test_workers_embed_the_same_and_report_damage(photos, tiny, monkeypatch):
+    monkeypatch.setattr("graphprompt.data.batches.FEWEST_VIEWS", 0)
+    write_damaged(photos / "late.jpg")
+    with pytest.warns(UserWarning, match="late.jpg"):
+        threads, workers = (
+            discover(photos, classes=3, train=False, overrides=[*tiny, f"data.workers={count}"])
+            for count in (0, 2)
+        )
+    np.testing.assert_array_equal(workers.embeddings, threads.embeddings)
+    assert workers.skipped == threads.skipped
 
 
 def test_a_host_checks_a_job_before_it_joins(photos, tiny, tmp_path):
