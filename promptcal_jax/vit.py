@@ -177,9 +177,11 @@ class _Embedding(nn.Module):
 
         small, visible = nn.initializers.normal(0.02), nn.initializers.normal(width**-0.5)
         grid, classes = shape.position_grid, 0 if shape.attention_pool else 1
-        lead = self.param("class_token", small, (1, width)) if classes else jnp.zeros((0, width))
+        positions = None  # A seed's first weights depend on the order of these parameters.
         if not shape.rotary_base:
             positions = self.param("positions", visible, (classes + grid * grid, width))
+        lead = self.param("class_token", small, (1, width)) if classes else jnp.zeros((0, width))
+        if positions is not None:
             table = positions[classes:].reshape(grid, grid, width)
             if (rows, columns) != (grid, grid):
                 resize = functools.partial(_bicubic, grid, antialias=shape.antialias_positions)
