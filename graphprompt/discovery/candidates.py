@@ -8,6 +8,7 @@ import numpy as np
 
 from graphprompt.data.labels import Labels, warn_about
 from graphprompt.discovery import clustering
+from graphprompt.discovery.clustering import JUNK
 from graphprompt.discovery.embedding import Backbone, Collection
 from graphprompt.discovery.inputs import Inputs
 from graphprompt.discovery.judging import MIN_HELD_OUT, judge
@@ -108,13 +109,15 @@ def embed_trained(frozen: Candidate, training: Training, folder: OutputFolder) -
 def compare(
     frozen: Candidate,
     trained: Candidate,
-    held_out: np.ndarray,
+    training: Training,
     labels: Labels,
     count: int | None,
     config: Config,
     cache: OutputFolder | None,
 ) -> Comparison:
-    """Picks the trained model if it puts clearly more held-out images into their class."""
+    """Picks a model, by how many held-out images each puts into their class."""
+    assert frozen.images
+    held_out = training.held_out(frozen.images, [n if n != JUNK else None for n in labels])
     if held_out.sum() < MIN_HELD_OUT:
         return Comparison(frozen, {}, "too few are left to judge the trained model by")
     right: dict[str, np.ndarray] = {
@@ -123,6 +126,6 @@ def compare(
     }
     scores = {name: float(placed.mean()) for name, placed in right.items()}
     shares = ", ".join(f"{name} {score:.1%}" for name, score in scores.items())
-    keeps_trained, reason = judge(right["frozen"], right["trained"])
+    keeps_trained, reason = judge(right["frozen"], right["trained"], training.is_trusted())
     verdict = f"{shares} right, of {held_out.sum():,}; {reason}"
     return Comparison(trained if keeps_trained else frozen, scores, verdict)

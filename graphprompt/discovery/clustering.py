@@ -6,7 +6,6 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from graphprompt.discovery.judging import renumbered, rightly_placed
 from graphprompt.discovery.labels import Labels
 from graphprompt.discovery.model import ClusterModel
 from graphprompt.discovery.naming import History, is_novel, name_novel_clusters
@@ -94,9 +93,8 @@ def place_held_out(
     """Returns whether each `held` image joins its own class when all their labels are hidden."""
     rows = _without_junk(labels)
     ids, held = encode(labels)[1][rows], held[rows]
-    known, visible = renumbered(np.where(held, -1, ids))
-    found = _fit(points[rows], visible, count, config, cache)
-    return rightly_placed(found.assignments[held], ids[held], known)
+    found = _fit(points[rows], np.where(held, -1, ids), count, config, cache)
+    return found.assignments[held] == ids[held]
 
 
 def split(points: np.ndarray, parts: int = 2) -> np.ndarray:

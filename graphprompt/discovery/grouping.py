@@ -74,11 +74,8 @@ class Grouping:
         if first.record:
             accuracies = first.record["held_out_accuracy"]
             verdict = first.record.get("facts", {}).get("Held-out labels")
-        if trained and first.images:
-            held_out = trained[1].held_out(first.images, [n if n != JUNK else None for n in labels])
-            best, accuracies, verdict = compare(
-                first, trained[0], held_out, labels, wanted, self.config, cache
-            )
+        if trained:
+            best, accuracies, verdict = compare(first, *trained, labels, wanted, self.config, cache)
         used = max(record.get("last_novel_number", 0), last_number(record.get("class_names", ())))
         history = History([suggestions.get(path) for path in best.paths], used)
         clusters = clustering.cluster(best.points, labels, wanted, self.config, history, cache)

@@ -1,16 +1,12 @@
 """Judges a trained model against the frozen one, on labels that training never saw."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import linear_sum_assignment
-
-from graphprompt import data
-from graphprompt.methods import Config
 
 MIN_HELD_OUT = 4
-_CLASSES_PER_HIDDEN = 4
-_ENOUGH_LABELS = 50
+_AMPLE_LABELS, _AMPLE_PER_CLASS = 100, 10
 
 
 class Verdict(NamedTuple):
@@ -20,44 +16,24 @@ class Verdict(NamedTuple):
     reason: str
 
 
-def hold_out(ids: np.ndarray, config: Config) -> np.ndarray:
-    """Marks a share of each class's labels, and all of every fourth class, chosen at random.
+def has_ample_labels(ids: np.ndarray) -> bool:
+    """Whether there are as many labels as training needs to be the better bet."""
+    given = ids[ids >= 0]
+    return len(given) >= max(_AMPLE_LABELS, _AMPLE_PER_CLASS * len(np.unique(given)))
 
-    Training can help the known classes and harm the novel ones. The hidden classes show that.
+
+def judge(frozen: np.ndarray, trained: np.ndarray, is_trusted: bool) -> Verdict:
+    """Compares which held-out images each model placed rightly.
+
+    They are few, and show nothing of the novel classes. So they can only overturn the better bet:
+    the trained model if it `is_trusted`, and else the frozen one.
     """
-    share, classes = config.data.validation_fraction, int(ids.max()) + 1
-    hidden = np.random.default_rng(config.seed).permutation(classes)
-    hidden = hidden[: classes // _CLASSES_PER_HIDDEN if share else 0]
-    return data.labelled_share(ids, share, config.seed) | np.isin(ids, hidden)
-
-
-def renumbered(ids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the classes that have a label, and each label's place among them."""
-    classes = np.unique(ids[ids >= 0])
-    return classes, np.where(ids >= 0, np.searchsorted(classes, ids), -1).astype(np.int32)
-
-
-def rightly_placed(assignments: np.ndarray, ids: np.ndarray, known: np.ndarray) -> np.ndarray:
-    """Marks the images that are in their class's cluster.
-
-    The first clusters are those of the `known` classes. Every other class is matched to one of
-    the rest.
-    """
-    hidden, named = np.setdiff1d(ids, known), np.full(max(assignments.max() + 1, len(known)), -1)
-    named[: len(known)] = known
-    counts, is_hidden = np.zeros((len(hidden), len(named))), np.isin(ids, hidden)
-    np.add.at(counts, (np.searchsorted(hidden, ids[is_hidden]), assignments[is_hidden]), 1)
-    rows, columns = linear_sum_assignment(counts[:, len(known) :], maximize=True)
-    named[len(known) + columns] = hidden[rows]
-    return named[assignments] == ids
-
-
-def judge(frozen: np.ndarray, trained: np.ndarray) -> Verdict:
-    """Compares which held-out images each model placed rightly."""
     gained, lost = int(np.sum(trained & ~frozen)), int(np.sum(frozen & ~trained))
-    change = f"training put {gained:,} right and {lost:,} wrong"
-    if gained <= lost:
-        return Verdict(False, change)
-    if len(frozen) < _ENOUGH_LABELS and gained - lost < 2 * np.sqrt(gained + lost):
-        return Verdict(False, f"{change}, which may be chance with so few")
-    return Verdict(True, change)
+    change, chance = f"training put {gained:,} right and {lost:,} wrong", math.sqrt(gained + lost)
+    if is_trusted:
+        if lost - gained > chance:
+            return Verdict(False, f"{change}, a clear loss")
+        return Verdict(True, f"{change}, and with this many labels it is kept unless it loses")
+    if gained > lost and gained - lost >= 2 * chance:
+        return Verdict(True, f"{change}, a clear gain")
+    return Verdict(False, f"{change}, which is no clear gain")

@@ -12,7 +12,7 @@ from graphprompt import data
 from graphprompt.config import changed_keys
 from graphprompt.discovery.clustering import encode
 from graphprompt.discovery.embedding import Backbone, Collection
-from graphprompt.discovery.judging import MIN_HELD_OUT, hold_out, renumbered
+from graphprompt.discovery.judging import MIN_HELD_OUT, has_ample_labels
 from graphprompt.discovery.labels import Labels
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.discovery.recipe import fitted_overrides, stored_recipe
@@ -71,7 +71,7 @@ class Training:
             return "every image has a label"
         if len(labels) < (least := max(_MIN_IMAGES, jax.device_count())):
             return f"it needs {least} images"
-        if len(known) < 2 or hold_out(ids, config).sum() < MIN_HELD_OUT:
+        if len(known) < 2 or _hold_out(ids, config).sum() < MIN_HELD_OUT:
             return (
                 f"judging it takes two labelled classes and {MIN_HELD_OUT} labels to hold out. "
                 f"Label ten images in each of two classes in {self._folder.assignments.name}"
@@ -125,6 +125,11 @@ class Training:
         files = zip(images.examples.names, images.sizes.tolist(), strict=True)
         return np.array([f in held and bool(label) for f, label in zip(files, labels, strict=True)])
 
+    def is_trusted(self) -> bool:
+        """Whether this is the kind of training that has been measured to gain."""
+        is_rewound = self._config().promptcal.rewind > 0
+        return is_rewound and has_ample_labels(np.array(self._plan["labels"]))
+
     def _stored_plan(self) -> dict[str, Any]:
         return self._folder.read_json(self._file) if self.run.has_checkpoint() else {}
 
@@ -149,7 +154,7 @@ class Training:
     ) -> dict[str, Any]:
         recipe = stored_recipe(self._overrides, frozen.summary)
         config, (known, ids) = discovery_config(self._overrides, recipe), encode(labels)
-        held, names = hold_out(ids, config), images.examples.names
+        held, names = _hold_out(ids, config), images.examples.names
         rows = _subset(np.where(held, -1, ids), config)
         return {
             "fitted": [*recipe, *fitted_overrides(config, len(rows), classes)],
@@ -159,7 +164,6 @@ class Training:
             "held_out": [[names[i], int(images.sizes[i])] for i in range(len(held)) if held[i]],
             "files": digest(images.stamps[rows].tobytes()),
             "model": [frozen.summary.fingerprint, frozen.summary.revision],
-            "hides_classes": True,
         }
 
     def _rows(self, images: Collection) -> np.ndarray:
@@ -173,16 +177,10 @@ class Training:
         return np.array([places[name] for name in self._plan["images"]])
 
     def _split(self, examples: data.Examples) -> data.DiscoverySplit:
-        """Held-out images train as unlabelled ones, and a class without other labels as novel."""
+        """Held-out images train as unlabelled ones, like those whose accuracy they stand for."""
         plan, held = self._plan, {name for name, _ in self._plan["held_out"]}
         known, truth = plan["classes"], np.array(plan["labels"], np.int32)
-        visible = np.where([name in held for name in plan["images"]], -1, truth)
-        count = len(known)
-        if plan.get("hides_classes"):  # a plan of version 0.1.0 counts every class as known
-            seen, visible = renumbered(visible)
-            order = [*seen, *np.setdiff1d(range(count), seen)]
-            truth = np.where(truth >= 0, np.argsort(order)[truth], -1).astype(np.int32)
-            known, count = [known[place] for place in order], len(seen)
+        visible, count = np.where([name in held for name in plan["images"]], -1, truth), len(known)
         fingerprint = digest(json.dumps([plan["images"], visible.tolist()]).encode())
         description = (
             f"own images: {count} known classes, {np.sum(visible >= 0):,} labelled "
@@ -202,6 +200,10 @@ def _forward_passes(task: PromptCALTask, images: int) -> float:
         return passes + images
     share = (len(method.trained_blocks) - 1 + _LAST_BLOCK_COST) / len(method.encoder.taps)
     return passes * share + len(task.tokens.store.missing()) + images - size
+
+
+def _hold_out(ids: np.ndarray, config: Config) -> np.ndarray:
+    return data.labelled_share(ids, config.data.validation_fraction, config.seed)
 
 
 def _subset(visible: np.ndarray, config: Config) -> np.ndarray:

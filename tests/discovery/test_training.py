@@ -1,4 +1,4 @@
-"""`discover`'s default training: from stored tokens, judged on hidden classes, and repeatable."""
+"""`discover`'s default training: from stored tokens, judged on held-out labels, and repeatable."""
 
 import json
 import shutil
@@ -9,9 +9,9 @@ import pytest
 from benchmarks.random_checkpoint import write_checkpoint
 from graphprompt import data
 from graphprompt.cli.predict import open_model
-from graphprompt.discovery import clustering, discover
+from graphprompt.discovery import discover, judging
 from graphprompt.discovery.embedding import Backbone
-from graphprompt.discovery.judging import hold_out, judge, rightly_placed
+from graphprompt.discovery.judging import has_ample_labels, judge
 from graphprompt.discovery.recipe import fitted_overrides, stored_recipe
 from graphprompt.discovery.settings import discovery_config
 from graphprompt.methods.promptcal.task import PromptCALTask
@@ -61,67 +61,43 @@ def test_what_needs_fresh_views_gets_them_with_prompts(setting, two_blocks):
     assert (config.store.views, config.promptcal.prompts) == (0, 5)
 
 
-def test_every_fourth_class_is_hidden_whole():
-    ids = np.repeat(np.arange(-1, 9), 10)
-    held = hold_out(ids, discovery_config([]))
-    assert sorted(np.bincount(ids[held])) == [2] * 7 + [10] * 2
-    assert not hold_out(ids, discovery_config(["data.validation_fraction=0"])).any()
-
-
-def test_hidden_classes_are_matched_only_to_novel_clusters_one_each():
-    ids = np.array([1, 1, 0, 0, 0, 2, 2, 3, 3])
-    assignments = np.array([0, 1, 2, 2, 1, 2, 3, 0, 0])
-    placed = rightly_placed(assignments, ids, known=np.array([1]))
-    assert np.flatnonzero(placed).tolist() == [0, 2, 3, 6]
+@pytest.mark.parametrize(
+    ("classes", "each", "is_ample"), [(10, 10, True), (50, 9, False), (2, 49, False), (2, 50, True)]
+)
+def test_ample_labels_are_many_in_all_and_for_each_class(classes, each, is_ample):
+    assert has_ample_labels(np.repeat(np.arange(-1, classes), each)) == is_ample
 
 
 @pytest.mark.parametrize(
-    ("gained", "lost", "size", "keeps"),
-    [
-        (0, 0, 100, False),
-        (9, 12, 100, False),
-        (12, 9, 100, True),
-        (3, 0, 20, False),
-        (6, 0, 20, True),
-    ],
+    ("gained", "lost", "if_trusted", "otherwise"),
+    [(0, 0, 1, 0), (0, 2, 0, 0), (5, 7, 1, 0), (3, 0, 1, 0), (12, 9, 1, 0), (4, 0, 1, 1)],
 )
-def test_few_labels_must_show_a_clear_gain(gained, lost, size, keeps):
-    rows = np.arange(size)
-    verdict = judge(rows >= gained, rows < size - lost)
-    assert verdict.keeps_trained == keeps
-    assert f"{gained} right and {lost} wrong" in verdict.reason
+def test_only_a_clear_difference_overturns_the_better_bet(gained, lost, if_trusted, otherwise):
+    frozen, trained = np.arange(60) >= gained, np.arange(60) < 60 - lost
+    assert judge(frozen, trained, is_trusted=True).keeps_trained == if_trusted
+    keeps_trained, reason = judge(frozen, trained, is_trusted=False)
+    assert (keeps_trained, f"{gained} right and {lost} wrong" in reason) == (otherwise, True)
 
 
 def test_training_again_reuses_the_store(photos, tmp_path, two_blocks, edit, capsys, monkeypatch):
     out, splits = tmp_path / "out", []
-    for name in ("red", "green"):  # four classes, of which one is hidden
-        (photos / f"{name} too").mkdir()
-        for file in sorted((photos / name).iterdir())[:5]:
-            file.rename(photos / f"{name} too" / file.name)
 
     def run(**options):
         overrides = [*two_blocks, "promptcal.stage2_epochs=2"]
-        found = discover(photos, classes=5, out=out, overrides=overrides, **options)
+        found = discover(photos, classes=3, out=out, overrides=overrides, **options)
         return found, capsys.readouterr().out
 
     def first_variables(task, original=PromptCALTask.first_variables):
         splits.append(task.split)
         return original(task)
 
-    def favour_training(points, labels, held, *_):
-        return np.full(held.sum(), not np.array_equal(points, frozen.embeddings))
-
     monkeypatch.setattr(PromptCALTask, "first_variables", first_variables)
-    monkeypatch.setattr(clustering, "place_held_out", favour_training)
-    frozen, _ = run(train=False)
+    monkeypatch.setattr(judging, "_AMPLE_LABELS", 20)
+    run(train=False)
     first, said = run()
     assert "storing the tokens of 76 views" in said
     assert "embedding" not in said
-    split = splits[0]
-    assert (first.kept, split.num_known, np.sum(split.truth == 3)) == ("trained", 3, 5)
-    assert split.train.labels.max() == 2
-    folders = [name.partition("/")[0] for name in np.array(split.train.names)[split.truth >= 0]]
-    assert folders == [split.class_names[place] for place in split.truth[split.truth >= 0]]
+    assert (first.kept, "with this many labels" in said) == ("trained", True)
     assert "have not changed" in run(retrain=True)[1]
 
     edit(out / "assignments.csv", {"unlabelled/red0.png": {"label": "green"}})

@@ -176,3 +176,11 @@ def test_the_folded_last_block_gives_the_plain_values_and_gradients(prompts, opt
     monkeypatch.setattr(ViTShape, "folds_last_block", False)
     chex.assert_trees_all_close(folded, measure(images), atol=2e-5, rtol=1e-4)
     assert not prompts or (not folded[1][0].any() and folded[1][1].any())
+
+
+def test_a_seed_gives_the_first_weights_of_version_0_1_0():
+    model = PromptedViT(dataclasses.replace(SHAPE, registers=1), num_prompts=2)
+    params = jax.jit(model.init)(KEY, np.zeros((1, 4, 4, 3), np.float32))["params"]
+    names = ("positions", "class_token", "registers")
+    sums = [params["prompts"].sum(), *(params["embedding"][name].sum() for name in names)]
+    np.testing.assert_allclose(sums, [0.093633, 0.033513, 0.017637, 0.025839], atol=1e-5)
