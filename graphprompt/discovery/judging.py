@@ -33,7 +33,9 @@ def judge(frozen: np.ndarray, trained: np.ndarray, is_trusted: bool) -> Verdict:
     if is_trusted:
         if lost - gained > chance:
             return Verdict(False, f"{change}, a clear loss")
-        return Verdict(True, f"{change}, and with this many labels it is kept unless it loses")
+        return Verdict(
+            True, f"{change}, and with this many labels it is kept unless it clearly loses"
+        )
     if gained > lost and gained - lost >= 2 * chance:
         return Verdict(True, f"{change}, a clear gain")
     return Verdict(False, f"{change}, which is no clear gain")
