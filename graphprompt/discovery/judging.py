@@ -29,13 +29,8 @@ def judge(frozen: np.ndarray, trained: np.ndarray, is_trusted: bool) -> Verdict:
     the trained model if it `is_trusted`, and else the frozen one.
     """
     gained, lost = int(np.sum(trained & ~frozen)), int(np.sum(frozen & ~trained))
-    change, chance = f"training put {gained:,} right and {lost:,} wrong", math.sqrt(gained + lost)
-    if is_trusted:
-        if lost - gained > chance:
-            return Verdict(False, f"{change}, a clear loss")
-        return Verdict(
-            True, f"{change}, and with this many labels it is kept unless it clearly loses"
-        )
-    if gained > lost and gained - lost >= 2 * chance:
-        return Verdict(True, f"{change}, a clear gain")
-    return Verdict(False, f"{change}, which is no clear gain")
+    change = f"training put {gained:,} right and {lost:,} wrong"
+    if gained != lost and abs(gained - lost) >= 2 * math.sqrt(gained + lost):
+        return Verdict(gained > lost, f"{change}, a clear {'gain' if gained > lost else 'loss'}")
+    bet = "usually gains with this many labels" if is_trusted else "is a risk without a clear gain"
+    return Verdict(is_trusted, f"{change}, which may be chance; it {bet}")

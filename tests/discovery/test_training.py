@@ -70,7 +70,7 @@ def test_ample_labels_are_many_in_all_and_for_each_class(classes, each, is_ample
 
 @pytest.mark.parametrize(
     ("gained", "lost", "if_trusted", "otherwise"),
-    [(0, 0, 1, 0), (0, 2, 0, 0), (5, 7, 1, 0), (3, 0, 1, 0), (12, 9, 1, 0), (4, 0, 1, 1)],
+    [(0, 0, 1, 0), (0, 4, 0, 0), (0, 3, 1, 0), (3, 0, 1, 0), (12, 9, 1, 0), (4, 0, 1, 1)],
 )
 def test_only_a_clear_difference_overturns_the_better_bet(gained, lost, if_trusted, otherwise):
     frozen, trained = np.arange(60) >= gained, np.arange(60) < 60 - lost
