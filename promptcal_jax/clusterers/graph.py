@@ -29,6 +29,8 @@ from promptcal_jax.clusterers.whitening import project, within_class_whitening
 _EVEN_SPREAD = 0.2  # the squared coefficient of variation that errors alone give to class sizes
 _SURPLUS_SLOPE = 3.0
 _LEAST_VOTE = 0.02
+_MOST_STRAYS, _STRAY_SHARE = 2, 0.2  # labels in a blob, and their share of their class's labels
+_LEAST_EXPECTED = 10  # labels in a blob; chance then leaves it two or fewer 3 times in 1,000
 _LEAST_REFINED = 3  # points in a cluster
 _MOST_EXEMPLARS = 20_000
 _PROBE_SHARE, _MOST_PROBES = 0.2, 1000  # of the points, held out to measure `reach`
@@ -184,7 +186,8 @@ def _divide(
     novel: int | None,
 ) -> tuple[csr_array, np.ndarray, ClassCountCurve | None]:
     """Each point's votes, its cluster if refining must not change it, and the count's curve."""
-    known, blobs = labels.max() + 1, _single_class_blobs(survey.blobs, labels)
+    known = labels.max() + 1
+    blobs = _single_class_blobs(_without_strays(survey, labels), labels)
     nodes, node_labels = _nodes(graph, blobs, labels, known + (novel or 0))
     if novel and novel > (node_labels < 0).sum():  # the user knows of more classes than blobs
         blobs = np.full_like(blobs, -1)
@@ -223,6 +226,26 @@ def _follow_labels(votes: csr_array, graph: csr_array, labels: np.ndarray) -> cs
     new = np.where(is_free[:, None], spread * old.sum(1, keepdims=True), old)
     new[new < np.minimum(_LEAST_VOTE, new.max(1, keepdims=True))] = 0
     return scipy.sparse.hstack([csr_array(new), votes[:, known:]], format="csr", dtype=np.float32)
+
+
+def _without_strays(survey: Survey, labels: np.ndarray) -> np.ndarray:
+    """The blobs, less one or two labelled points where a known class would have many.
+
+    Or a single odd image would draw a whole novel class into its own.
+    """
+    blobs, is_given = survey.blobs.copy(), labels >= 0
+    if not len(rows := np.flatnonzero((blobs >= 0) & is_given)):
+        return blobs
+    pairs = blobs[rows] * (labels.max() + 1) + labels[rows]
+    _, pairs, counts = np.unique(pairs, return_inverse=True, return_counts=True)
+    density = is_given[survey.neighbours[is_given]].mean()  # of labels, in the known classes
+    is_stray = (
+        (counts[pairs] <= _MOST_STRAYS)
+        & (counts[pairs] < _STRAY_SHARE * np.bincount(labels + 1)[labels[rows] + 1])
+        & (density * np.bincount(blobs + 1)[blobs[rows] + 1] >= _LEAST_EXPECTED)
+    )
+    blobs[rows[is_stray]] = -1
+    return blobs
 
 
 def _single_class_blobs(blobs: np.ndarray, labels: np.ndarray) -> np.ndarray:

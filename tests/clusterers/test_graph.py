@@ -44,6 +44,14 @@ def test_classes_of_very_unequal_size_stay_whole(sizes, is_labelled, is_counted)
     assert accuracy(points, truth, len(sizes) if is_counted else None, labels) > 99
 
 
+@pytest.mark.parametrize("count", [4, None])
+def test_a_stray_label_does_not_claim_a_novel_class(count):
+    points, truth = classes([100] * 4)
+    labels = np.where((truth < 2) & (np.arange(400) % 2 == 0), truth, -1)
+    labels[399] = 0
+    assert accuracy(points, truth, count, labels) == 100
+
+
 @pytest.mark.parametrize("width", [4, 64])
 def test_scale_does_not_matter(width):
     points, truth = classes([40] * 6, width, noise=1.5)
