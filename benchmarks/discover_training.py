@@ -89,6 +89,8 @@ def measure(
     truth = np.unique([Path(path).parent.name for path in frozen.paths], return_inverse=True)[1]
     free, count = ~np.asarray(frozen.given), int(truth.max()) + 1
     estimated, seconds = run("auto", True, found)
+    if not (found / "run").exists():
+        return {"frozen": both(frozen.embeddings), "choice": "too few labels to train"}
     verdicts = [json.loads((found / "discovery.json").read_text())["facts"]]
     given, _ = run(count, True, found)
     verdicts.insert(0, json.loads((found / "discovery.json").read_text())["facts"])

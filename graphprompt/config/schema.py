@@ -57,7 +57,9 @@ BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Placement = Literal["early", "mid", "late", "early+mid", "mid+late", "early+late", "full"]
 Taps = Placement | Annotated[tuple[str, ...], Field(min_length=1)]
 Fit = Literal["crop", "pad", "stretch"]
-Augmentation = Literal["none", "digits", "cifar", "pad_crop", "resize_crop", "random_crop", "deit"]
+Augmentation = Literal[
+    "none", "digits", "cifar", "pad_crop", "resize_crop", "random_crop", "rotate", "deit"
+]
 
 
 class Section(BaseModel):

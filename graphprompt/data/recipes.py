@@ -70,7 +70,7 @@ def pipeline(
 
     # Evaluation sees objects at the scale that training does, unless the model has its own.
     framing = recipe.augmentation if name == "none" else name
-    has_margin = framing in ("resize_crop", "random_crop", "deit")
+    has_margin = framing in ("resize_crop", "random_crop", "rotate", "deit")
     roomy = resize = size * 256 // 224 if has_margin else size
     if data.fit in ("pad", "stretch"):
         resize = size
@@ -88,6 +88,7 @@ def pipeline(
         "pad_crop": RandomCrop(preprocessing, padding=size // 8),
         "resize_crop": RandomCrop(preprocessing, padding=size // 14),
         "random_crop": RandomCrop(preprocessing),
+        "rotate": RandomCrop(preprocessing, degrees=180),
         "deit": Deit(preprocessing),
     }
     return evaluation, augments[name]

@@ -33,6 +33,7 @@ def augmentation(examples, name, size):
     [
         ("cifar", (32, 32), 32),  # GCR on CIFAR
         ("random_crop", (32, 32), 224),  # PromptCAL on CIFAR
+        ("rotate", (32, 32), 28),
         ("resize_crop", (20, 20), 57),
         ("cifar", (45, 70), 17),
         ("none", (31, 24), 40),
