@@ -234,14 +234,17 @@ def _without_strays(survey: Survey, labels: np.ndarray) -> np.ndarray:
     Or a single odd image would draw a whole novel class into its own.
     """
     blobs, is_given = survey.blobs.copy(), labels >= 0
-    if not len(rows := np.flatnonzero((blobs >= 0) & is_given)):
+    if labels.max() < 1 or not len(rows := np.flatnonzero((blobs >= 0) & is_given)):
         return blobs
     pairs = blobs[rows] * (labels.max() + 1) + labels[rows]
     _, pairs, counts = np.unique(pairs, return_inverse=True, return_counts=True)
-    density = is_given[survey.neighbours[is_given]].mean()  # of labels, in the known classes
+    totals = np.bincount(labels[is_given])
+    # The typical class says how densely labels lie: a merge labels a whole cluster of one class.
+    densities = np.bincount(labels[is_given], is_given[survey.neighbours[is_given]].mean(1))
+    density = np.quantile(densities / totals, 0.5, method="lower")
     is_stray = (
         (counts[pairs] <= _MOST_STRAYS)
-        & (counts[pairs] < _STRAY_SHARE * np.bincount(labels + 1)[labels[rows] + 1])
+        & (counts[pairs] < _STRAY_SHARE * totals[labels[rows]])
         & (density * np.bincount(blobs + 1)[blobs[rows] + 1] >= _LEAST_EXPECTED)
     )
     blobs[rows[is_stray]] = -1
