@@ -35,8 +35,10 @@ def pretrained(monkeypatch):
     model = kernels.PromptedViT(shape, num_prompts=0)
     params = jax.jit(model.init)(jax.random.key(5), np.zeros((1, 8, 8, 3)))["params"]
     encoder = kernels.ViTEncoder(shape)
-    monkeypatch.setattr("graphprompt.methods.discovering.encoder.load_encoder", lambda _: encoder)
+    monkeypatch.setattr("graphprompt.methods.pretrained.load_encoder", lambda *_: encoder)
     monkeypatch.setattr(kernels.ViTEncoder, "variables", lambda _: {"params": params})
+    image_format = kernels.ImageFormat(8, 8, (0.5,) * 3, (0.5,) * 3)
+    monkeypatch.setattr(kernels.ViTEncoder, "image_format", image_format)
     return ["model.name=some/model", "model.options=null", "data.image_size=8"]
 
 

@@ -49,10 +49,14 @@ def test_a_step_of_a_trained_backbone_is_the_same_on_one_device_and_four(finishe
     def after_step(count):
         shares = {key: x.reshape(count, -1, *x.shape[1:]) for key, x in batch.items()}
         step = mapped_step(task.only_stage, jax.devices()[:count])
-        return jax.tree.leaves(step(state, shares, np.zeros((count, 4), np.uint32)))
+        result = step(state, shares, np.zeros((count, 4), np.uint32))
+        return float(result[1].scalars.pop("flops")), jax.tree.leaves(result)
 
-    for one, four in zip(after_step(1), after_step(4), strict=True):
+    (least_flops, on_one), (flops, on_four) = after_step(1), after_step(4)
+    for one, four in zip(on_one, on_four, strict=True):
         np.testing.assert_allclose(one, four, 1e-4, 1e-5)
+    # The only extra work: four devices pad the prediction graph's 10 columns to 12.
+    assert flops - least_flops == 2 * 16 * 16 * (12 - 10)
 
 
 def test_a_checkpoint_of_four_devices_resumes_on_one(finished, tmp_path):
