@@ -240,8 +240,8 @@ def _without_strays(survey: Survey, labels: np.ndarray) -> np.ndarray:
     _, pairs, counts = np.unique(pairs, return_inverse=True, return_counts=True)
     totals = np.bincount(labels[is_given])
     # The typical class says how densely labels lie: a merge labels a whole cluster of one class.
-    densities = np.bincount(labels[is_given], is_given[survey.neighbours[is_given]].mean(1))
-    density = np.quantile(densities / totals, 0.5, method="lower")
+    labelled_around = is_given[survey.neighbours[is_given]].mean(1, keepdims=True)
+    density = np.quantile(group_means(labelled_around, labels[is_given]), 0.5, method="lower")
     is_stray = (
         (counts[pairs] <= _MOST_STRAYS)
         & (counts[pairs] < _STRAY_SHARE * totals[labels[rows]])
