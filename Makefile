@@ -24,7 +24,7 @@ bench: $(VENV)/installed ## Time against PyTorch; takes about half an hour on tw
 	$(BIN)/python -m benchmarks.loading
 
 # uv installs the same pinned packages as pip, in seconds rather than minutes.
-$(VENV)/installed: pyproject.toml constraints.txt
+$(VENV)/installed: pyproject.toml constraints.txt gcr_jax/__init__.py
 	@$(PYTHON) -c 'import sys; sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt uv

@@ -8,6 +8,8 @@ from gcr_jax.loss import GCRLoss, alignment_loss, gcr_loss
 from gcr_jax.placement import place_taps
 from gcr_jax.weighting import layer_weights
 
+__version__ = "0.2.0"  # of all three packages; the build reads it here
+
 __all__ = [
     "GCRLoss",
     "alignment_loss",

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from graphprompt.runtime.errors import TrainingError, UserError
 
 if TYPE_CHECKING:
+    from gcr_jax import __version__ as __version__
     from graphprompt.discovery import Discovery, discover
     from graphprompt.discovery.estimator import CategoryDiscovery
     from graphprompt.methods import Config, load_config
@@ -56,6 +57,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("gcr_jax").__version__
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

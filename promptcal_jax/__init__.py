@@ -1,5 +1,6 @@
 """PromptCAL: SemiAG, contrastive losses, memory, k-means, metrics and the prompted ViT."""
 
+from gcr_jax import __version__ as __version__
 from promptcal_jax.accuracy import ClusterAccuracy, cluster_accuracy
 from promptcal_jax.affinity import (
     Affinity,

@@ -40,10 +40,8 @@ def _commands_leave_the_process_as_it_was(monkeypatch):
     monkeypatch.setattr("graphprompt.cli.commands.keep_freed_memory", lambda: None)
     monkeypatch.setattr("graphprompt.runtime.files._RETRY_SECONDS", (0, 0, 0))
     monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
-    levels = {logger: logger.level for logger in map(logging.getLogger, ("absl", "asyncio"))}
-    yield
-    for logger, level in levels.items():
-        logger.setLevel(level)
+    for logger in map(logging.getLogger, ("absl", "asyncio")):
+        monkeypatch.setattr(logger, "filters", list(logger.filters))
 
 
 @pytest.fixture(scope="session")

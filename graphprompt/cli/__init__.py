@@ -8,7 +8,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from graphprompt.cli.arguments import parsers
-from graphprompt.runtime.errors import Interrupted, TrainingError, UserError, unknown
+from graphprompt.runtime.errors import (
+    InstallationError,
+    Interrupted,
+    TrainingError,
+    UserError,
+    unknown,
+)
+from graphprompt.runtime.installation import import_libraries
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -23,7 +30,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)
         return 130
-    except (UserError, TrainingError, OSError) as error:
+    except (UserError, TrainingError, InstallationError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
             print("Free some space, and run the same command again.", file=sys.stderr)
@@ -45,9 +52,17 @@ def _run(argv: list[str]) -> None:
         raise unknown("command", argv[0], commands)
     arguments = commands[argv[0]].parse_intermixed_args(argv[1:])
 
-    from graphprompt.cli import commands as actions
+    if argv[0] == "doctor":
+        import_libraries()
+    try:
+        from graphprompt.cli import commands as actions
 
-    getattr(actions, argv[0])(arguments)
+        getattr(actions, argv[0])(arguments)
+    except (UserError, TrainingError, InstallationError, OSError):
+        raise
+    except Exception:
+        import_libraries()  # names a broken installation, if that is the cause
+        raise
 
 
 def _show_warning(message: Any, *_: Any, **__: Any) -> None:

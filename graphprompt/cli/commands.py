@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import logging
 import os
 import re
 import shlex
@@ -14,12 +13,14 @@ from graphprompt.cli import discover as discover_command
 from graphprompt.cli import review as review_command
 from graphprompt.cli import sort as sort_command
 from graphprompt.cli.arguments import DEFAULT_PRESET
+from graphprompt.cli.logs import shorten_library_logs
 from graphprompt.config import list_presets, names_a_run
 from graphprompt.config.tables import list_tables, load_table
 from graphprompt.methods import Config, load_config, method_class
 from graphprompt.methods.idle import warn_of_idle_keys, warn_of_stale_keys
 from graphprompt.runtime.allocator import keep_freed_memory
 from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.installation import explaining_broken_libraries
 from graphprompt.runtime.tables import markdown, markdown_row
 
 
@@ -146,10 +147,14 @@ def doctor(arguments: Namespace) -> None:
     keep_freed_memory()
     config = load_config(*_config_source(arguments))
     _start_jax(arguments)
+    import jax
+
     from graphprompt.runs.doctor import examine
     from graphprompt.runtime.devices import say
     from graphprompt.runtime.hosts import wait_for_hosts
 
+    with explaining_broken_libraries("starting JAX's devices"):
+        jax.devices()
     findings, failed = examine(config, arguments.out), []
     say(markdown(("Check", "Result", "Details"), ()).rstrip())
     for name, finding in findings:
@@ -170,7 +175,7 @@ def _start_jax(hosts: Namespace | None = None) -> None:
     from graphprompt.runtime.devices import enable_compilation_cache
     from graphprompt.runtime.hosts import join_hosts, keep_to_one_tpu_chip
 
-    _quiet_failed_saves()
+    shorten_library_logs()
     if hosts:
         join_hosts(hosts.coordinator, hosts.num_processes, hosts.process_id, hosts.detect_cluster)
     else:
@@ -198,19 +203,6 @@ def _digits_preset(overrides: list[str]) -> str:
     named = [text.removeprefix("method=") for text in overrides if text.startswith("method=")]
     own = [f"{name}/digits" for name in named if f"{name}/digits" in list_presets()]
     return own[-1] if own else DEFAULT_PRESET
-
-
-def _quiet_failed_saves() -> None:
-    """Silences the traceback that Orbax prints for each write of a failed save, which we report."""
-
-    def unless_abandoned_write(error: "sys.UnraisableHookArgs") -> None:
-        if str(error.exc_value) != "Event loop is closed":
-            sys.__unraisablehook__(error)
-
-    # Orbax closes its event loop at the first failed write, and asyncio logs those that follow.
-    for library in ("absl", "asyncio"):
-        logging.getLogger(library).setLevel(logging.CRITICAL)
-    sys.unraisablehook = unless_abandoned_write
 
 
 def _default_run(config: Config, source: str, overrides: list[str]) -> str:

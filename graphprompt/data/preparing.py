@@ -23,6 +23,7 @@ from graphprompt.data.sources import tfds as prepared
 from graphprompt.data.sources.records import require_array_record
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.files import is_local
+from graphprompt.runtime.versions import versions
 
 _VERSION = "1.0.0"
 _EXAMPLES_PER_SHARD = 5000
@@ -77,8 +78,12 @@ def _store_index(builder: Any) -> None:
     path = epath.Path(builder.data_dir) / prepared.INDEX_FILE
     if not path.exists():
         partial = path.with_suffix(".incomplete")
-        partial.write_text(json.dumps(prepared.read_index(builder)))
+        partial.write_text(_index_text(prepared.read_index(builder)))
         partial.replace(path)
+
+
+def _index_text(index: prepared.Index) -> str:
+    return json.dumps({**index, "versions": versions()})
 
 
 @contextlib.contextmanager
@@ -145,7 +150,7 @@ def _write(dataset: Dataset, name: str, folder: epath.Path) -> None:
         skipped=list(dataset.skipped),
         missing_test=dataset.missing_test,
     )
-    (folder / prepared.INDEX_FILE).write_text(json.dumps(index))
+    (folder / prepared.INDEX_FILE).write_text(_index_text(index))
     info.set_splits(tfds.core.SplitDict(splits))
     info.write_to_directory(folder)
 

@@ -80,7 +80,7 @@ class Preprocessing:
     def to_dict(self) -> dict[str, Any]:
         """The fields, as JSON can hold them."""
         fields = dataclasses.asdict(self) | {"mean": list(self.mean), "std": list(self.std)}
-        if self.fit == "crop":  # Version 0.1.0 had no such field, and caches are named by these.
+        if self.fit == "crop":  # caches are named by these, and the oldest lack this field
             del fields["fit"]
         return fields
 

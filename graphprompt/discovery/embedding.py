@@ -56,7 +56,8 @@ class Collection:
             with contextlib.suppress(OSError):  # a file that has just gone is skipped later
                 status = os.stat(os.path.join(root, name))
                 text = ascii((name, status.st_size, status.st_mtime_ns)).encode()
-                if not name.lower().endswith((".jpg", ".jpeg")):  # 0.1.0 decoded deep images darker
+                # The first release decoded deep images darker, so its cache must not serve them.
+                if not name.lower().endswith((".jpg", ".jpeg")):
                     text += b"deep" * is_deep_image(os.path.join(root, name))
                 sizes[index] = status.st_size
                 stamps[index] = int.from_bytes(hashlib.sha256(text).digest()[:8])
@@ -106,7 +107,7 @@ class Backbone:
             config, "promptcal", stage1_epochs=0, stage2_epochs=0, stage1_from=None
         )
         encoder = load_named(config, revision)
-        # Version 0.1.0 named its caches by these, so the revision is kept inside a cache.
+        # The first release named its caches by these, so the revision is kept inside a cache.
         key = [config.model.name, config.train.precision, preprocessing.to_dict()]
         if (local := Path(config.model.name)).is_dir():
             files = sorted(file for file in local.iterdir() if file.is_file())

@@ -29,7 +29,7 @@ class ClusterModel:
         return self.fitted["centers" if "centers" in self.fitted else "origin"].shape[-1]
 
     def predict(self, embeddings: np.ndarray) -> Predictions:
-        """Names each embedding. Centres that version 0.1.0 stored give no novelty."""
+        """Names each embedding. Centres that the first release stored give no novelty."""
         outputs = self._in_blocks(_most_likely, embeddings)
         return Predictions.of(self.names, *outputs)
 

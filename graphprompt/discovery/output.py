@@ -14,6 +14,7 @@ import numpy as np
 
 from graphprompt.runtime.errors import UserError, check_format
 from graphprompt.runtime.files import as_path, is_local, write_whole
+from graphprompt.runtime.versions import versions
 from graphprompt.training.run_folder import RunFolder
 
 FORMAT_VERSION = 1
@@ -79,7 +80,7 @@ class OutputFolder:
         return self.read_json(self.path / _RECORD)
 
     def write_record(self, record: dict[str, Any]) -> None:
-        self.write_json(self.path / _RECORD, record)
+        self.write_json(self.path / _RECORD, {"versions": versions(), **record})
 
     def read_json(self, file: Path) -> dict[str, Any]:
         if not file.exists():
@@ -119,7 +120,9 @@ class OutputFolder:
         file.parent.mkdir(exist_ok=True)
         try:
             write_whole(as_path(file), content)
-        except PermissionError:
+        except PermissionError as error:
+            program = "a spreadsheet" if file.suffix == ".csv" else "another program"
             raise UserError(
-                f"Cannot replace {file}. If it is open in a spreadsheet, close it and run again."
+                f"Cannot replace {file} ({error.strerror}). If it is open in {program}, close it "
+                "and run again."
             ) from None

@@ -59,7 +59,7 @@ def load_clusters(folder: OutputFolder, record: dict[str, Any]) -> ClusterModel:
     if "kept" not in record:
         raise UserError(f"{folder} holds no result of `discover` yet. {_AGAIN}")
     names = tuple(record["class_names"])
-    if "centers" in record:  # as version 0.1.0 wrote them
+    if "centers" in record:  # as the first release wrote them
         centers = np.array(record["centers"], np.float32)
         return ClusterModel(KMeansClusterer(), {"centers": centers}, names)
     if fitted_digest(fitted := folder.read_cache(folder.clusters)) != record["clusters"]:
@@ -96,7 +96,7 @@ def load_encoder(folder: OutputFolder, record: dict[str, Any], model: ClusterMod
 def _check_weights(backbone: Backbone, record: dict[str, Any], width: int) -> None:
     """Refuses other weights than those that made the clusters.
 
-    Version 0.1.0 recorded no revision, only times of change. A copy has other ones, so it warns.
+    The first release recorded no revision, only times of change. A copy has others, so it warns.
     """
     problem = (
         f"The files of {backbone.config.model.name} have changed since the clusters were made."

@@ -31,7 +31,7 @@ def discovery_config(overrides: Iterable[str], fitted: Iterable[str] = ()) -> Co
 
 
 def regrouping_config(stored: str) -> Config:
-    """Reads a record's config. One of version 0.1.0 names no clusterer, and gets the default."""
+    """Reads a record's config. The first release's names no clusterer, and gets the default."""
     config = parse_config(stored, "the discovery's record")
     is_named = "clusterer" in config.promptcal.model_fields_set
     return config if is_named else with_values(config, "promptcal", clusterer="graph")

@@ -64,7 +64,7 @@ def locked(folder: OutputFolder) -> Iterator[None]:
     except filelock.Timeout:
         raise UserError(
             f"Another program has been writing to {folder} for {_LOCK_SECONDS} seconds. "
-            "If it is suspended, resume or stop it."
+            f"If it is suspended, resume or stop it. If none is running, delete {_LOCK} there."
         ) from None
     with held:
         yield

@@ -14,7 +14,10 @@ from graphprompt.runtime.tables import unescape_cell
 
 
 def read_result(folder: OutputFolder) -> Discovery:
-    """Reads the result as it was written, without later edits. Its embeddings are memory-mapped."""
+    """Reads the result as it was written, without later edits.
+
+    The embeddings are not memory-mapped: Windows would keep `discover` from replacing their file.
+    """
     record, again = folder.record(), "Run its `graphprompt discover` command again."
     model = load_clusters(folder, record)
     sheets = (
@@ -24,7 +27,7 @@ def read_result(folder: OutputFolder) -> Discovery:
         raise UserError(f"{folder} has lost the copy of its last result. {again}")
     _, *rows = csv.reader(io.StringIO(content.decode(), newline=""))
     try:
-        embeddings = np.load(folder.embeddings, mmap_mode="r")
+        embeddings = np.load(folder.embeddings)
     except (OSError, ValueError, EOFError):
         raise UserError(f"{folder.embeddings} is missing or damaged. {again}") from None
     if embeddings.shape != (len(rows), model.width):
@@ -34,7 +37,7 @@ def read_result(folder: OutputFolder) -> Discovery:
         [unescape_cell(row[1]) for row in rows],
         np.array([row[2] == "yes" for row in rows]),
         np.array([row[3] for row in rows], np.float32),
-        np.asarray(embeddings),
+        embeddings,
         model.names,
         record["kept"],
         record["held_out_accuracy"],

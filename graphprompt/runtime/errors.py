@@ -9,6 +9,10 @@ class UserError(ValueError):
     """A mistake in the user's input. The message names the cause and the remedy."""
 
 
+class InstallationError(RuntimeError):
+    """A library that cannot be imported or started."""
+
+
 class TrainingError(RuntimeError):
     """A run that cannot go on. Its last good checkpoint is kept."""
 

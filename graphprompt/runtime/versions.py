@@ -1,9 +1,14 @@
-"""The versions that a result or a bug report names."""
+"""The versions that a stored record or a bug report names. The build runs this file too."""
 
+import functools
+import shutil
+import subprocess
 from importlib import metadata
+from pathlib import Path
 from platform import python_version
 
-_PACKAGES = ("graphprompt-jax", "jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
+COMMIT_FILE = "graphprompt/COMMIT"
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "orbax-checkpoint", "numpy")
 
 
 def package_version(package: str) -> str | None:
@@ -13,5 +18,29 @@ def package_version(package: str) -> str | None:
         return None
 
 
+def library_versions() -> dict[str, str | None]:
+    return {"python": python_version(), **{name: package_version(name) for name in _LIBRARIES}}
+
+
 def versions() -> dict[str, str | None]:
-    return {"python": python_version(), **{name: package_version(name) for name in _PACKAGES}}
+    """This package's version and commit, and the versions of Python and the numerical libraries."""
+    from graphprompt import __version__
+
+    return {"graphprompt-jax": __version__, "commit": _commit(), **library_versions()}
+
+
+def checkout_commit(root: Path) -> str | None:
+    """The commit of a repository at `root`, followed by `-dirty` if a tracked file has changed."""
+    if not (root / ".git").exists() or not shutil.which("git"):
+        return None
+    describe = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    return subprocess.run(describe, cwd=root, capture_output=True, text=True).stdout.strip() or None
+
+
+@functools.cache
+def _commit() -> str | None:
+    root = Path(__file__).parents[2]
+    if (root / COMMIT_FILE).exists():
+        return (root / COMMIT_FILE).read_text()
+    # A copy of the packages inside a user's repository must not report that one's commit.
+    return checkout_commit(root) if (root / "hatch_build.py").exists() else None

@@ -16,6 +16,7 @@ from flax import traverse_util
 
 from graphprompt.runtime.errors import TrainingError, UserError, check_format
 from graphprompt.runtime.files import copy_files, with_retries
+from graphprompt.runtime.versions import versions
 from graphprompt.training.run_folder import FORMAT_VERSION, RunFolder
 from graphprompt.training.task import DataSummary, Figures, Tree
 
@@ -108,6 +109,7 @@ class CheckpointWriter:
         flat = _flat({"state": checkpoint.state, "selected": checkpoint.selected})
         record = {
             "format_version": FORMAT_VERSION,
+            "versions": versions(),
             "checksum": _checksum(flat),
             "progress": dataclasses.asdict(checkpoint.progress),
         }

@@ -1,6 +1,7 @@
 """A run's folder: its config, its summary of the data, its results, and who may write to it."""
 
 import contextlib
+import errno
 import json
 import os
 import uuid
@@ -13,6 +14,7 @@ from etils import epath
 from graphprompt.config import BaseConfig, dump_config
 from graphprompt.runtime.errors import TrainingError, UserError, check_format
 from graphprompt.runtime.files import as_path, is_local, with_retries, write_whole
+from graphprompt.runtime.versions import versions
 
 FORMAT_VERSION = 1
 DISCOVERY_PLAN = "plan.json"
@@ -26,7 +28,7 @@ class RunFolder:
         self.path: epath.Path = as_path(path)
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"
-        self._token = uuid.uuid4().hex
+        self._token: str | None = None  # only where there is no lock
 
     def __str__(self) -> str:
         return str(self.path)
@@ -98,14 +100,14 @@ class RunFolder:
     def lock(self) -> Iterator[None]:
         """Keeps other runs out. The system lifts the lock however the process ends.
 
-        Buckets have no locks. There the newest run owns the folder, and `check_owner` stops others.
+        Buckets and some network drives have no locks, and a marker file would outlive a killed
+        run. There the newest run owns the folder, and `check_owner` stops the others.
         """
         with contextlib.ExitStack() as held:
             try:
                 self.path.mkdir(parents=True, exist_ok=True)
-                if is_local(self.path):
-                    held.enter_context(filelock.FileLock(str(self.path / ".lock"), timeout=0))
-                else:
+                if not (is_local(self.path) and _take_lock(self.path / ".lock", held)):
+                    self._token = uuid.uuid4().hex
                     write_whole(self.path / ".owner", self._token)
             except filelock.Timeout:
                 raise UserError(
@@ -117,11 +119,12 @@ class RunFolder:
 
     def check_owner(self) -> None:
         owner = self.path / ".owner"
-        if not is_local(owner) and with_retries(owner.read_text, f"read {owner}") != self._token:
+        if self._token and with_retries(owner.read_text, f"read {owner}") != self._token:
             raise TrainingError(f"A newer run has taken over {self}, so this one has stopped.")
 
     def begin(self, config: BaseConfig, data: dict[str, Any]) -> None:
-        self._write_json("run.json", {"format_version": FORMAT_VERSION, "data": data})
+        manifest = {"format_version": FORMAT_VERSION, "versions": versions(), "data": data}
+        self._write_json("run.json", manifest)
         write_whole(self.path / "config.yaml", dump_config(config))
 
     def finish(self, results: dict[str, Any]) -> None:
@@ -137,3 +140,14 @@ class RunFolder:
         except ValueError as error:
             remedy = "Delete it and train again" if name == "results.json" else "Restore it"
             raise UserError(f"{self.path / name} is damaged ({error}). {remedy}.") from None
+
+
+def _take_lock(file: epath.Path, held: contextlib.ExitStack) -> bool:
+    """Locks a file until `held` is closed. Returns False if its file system has no locks."""
+    try:
+        held.enter_context(filelock.FileLock(str(file), timeout=0, fallback_to_soft=False))
+    except OSError as error:
+        if error.errno in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
+            return False
+        raise
+    return True

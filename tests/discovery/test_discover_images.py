@@ -103,7 +103,7 @@ def test_a_frozen_result_is_exported_and_notices_other_weights(photos, out, tiny
     with pytest.raises(UserError, match="have changed since"):
         load_predictor(out)
     record = json.loads((out / "discovery.json").read_text())
-    del record["revision"]  # as version 0.1.0 wrote it
+    del record["revision"]  # as the first release wrote it
     (out / "discovery.json").write_text(json.dumps(record))
     with pytest.warns(UserWarning, match="have changed since"):
         load_predictor(out)

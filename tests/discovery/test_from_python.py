@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from graphprompt import cli, discover
+from graphprompt import UserError, cli, discover
 from graphprompt.discovery import load_predictor
+from graphprompt.discovery.output import OutputFolder
+from graphprompt.discovery.stored import read_result
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -27,6 +29,26 @@ def test_the_command_takes_embeddings(tmp_path):
     assert cli.main(["discover", str(file), "--labels", str(labels), "--out", str(out)]) == 0
     rows = (out / "assignments.csv").read_text().splitlines()[1:]
     assert [row.split(",")[1] for row in rows] == ["cat", "dog", "novel_01"] * 30
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux's list of mappings")
+def test_an_open_result_holds_no_file_that_windows_could_not_replace(tmp_path):
+    found = discover(draw(0), out=tmp_path, classes=3)
+    opened = read_result(OutputFolder(tmp_path))
+    np.testing.assert_array_equal(opened.embeddings, found.embeddings)
+    assert str(tmp_path) not in Path("/proc/self/maps").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "program"), [("assignments.csv", "a spreadsheet"), ("embeddings.npy", "another")]
+)
+def test_a_file_that_cannot_be_replaced_is_named(name, program, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(13, "Access is denied")
+
+    monkeypatch.setattr("graphprompt.discovery.output.write_whole", refuse)
+    with pytest.raises(UserError, match=rf"{name} \(Access is denied\).* open in {program}"):
+        OutputFolder(tmp_path).write(tmp_path / name, b"")
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """Nothing is lost: interruptions, damage, and commands that must be refused."""
 
+import errno
 import json
 import random
 import resource
@@ -218,12 +219,12 @@ def test_a_failed_save_is_explained_and_leaves_the_earlier_checkpoint(unfinished
 FAILING_SAVES = """
 import resource, sys
 import numpy as np
-from graphprompt.cli import commands
+from graphprompt.cli import logs
 from graphprompt.runtime.errors import TrainingError
 from graphprompt.training.checkpoints import Checkpoint, CheckpointWriter, Progress
 from graphprompt.training.run_folder import RunFolder
 
-commands._quiet_failed_saves()
+logs.shorten_library_logs()
 resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
 draws = np.random.default_rng(0)
 for attempt in range(30):
@@ -237,11 +238,29 @@ for attempt in range(30):
 """
 
 
-def test_writes_that_fail_together_print_nothing(tmp_path):
+def test_writes_that_fail_together_are_logged_in_a_line_each(tmp_path):
     """Which writes Orbax abandons is a matter of timing, so one failed save seldom shows them."""
     command = [sys.executable, "-B", "-c", FAILING_SAVES, tmp_path]
     done = subprocess.run(command, capture_output=True, text=True, check=True, timeout=600)
-    assert (done.stdout, done.stderr) == ("failed\n" * 30, "")
+    assert done.stdout == "failed\n" * 30
+    lines = done.stderr.splitlines()
+    assert len(lines) >= 30
+    assert [line for line in lines if "File too large" not in line] == []
+
+
+@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
+def test_without_locks_the_newest_run_owns_the_folder(code, tmp_path, monkeypatch):
+    def refuse(*_):
+        raise OSError(code, "this file system has no locks")
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    killed, requeued = RunFolder(tmp_path), RunFolder(tmp_path)
+    with killed.lock():  # a killed run releases nothing either
+        killed.check_owner()
+        with requeued.lock():
+            requeued.check_owner()
+        with pytest.raises(TrainingError, match="taken over"):
+            killed.check_owner()
 
 
 def test_other_files_are_not_overwritten(tmp_path):

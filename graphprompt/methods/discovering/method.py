@@ -174,7 +174,7 @@ class DiscoveryMethod(Method):
         return self.shares(_fitted(variables), self.embed(variables, images))
 
     def tells_novelty(self, variables: Tree) -> bool:
-        return "reach" in variables  # which a head lacks, and centres stored by version 0.1.0
+        return "reach" in variables  # which a head lacks, and centres stored by the first release
 
     def predictions(self, variables: Tree, images: Array) -> tuple[Array, Array | None]:
         if not self.tells_novelty(variables):

@@ -18,6 +18,7 @@ from graphprompt.config import BaseConfig
 from graphprompt.runs.doctor.findings import Finding, together
 from graphprompt.runtime.devices import AXIS, from_primary, is_primary
 from graphprompt.runtime.hosts import from_every_host
+from graphprompt.runtime.installation import version_conflicts
 from graphprompt.runtime.versions import versions
 from graphprompt.training.checkpoints import Checkpoint, CheckpointWriter, Progress, load_checkpoint
 from graphprompt.training.run_folder import RunFolder
@@ -26,11 +27,13 @@ _CHECKPOINT_MIB = 32
 
 
 def check_software() -> Finding:
-    """All hosts must have the same versions."""
-    own = ", ".join(f"{name} {version}" for name, version in versions().items())
+    """All hosts must have the same versions, within the ranges that this release needs."""
+    own = ", ".join(f"{name} {version}" for name, version in versions().items() if version)
     for host, theirs in enumerate(text.decode() for text in from_every_host(own.encode())):
         if theirs != own:
             return Finding("FAILED", f"{own}; but host {host} has {theirs}")
+    if conflicts := version_conflicts():
+        return Finding("FAILED", conflicts)
     return Finding("ok", f"{own}; {platform.system()} on {platform.machine()}")
 
 

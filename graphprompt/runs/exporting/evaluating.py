@@ -56,7 +56,7 @@ def evaluate_export(
     scope, identity = None, None
     with contextlib.suppress(UserError):  # images that cannot be split so are not the run's
         scope, identity = (_discovery if finds_clusters else _classification)(dataset, config)
-    # Version 0.1.0 stored no fingerprint, so only the place tells that the data is the run's.
+    # The first release stored no fingerprint, so only the place tells that the data is the run's.
     is_in_place = (config.data.source, config.data.path) == (stored.data.source, stored.data.path)
     if not scope or manifest.get("fingerprint", identity if is_in_place else None) != identity:
         scope = _other_data(dataset, config, model.class_names, manifest, finds_clusters)

@@ -126,7 +126,7 @@ def load_export(path: str | os.PathLike[str]) -> ExportedModel:
     opener = _Programs(root, manifest, files, weights)
     program = opener.open(name, functools.partial(trace_program, with_novelty=True))
     open_embedding = None
-    # An export of version 0.1.0 has no fingerprint, and its model's embedding is traced anew.
+    # An export of the first release has no fingerprint, and its model's embedding is traced anew.
     if folder.EMBEDDING in files or "fingerprint" not in manifest:
         open_embedding = functools.partial(opener.open, folder.EMBEDDING, trace_embedding)
 

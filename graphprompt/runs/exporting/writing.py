@@ -16,6 +16,7 @@ from graphprompt.runs.exporting.program import flat_weights, trace_embedding, tr
 from graphprompt.runs.prediction import Predictor
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.files import as_path, write_whole
+from graphprompt.runtime.versions import versions
 from graphprompt.training.run_folder import RunFolder
 
 
@@ -53,6 +54,7 @@ def export(
         "fingerprint": summary["fingerprint"],
         "checkpoint": results and results["checkpoint"],
         "jax_version": jax.__version__,
+        "versions": versions(),
         "sha256": {name: folder.checksum(content) for name, content in files.items()},
     }
     files[folder.MANIFEST] = (json.dumps(manifest, indent=2) + "\n").encode()
