@@ -45,13 +45,14 @@ class Candidate(NamedTuple):
     def model_record(self) -> dict[str, Any]:
         """Returns the keys of the record that identify the model."""
         if not self.backbone:
-            keys = ("preprocessing", "fingerprint", "revision")
+            keys = ("preprocessing", "fingerprint", "revision", "encoder")
             return {key: (self.record or {}).get(key) for key in keys}
         summary = self.backbone.summary
         return {
             "preprocessing": summary.preprocessing.to_dict(),
             "fingerprint": summary.fingerprint,
             "revision": summary.revision,
+            "encoder": summary.encoder,
         }
 
     def image_model(self) -> ImageModel | None:

@@ -19,6 +19,7 @@ from graphprompt import data
 from graphprompt.config import dump_config, with_values
 from graphprompt.data.examples import load
 from graphprompt.data.images import FileImages, UnreadableImage, is_deep_image
+from graphprompt.discovery.earlier_encoders import as_in_version_0_1
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.methods import Config, parse_config, stored_config
 from graphprompt.methods.discovering.embedder import Embedder
@@ -109,6 +110,8 @@ class Backbone:
         encoder = load_named(config, revision)
         # The first release named its caches by these, so the revision is kept inside a cache.
         key = [config.model.name, config.train.precision, preprocessing.to_dict()]
+        if as_in_version_0_1(encoder) != encoder:  # whose cache must not serve
+            key.append(encoder.record())
         if (local := Path(config.model.name)).is_dir():
             files = sorted(file for file in local.iterdir() if file.is_file())
             key += [f"{file.stat().st_size} {file.stat().st_mtime_ns}" for file in files]

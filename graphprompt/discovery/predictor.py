@@ -9,6 +9,7 @@ import numpy as np
 
 from graphprompt.config import with_values
 from graphprompt.data import Preprocessing
+from graphprompt.discovery.earlier_encoders import as_in_version_0_1
 from graphprompt.discovery.embedding import Backbone
 from graphprompt.discovery.model import ClusterModel
 from graphprompt.discovery.output import OutputFolder, digest
@@ -85,7 +86,8 @@ def load_encoder(folder: OutputFolder, record: dict[str, Any], model: ClusterMod
         preprocessing = Preprocessing.from_dict(record["preprocessing"])
         backbone = Backbone.frozen(config, preprocessing, record.get("revision"))
         _check_weights(backbone, record, model.width)
-        return ImageModel(backbone.config, backbone.summary)
+        encoder = record.get("encoder") or as_in_version_0_1(backbone.method.encoder).record()
+        return ImageModel(backbone.config, dataclasses.replace(backbone.summary, encoder=encoder))
     run = RunFolder(folder.run)
     if not run.results() or run.manifest()["data"]["fingerprint"] != record["fingerprint"]:
         raise UserError(f"The trained model of {folder} is no longer in {run}. {_AGAIN}")

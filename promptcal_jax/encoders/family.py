@@ -86,7 +86,7 @@ class Family(abc.ABC):
         if not self.source:
             return None
         files = self._files
-        if "model_type" not in (config := files.config):
+        if "architecture" in (config := files.config):  # timm's, also if transformers saved it
             with explained(files.config_path):
                 return image_formats.from_timm(config)
         try:
@@ -142,7 +142,7 @@ def require(config: Mapping[str, Any], **supported: Any) -> None:
 
 def timm_arguments(config: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
     """`defaults`, overridden by timm's `model_args`. Others that change the model are refused."""
-    given = config.get("model_args", {})
+    given = config.get("model_args") or {}
     require(given, in_chans=3)
     for key in given:
         if key not in defaults and not re.fullmatch(_HARMLESS_TIMM_ARGUMENTS, key):

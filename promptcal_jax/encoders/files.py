@@ -8,11 +8,15 @@ from pathlib import Path
 from typing import Any
 
 EXAMPLES = "facebook/dinov2-small, google/siglip-base-patch16-224 or timm/resnet18.a1_in1k"
+_ADVICE = (
+    "Check the name, log in with `hf auth login` if the model is private, or download it elsewhere "
+    f"and give its folder. Names look like {EXAMPLES}."
+)
 _WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin")
 
 
 class MissingFile(ValueError):
-    """The model has no such file, or it could not be downloaded."""
+    """The model is known to have no such file. A failed download says nothing of that."""
 
 
 class ModelFiles:
@@ -95,11 +99,13 @@ def _digest(path: Path, *_stamp: int) -> str:
 def _download(repository: str, names: tuple[str, ...], revision: str | None) -> Path:
     import huggingface_hub as hub  # Slow to import, and folders do without it.
 
-    for name in names:
-        cached = hub.try_to_load_from_cache(repository, name, revision=revision)
-        if isinstance(cached, str):
-            return Path(cached)
-    for name in names:
+    # The cache answers with a path, with a mark that the Hub has no such file, or with None.
+    cached = {
+        name: hub.try_to_load_from_cache(repository, name, revision=revision) for name in names
+    }
+    if path := next((x for x in cached.values() if isinstance(x, str)), None):
+        return Path(path)
+    for name in [name for name in names if cached[name] is None]:
         try:
             return Path(hub.hf_hub_download(repository, name, revision=revision))
         except hub.errors.GatedRepoError as error:
@@ -108,13 +114,19 @@ def _download(repository: str, names: tuple[str, ...], revision: str | None) -> 
                 ", then log in with `hf auth login` or set HF_TOKEN."
             ) from error
         except Exception as error:  # The types depend on the hub's HTTP library of the day.
-            failure = error
-            if not isinstance(error, hub.errors.EntryNotFoundError):
-                break
-    cause = str(failure).strip().partition("\n")[0]
+            if not _is_404(error):
+                cause = str(error.__cause__ or error).strip().partition("\n")[0]
+                raise ValueError(
+                    f"{repository!r} is not a folder, and its {name} could not be downloaded from "
+                    f"Hugging Face ({cause}). Check the connection and try again. {_ADVICE}"
+                ) from error
     raise MissingFile(
-        f"{repository!r} is not a folder, and its {' or '.join(names)} could not be downloaded "
-        f"from Hugging Face ({cause}). Check the name and the connection, log in with `hf auth "
-        "login` if the model is private, or download it elsewhere and give its folder. "
-        f"Names look like {EXAMPLES}."
-    ) from failure
+        f"{repository!r} is not a folder, and Hugging Face has no {' or '.join(names)} for it. "
+        f"{_ADVICE}"
+    )
+
+
+def _is_404(error: BaseException | None) -> bool:
+    """The hub raises one type for a 404 from a mirror, a busy server and offline mode."""
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    return error is not None and (status == 404 or _is_404(error.__cause__))

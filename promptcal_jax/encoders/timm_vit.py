@@ -1,5 +1,7 @@
 """ViT, DeiT, DINO, DINOv2 and CLIP's image tower in timm's layout."""
 
+import dataclasses
+import functools
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from promptcal_jax.encoders.family import require, timm_arguments
+from promptcal_jax.encoders.protocol import ImageFormat
 from promptcal_jax.encoders.vit import ViTEncoder
 from promptcal_jax.encoders.weights import Weights, unpack
 from promptcal_jax.vit import ViTShape
@@ -21,6 +24,16 @@ _SIZES = {
     "giant": (1408, 40, 16, 48 / 11),
 }
 _GIANT_DINOV2 = (1536, 40, 24, 2.66667 * 2)
+# These CLIP towers were trained with QuickGELU, which their names on the Hub do not say.
+_QUICK_GELU = (
+    r".*_clip_\d+\.(openai|dfn5b|metaclip_(400m|2pt5b))|vit_large_patch14_clip_224\.dfn2b"
+    r"|vit_base_patch32_clip_224\.laion400m_e32|vit_huge_patch14_clip_224\.metaclip2_worldwide"
+)
+# A tower with another head than these has been fine-tuned, with the activation of its name.
+_PROJECTIONS = (0, 512, 768, 1024)
+# DINOv2 was trained and evaluated at 224 px. timm gives it the size of its last training steps,
+# which has 28 times as many attention scores.
+_DINOV2_SIDE, _DINOV2_LAST_SIDE = 224, 518
 
 
 class TimmViTEncoder(ViTEncoder):
@@ -33,6 +46,14 @@ class TimmViTEncoder(ViTEncoder):
     prefix = ""
     unused = r"head\."
 
+    @functools.cached_property
+    def image_format(self) -> ImageFormat | None:
+        own = super().image_format
+        if own and own.size == _DINOV2_LAST_SIDE and "dinov2" in self._files.config["architecture"]:
+            resize = own.resize * _DINOV2_SIDE // own.size
+            return dataclasses.replace(own, size=_DINOV2_SIDE, resize=resize)
+        return own
+
     @classmethod
     def read_shape(cls, config: Mapping[str, Any]) -> ViTShape:
         require(config, global_pool="token")
@@ -40,11 +61,16 @@ class TimmViTEncoder(ViTEncoder):
         assert name
         recipe = name["recipe"] or ""
         is_gated = (name["size"], recipe) == ("giant", "_dinov2")
+        settings = config.get("pretrained_cfg", config)
+        is_quick = "quick" in recipe or (
+            re.fullmatch(_QUICK_GELU, f"{name[0]}.{settings.get('tag')}")
+            and config.get("num_classes", 0) in _PROJECTIONS
+        )
         keys = ("embed_dim", "depth", "num_heads", "mlp_ratio")
         sizes: dict[str, Any] = dict(
             zip(keys, _GIANT_DINOV2 if is_gated else _SIZES[name["size"]], strict=True),
             patch_size=int(name["patch"]),
-            img_size=config.get("pretrained_cfg", config).get("input_size", [224])[-1],
+            img_size=settings.get("input_size", [224])[-1],
         )
         sizes = timm_arguments(config, sizes)
         return ViTShape(
@@ -58,7 +84,7 @@ class TimmViTEncoder(ViTEncoder):
             layer_scale=recipe == "_dinov2" or name["kind"] == "deit3",
             norm_epsilon=1e-5 if "clip" in recipe else 1e-6,
             antialias_positions=True,
-            activation="silu" if is_gated else "quick_gelu" if "quick" in recipe else "gelu",
+            activation="silu" if is_gated else "quick_gelu" if is_quick else "gelu",
             gated_mlp=is_gated,
             input_norm="clip" in recipe,
         )

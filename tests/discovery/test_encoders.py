@@ -1,16 +1,20 @@
 """`discover` with other encoders than DINOv2, and with long, thin images."""
 
+import json
+
+import jax
 import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.random_checkpoint import write_checkpoint
 from graphprompt import data, load_config
 from graphprompt.discovery import discover, load_predictor
 from graphprompt.runs.tasks import create_task
 from graphprompt.training.checkpoints import stored_summary
 from graphprompt.training.run_folder import RunFolder
 from tests.discovery.test_discover_images import SHORT, assert_sorted_by_colour
-from tests.encoders.tiny import saved
+from tests.encoders.tiny import CONFIGS, saved
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -30,6 +34,35 @@ def test_joined_encoders_get_their_own_input_and_new_weights_embed_anew(photos, 
     saved(folders[1], "timm_resnet", seed=1)
     changed = np.abs(run().embeddings - found.embeddings).max(0) > 1e-4
     assert (changed[:16].any(), changed[16:].any()) == (False, True)
+
+
+def test_a_clip_tower_of_version_0_1_predicts_as_then_and_embeds_anew(
+    photos, tmp_path, monkeypatch
+):
+    config = CONFIGS["timm_vit"] | {"architecture": "vit_base_patch16_clip_224"}
+    config["pretrained_cfg"] = config["pretrained_cfg"] | {"tag": "openai"}
+    out, overrides = tmp_path / "out", [f"model.name={write_checkpoint(tmp_path / 'clip', config)}"]
+
+    def run():
+        return discover(photos, classes=3, train=False, out=out, overrides=overrides).embeddings
+
+    def predicted():
+        model = load_predictor(out)
+        pixels = np.stack(
+            [model.summary.preprocessing(x) for x in data.image_files(photos)[0].images]
+        )
+        return jax.jit(model.method.embed)(model.variables, pixels)
+
+    with monkeypatch.context() as earlier:
+        earlier.setattr("promptcal_jax.encoders.timm_vit._QUICK_GELU", "none")
+        then = run()
+    record = json.loads((out / "discovery.json").read_text())
+    del record["encoder"], record["versions"]
+    (out / "discovery.json").write_text(json.dumps(record))
+    np.testing.assert_allclose(predicted(), then, atol=1e-5)
+    now = run()
+    assert np.abs(now - then).max() > 1e-4
+    np.testing.assert_allclose(predicted(), now, atol=1e-5)
 
 
 @pytest.mark.slow

@@ -58,3 +58,44 @@ def test_a_guess_is_announced_and_a_bad_file_refused(tmp_path):
         assert load_encoder(write_checkpoint(tmp_path, VIT)).image_format == IMAGENET
     with pytest.raises(ValueError, match=r"Cannot use .*preprocessor_config\.json"):
         read(tmp_path, VIT, {"image_mean": [0.5, 0.5]})
+
+
+def test_a_timm_model_that_transformers_saved(tmp_path):
+    config = {"architecture": "resnet18", "model_type": "timm_wrapper", "model_args": None}
+    config["pretrained_cfg"] = CONFIGS["timm_resnet"]["pretrained_cfg"]
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert load_encoder(tmp_path).image_format == ImageFormat(8, 9, HALF, (0.25,) * 3)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "given", "used"),
+    [
+        ("vit_small_patch14_dinov2", 518, 224),
+        ("vit_small_patch14_reg4_dinov2", 336, 336),
+        ("vit_base_patch14_224", 518, 518),
+    ],
+)
+def test_timms_dinov2_gets_its_authors_size(architecture, given, used, tmp_path):
+    settings = {"input_size": [3, given, given], "crop_pct": 1.0}
+    config = {"architecture": architecture, "pretrained_cfg": settings}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    assert load_encoder(tmp_path).image_format == ImageFormat(
+        used, used, IMAGENET.mean, IMAGENET.std
+    )
+
+
+@pytest.mark.parametrize(
+    ("tag", "classes", "activation"),
+    [
+        ("openai", 512, "quick_gelu"),
+        ("openai", 37, "gelu"),
+        ("openai_ft_in1k", 1000, "gelu"),
+        ("laion2b", 512, "gelu"),
+    ],
+)
+def test_timms_clip_towers_get_the_activation_they_were_trained_with(
+    tag, classes, activation, tmp_path
+):
+    config = {"architecture": "vit_base_patch16_clip_224", "num_classes": classes}
+    (tmp_path / "config.json").write_text(json.dumps(config | {"pretrained_cfg": {"tag": tag}}))
+    assert load_encoder(tmp_path).shape.activation == activation

@@ -63,6 +63,8 @@ def assert_same_pixels(theirs, source):
     [
         ("facebook/dinov2-small", (224, 224)),
         ("facebook/dinov2-small", (98, 150)),
+        ("facebook/dinov2-with-registers-small", (224, 224)),
+        ("facebook/dinov2-with-registers-small", (98, 154)),
         ("google/vit-base-patch16-224", (224, 224)),
         ("google/siglip-base-patch16-224", (224, 224)),
         ("microsoft/resnet-50", (224, 200)),
@@ -88,6 +90,43 @@ def test_pretrained_in_timms_layout(name):
     assert_same_embeddings(model, name, (224, 200))
     settings = timm.data.resolve_model_data_config(model)
     assert_same_pixels(timm.data.create_transform(**settings), name)
+
+
+@pytest.mark.parametrize("name", ["vit_base_patch16_224.dino", "vit_small_patch14_dinov2.lvd142m"])
+def test_pretrained_vits_in_timms_layout(name):
+    import timm
+
+    model = timm.create_model(name, pretrained=True, num_classes=0, dynamic_img_size=True).eval()
+    for size in ((224, 224), (112, 336)):
+        assert_same_embeddings(model, f"timm/{name}", size)
+    settings = timm.data.resolve_model_data_config(model) | {"input_size": (3, 224, 224)}
+    assert_same_pixels(timm.data.create_transform(**settings), f"timm/{name}")
+
+
+@pytest.mark.parametrize("name", ["resnet18.a1_in1k", "vit_small_patch14_dinov2.lvd142m"])
+def test_a_timm_model_saved_by_transformers(name, tmp_path):
+    import transformers
+
+    transformers.AutoModel.from_pretrained(f"timm/{name}").save_pretrained(tmp_path)
+    ours, expected = load_encoder(tmp_path), load_encoder(f"timm/{name}")
+    assert (ours.shape, ours.image_format) == (expected.shape, expected.image_format)
+    chex.assert_trees_all_equal(ours.variables(), expected.variables())
+
+
+def test_quick_gelu_goes_to_the_towers_that_timm_notes_it_for(tmp_path):
+    import re
+
+    import timm
+
+    checked = set()
+    for name in timm.list_pretrained("vit_*_clip_[0-9]*"):
+        architecture, settings = name.partition(".")[0], timm.get_pretrained_cfg(name).to_dict()
+        if re.fullmatch(TimmViTEncoder.architectures, architecture):
+            config = {"architecture": architecture, "num_classes": settings["num_classes"]}
+            shape = TimmViTEncoder.read_shape(config | {"pretrained_cfg": settings})
+            assert (shape.activation == "quick_gelu") == ("QuickGELU" in str(settings)), name
+            checked.add(shape.activation)
+    assert checked == {"gelu", "quick_gelu"}
 
 
 def shaken(model):
@@ -169,7 +208,7 @@ def test_every_name_that_is_accepted_describes_timms_model(tmp_path):
     for name in names:
         with torch.device("meta"):
             model = timm.create_model(name, num_classes=0)
-        config = {"architecture": name, "pretrained_cfg": model.pretrained_cfg}
+        config = {"architecture": name, "pretrained_cfg": model.pretrained_cfg | {"tag": ""}}
         (tmp_path / "config.json").write_text(json.dumps(config))
         encoder, weights = load_encoder(tmp_path), Weights()
         encoder.convert(weights, config)

@@ -28,7 +28,7 @@ def downloads(monkeypatch, tmp_path):
         # Whatever follows the config must come from its commit, which names the cache's folder.
         assert revision in ((None, "v1") if name == "config.json" else (tmp_path.name,))
         if not (tmp_path / name).exists():
-            raise hub.errors.EntryNotFoundError(f"no {name}")
+            raise hub.errors.RemoteEntryNotFoundError("", response=mock.MagicMock(status_code=404))
         return str((tmp_path / revision if revision == "v1" else tmp_path) / name)
 
     monkeypatch.setattr(hub, "hf_hub_download", download)
@@ -125,7 +125,7 @@ def test_shards_load_as_one_file(checkpoint):
 
 def test_a_repository_without_safetensors_is_asked_for_its_bin(checkpoint, downloads):
     (checkpoint.save() / "model.safetensors").unlink()
-    with pytest.raises(ValueError, match=r"no pytorch_model\.bin"):
+    with pytest.raises(ValueError, match=r"has no .* or pytorch_model\.bin"):
         load_pretrained("lab/tiny")
     assert downloads[-1] == "pytorch_model.bin"
 
