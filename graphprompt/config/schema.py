@@ -82,7 +82,7 @@ class DataConfig(Section):
     sampler: Literal["shuffle", "class_balanced"] = "shuffle"
     samples_per_class: Annotated[int, Field(ge=2), Needs("data.sampler", "class_balanced")] = 4
     validation_fraction: BelowOne = 0.0
-    threads: Annotated[PositiveInt, Role.FREE] = 2
+    threads: Annotated[PositiveInt | Literal["auto"], Role.FREE] = "auto"
     workers: Annotated[NonNegativeInt | Literal["auto"], Role.FREE] = "auto"
     on_device: Annotated[bool | Literal["auto"], Role.FREE] = "auto"
 

@@ -4,14 +4,14 @@ import contextlib
 import functools
 import warnings
 from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphprompt.data.augment import Augment, Warp
 from graphprompt.data.examples import Examples, Loader, load, loaders
 from graphprompt.data.images import UnreadableImage
-from graphprompt.data.prefetching import FEWEST_VIEWS, fitted_workers, prefetched
+from graphprompt.data.prefetching import Count, fitted_threads, fitted_workers, prefetched
 from graphprompt.data.preprocessing import Preprocessing
 from graphprompt.data.samplers import Sampler
 from graphprompt.runtime.errors import TrainingError, UserError
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from graphprompt.data.on_device import DeviceImages
 
 Batch = dict[str, np.ndarray]
-Workers = int | Literal["auto"]
 
 _STREAM = 2  # first word of the generators' seeds; the samplers use another
 _MAX_UNREADABLE_IN_A_ROW = 100
@@ -36,8 +35,8 @@ def train_batches(
     stop: int,
     views: int = 1,
     shard: tuple[int, int] = (0, 1),
-    threads: int = 2,
-    workers: Workers = 0,
+    threads: Count = "auto",
+    workers: Count = 0,
     held: "DeviceImages | None" = None,
 ) -> Generator[Batch, None, None]:
     """The batches of steps `start` to `stop - 1`. Call `close()` to stop early.
@@ -96,8 +95,8 @@ def eval_batches(
     batch_size: int,
     *,
     shard: tuple[int, int] = (0, 1),
-    threads: int = 2,
-    workers: Workers = 0,
+    threads: Count = "auto",
+    workers: Count = 0,
     mark_unreadable: bool = False,
 ) -> Generator[Batch, None, None]:
     """All examples in order, as `images` (uint8 [b, S, S, 3]); `shard` as in `train_batches`.
@@ -121,8 +120,6 @@ def eval_batches(
         return {"images": pixels} | ({"unreadable": unreadable} if mark_unreadable else {})
 
     firsts = range(0, len(examples), batch_size)
-    if len(firsts) * len(rows) < FEWEST_VIEWS:  # every evaluation would start them anew
-        workers = 0
     return _loaded(batch, firsts, threads, workers, len(rows), size)
 
 
@@ -161,8 +158,8 @@ def _next_readable(
 def _loaded(
     batch: Callable[[int, list[str]], Batch],
     keys: range,
-    threads: int,
-    workers: Workers,
+    threads: Count,
+    workers: Count,
     views: int,
     size: int,
 ) -> Generator[Batch, None, None]:
@@ -172,8 +169,10 @@ def _loaded(
         problems: list[str] = []
         return batch(key, problems), problems
 
+    batch_bytes = views * size * size * 3
+    threads = fitted_threads(threads, batch_bytes)
     if workers == "auto":
-        workers = fitted_workers(len(keys) * views, views * size * size * 3)
+        workers = fitted_workers(len(keys) * views, batch_bytes)
     with contextlib.closing(prefetched(with_problems, keys, threads, workers)) as made:
         for found, problems in made:
             for problem in problems:

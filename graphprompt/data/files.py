@@ -10,6 +10,7 @@ from tqdm import tqdm
 from graphprompt.data.examples import Examples
 from graphprompt.data.images import FileImages, UnreadableImage, check_image
 from graphprompt.data.locations import existing_path, is_folder, is_litter
+from graphprompt.data.prefetching import usable_cores
 from graphprompt.runtime.errors import UserError
 
 Skipped = list[tuple[str, str]]
@@ -71,7 +72,7 @@ def readable(
 
     kept = []
     progress = tqdm(total=len(names), desc="checking images", delay=2, leave=False, disable=None)
-    with progress, ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    with progress, ThreadPoolExecutor(usable_cores()) as pool:
         for first in range(0, len(names), 256):  # in chunks, as each waiting task takes memory
             chunk = names[first : first + 256]
             for name, reason in zip(chunk, pool.map(problem, chunk), strict=True):

@@ -10,17 +10,33 @@ import sys
 import threading
 import types
 from collections.abc import Callable, Generator, Iterator
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from graphprompt.runtime.errors import TrainingError
 
 Element = TypeVar("Element")
+Count = int | Literal["auto"]
 
 # Starting workers takes seconds, in which threads would load about this many views.
 FEWEST_VIEWS = 20_000
+_BATCHES_A_THREAD, _WAITING_BYTES = 2, 2**31
 _MOST_WORKERS, _SPARED_CORES = 32, 2
 _BATCHES_A_WORKER = 5  # in shared memory at once: being made, queued twice, and on their way out
 _SHARED_MEMORY = "/dev/shm"
+
+
+def usable_cores() -> int:
+    """The cores that this process may use, within its affinity and its container's quota."""
+    import joblib
+
+    return joblib.cpu_count()
+
+
+def fitted_threads(threads: Count, batch_bytes: int) -> int:
+    """`auto` is a thread for each core, as far as the batches that wait fit in `_WAITING_BYTES`."""
+    if threads != "auto":
+        return threads
+    return max(min(usable_cores(), _WAITING_BYTES // (_BATCHES_A_THREAD * batch_bytes)), 2)
 
 
 def fitted_workers(views: int, batch_bytes: int) -> int:
@@ -33,7 +49,7 @@ def fitted_workers(views: int, batch_bytes: int) -> int:
     if views < FEWEST_VIEWS or jax.default_backend() == "cpu" or sys.platform != "linux":
         return 0
     room = shutil.disk_usage(_SHARED_MEMORY).free // (2 * _BATCHES_A_WORKER * batch_bytes)
-    count = min(len(os.sched_getaffinity(0)) - _SPARED_CORES, _MOST_WORKERS, room)
+    count = min(usable_cores() - _SPARED_CORES, _MOST_WORKERS, room)
     return count if count > 1 else 0
 
 
@@ -48,7 +64,9 @@ def prefetched(
     # Grain's elements are whole batches: its cost per element exceeds that of a small image.
     elements = grain.MapDataset.range(keys.start, keys.stop, keys.step).map(make)
     if not workers:
-        options = grain.ReadOptions(num_threads=threads, prefetch_buffer_size=2 * threads)
+        options = grain.ReadOptions(
+            num_threads=threads, prefetch_buffer_size=_BATCHES_A_THREAD * threads
+        )
         with contextlib.closing(iter(elements.to_iter_dataset(options))) as made:
             yield from made
         return

@@ -13,6 +13,7 @@ from jaxtyping import Array, PRNGKeyArray
 from graphprompt.config import BaseConfig
 from graphprompt.data import Augment, Examples, Preprocessing, Sampler, eval_batches, train_batches
 from graphprompt.data.on_device import DeviceImages
+from graphprompt.data.prefetching import FEWEST_VIEWS
 from graphprompt.runtime.devices import AXIS, ShardedForward, host_shard
 
 Tree = dict[str, Any]
@@ -196,7 +197,10 @@ def outputs(
     """Runs `forward` over the examples, in batches of about the config's size."""
     devices = jax.device_count()  # `evaluate` may run on other devices than training did
     batch_size = -(-config.train.batch_size // devices) * devices
-    batches = eval_batches(examples, preprocessing, batch_size, **_loading(config))
+    options = _loading(config)
+    if len(examples) < FEWEST_VIEWS * jax.process_count():  # each evaluation starts workers anew
+        options["workers"] = 0
+    batches = eval_batches(examples, preprocessing, batch_size, **options)
     return forward(variables, batches, len(examples))
 
 

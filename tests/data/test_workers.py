@@ -79,6 +79,15 @@ def test_the_default_fits_the_cores_and_the_data(
     platform, cores, views, shared_mib, expected, monkeypatch
 ):
     monkeypatch.setattr(jax, "default_backend", lambda: platform)
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(cores))
+    monkeypatch.setattr("joblib.cpu_count", lambda: cores)
     monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=shared_mib << 20))
     assert prefetching.fitted_workers(views, 128 * 224 * 224 * 3) == expected
+
+
+@pytest.mark.parametrize(
+    ("threads", "cores", "images", "expected"),
+    [("auto", 48, 16, 48), ("auto", 48, 1024, 6), ("auto", 1, 16, 2), (3, 48, 1024, 3)],
+)
+def test_the_threads_fit_the_cores_and_the_memory(threads, cores, images, expected, monkeypatch):
+    monkeypatch.setattr("joblib.cpu_count", lambda: cores)
+    assert prefetching.fitted_threads(threads, images * 224 * 224 * 3) == expected

@@ -9,6 +9,7 @@ import pytest
 from PIL import Image
 
 from graphprompt import data
+from graphprompt.data import batches
 from graphprompt.discovery import discover, embedding
 from graphprompt.discovery.assisting import prepare_job
 from graphprompt.discovery.embedding import Backbone, Collection
@@ -99,13 +100,15 @@ def test_a_mistake_ends_both_hosts_with_status_2(tiny, tmp_path):
 
 @pytest.mark.slow
 def test_workers_embed_the_same_and_report_damage(photos, tiny, monkeypatch):
-    monkeypatch.setattr("graphprompt.data.batches.FEWEST_VIEWS", 0)
+    asked, prefetched = [], batches.prefetched
+    monkeypatch.setattr(batches, "prefetched", lambda *x: asked.append(x[-1]) or prefetched(*x))
     write_damaged(photos / "late.jpg")
     with pytest.warns(UserWarning, match="late.jpg"):
         threads, workers = (
             discover(photos, classes=3, train=False, overrides=[*tiny, f"data.workers={count}"])
             for count in (0, 2)
         )
+    assert 2 in asked
     np.testing.assert_array_equal(workers.embeddings, threads.embeddings)
     assert workers.skipped == threads.skipped
 

@@ -1,10 +1,14 @@
 import errno
+import itertools
 import shutil
+import threading
 from pathlib import Path
 
+import chex
 import jax
 import numpy as np
 import pytest
+import safetensors.numpy
 from jax.flatten_util import ravel_pytree
 
 from benchmarks.random_checkpoint import write_checkpoint
@@ -34,7 +38,7 @@ class Encoder:
 
     def __call__(self, pixels):
         self.views += len(pixels)
-        return pixels.reshape(-1, 16, 3).astype("f4")
+        return pixels.reshape(-1, 16, 3).astype("f2")
 
 
 def store(folder, images=IMAGES, model="a", room=100):
@@ -125,6 +129,42 @@ def test_the_trained_model_needs_no_store_and_its_run_resumes_without_it(stored,
     shutil.rmtree(max(again.glob("checkpoints/*[0-9]"), key=lambda step: int(step.name)))
     train(config, again)
     tiny.assert_identical(again, run)
+
+
+@pytest.mark.parametrize("largest", [1.5e5, 3e6])
+def test_huge_tokens_are_kept_or_refused_but_never_clipped(largest, stored, tmp_path):
+    weights = safetensors.numpy.load_file(file := tmp_path / "model" / "model.safetensors")
+    weights["embeddings.cls_token"][..., :2] = largest, largest / 3
+    safetensors.numpy.save_file(weights, file)
+    task = create_task(tiny.config("promptcal", *stored))
+    if largest > 2e6:
+        with pytest.raises(UserError, match=r"cannot be stored.*store\.views=0"):
+            next(task.batches(0, 1))
+        return
+    class_tokens = task.method.rows(next(task.batches(0, 1))).values[:, 0, :2]
+    np.testing.assert_allclose(class_tokens / np.array([largest, largest / 3]), 1, rtol=1e-3)
+
+
+def test_images_are_decoded_and_batches_read_by_several_threads(stored, monkeypatch):
+    def meeting(name):
+        """Makes the first two calls of a method wait for each other, which one thread cannot."""
+        method, both, calls = getattr(TokenStore, name), threading.Barrier(2), itertools.count()
+
+        def waiting(*arguments):
+            if next(calls) < 2:
+                both.wait(60)
+            return method(*arguments)
+
+        monkeypatch.setattr(TokenStore, name, waiting)
+
+    def batches(threads):
+        task = create_task(tiny.config("promptcal", *stored, f"data.threads={threads}"))
+        return task.config.store.path, list(task.batches(0, 6))
+
+    folder, expected = batches(1)
+    shutil.rmtree(folder)
+    meeting("_view"), meeting("read")
+    chex.assert_trees_all_equal(batches("auto")[1], expected)
 
 
 def test_the_last_step_rewinds_the_trained_block(stored):

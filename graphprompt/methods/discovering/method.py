@@ -24,6 +24,7 @@ from graphprompt.methods.discovering.encoder import (
 from graphprompt.methods.discovering.names import cluster_names
 from graphprompt.methods.discovering.sections import sampled_clusters
 from graphprompt.methods.discovering.task import DiscoveryTask
+from graphprompt.methods.discovering.token_store import packed, unpacked
 from graphprompt.methods.pretrained import backbone_variables
 from graphprompt.methods.protocol import Method
 from graphprompt.report.curves import Chart, loss_chart
@@ -119,13 +120,15 @@ class DiscoveryMethod(Method):
         return 0.5
 
     def _input(self, images: Any) -> Any:
-        is_stored = isinstance(images, Tokens)
-        return images if is_stored else self.summary.preprocessing.normalise(images)
+        if isinstance(images, Tokens):
+            return Tokens(unpacked(images.values))
+        return self.summary.preprocessing.normalise(images)
 
     def _plain_tokens(self, variables: Tree, images: Array) -> Any:
         """The output of the frozen blocks, which is what gets stored."""
         params, pixels = {"params": variables["params"]["backbone"]}, self._input(images)
-        return self.backbone.apply(params, pixels, self.plain_blocks, method="tokens")
+        tokens: Any = self.backbone.apply(params, pixels, self.plain_blocks, method="tokens")
+        return packed(tokens)
 
     def embed(self, variables: Tree, images: UInt8[Array, "n side side 3"]) -> Float[Array, "n d"]:
         """The class token at unit length, which is what gets clustered."""

@@ -2,15 +2,17 @@
 
 import functools
 import hashlib
-from collections.abc import Generator
+import math
+from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
 from graphprompt import data
+from graphprompt.data.prefetching import fitted_threads, prefetched
 from graphprompt.methods.discovering.embedder import Embedder
-from graphprompt.methods.discovering.token_store import TokenStore
+from graphprompt.methods.discovering.token_store import DTYPE, TokenStore
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.task import Batch, Tree
 from promptcal_jax.vit import Tokens
@@ -36,26 +38,43 @@ class StoredTokens:
         self._embedder = Embedder.quickest(method, "_plain_tokens")
         views, shape = (method.summary.preprocessing, augment), method.token_shape
         self.store = TokenStore(
-            examples, views, self._encode, shape, self._identity, self._config.store
+            examples,
+            views,
+            self._encode,
+            shape,
+            self._identity,
+            self._config.store,
+            self._config.data.threads,
         )
 
     def batches(self, sampler: data.Sampler, steps: range, views: int) -> Generator[Batch]:
         """Draws different stored views of each image, as far as there are enough."""
-        self.store.fill()
         stored = self._config.store.views
-        for step in steps:
+
+        def batch(step: int) -> Batch:
             rows, random = sampler(step), np.random.default_rng([_STREAM, self._config.seed, step])
             chosen = random.random((len(rows), stored)).argsort()[:, np.arange(views) % stored]
             tokens = Tokens(self.store.read(rows[:, None], chosen))
-            yield {"images": tokens, "labels": self._examples.labels[rows], "indices": rows}
+            return {"images": tokens, "labels": self._examples.labels[rows], "indices": rows}
+
+        return self._read_ahead(batch, steps, sampler.batch_size * views)
 
     def in_order(self, view: int = 0) -> Generator[Batch]:
         """One view of every image, by default the evaluation crop. The first pad the last batch."""
-        self.store.fill()
         count, devices = len(self._examples), jax.device_count()
         size = -(-self._config.train.batch_size // devices) * devices
-        for first in range(0, count, size):
-            yield {"images": Tokens(self.store.read(np.arange(first, first + size) % count, view))}
+
+        def batch(first: int) -> Batch:
+            return {"images": Tokens(self.store.read(np.arange(first, first + size) % count, view))}
+
+        return self._read_ahead(batch, range(0, count, size), size)
+
+    def _read_ahead(
+        self, batch: Callable[[int], Batch], keys: range, views: int
+    ) -> Generator[Batch]:
+        self.store.fill()
+        batch_bytes = views * DTYPE.itemsize * math.prod(self._method.token_shape)
+        yield from prefetched(batch, keys, fitted_threads(self._config.data.threads, batch_bytes))
 
     @functools.cached_property
     def _frozen(self) -> Tree:

@@ -1,7 +1,6 @@
 """Checks of the software, the devices, the links between them, and the storage."""
 
 import functools
-import os
 import platform
 import secrets
 import time
@@ -15,6 +14,7 @@ import numpy as np
 from etils import epath
 
 from graphprompt.config import BaseConfig
+from graphprompt.data.prefetching import usable_cores
 from graphprompt.runs.doctor.findings import Finding, together
 from graphprompt.runtime.devices import AXIS, from_primary, is_primary
 from graphprompt.runtime.hosts import from_every_host
@@ -48,7 +48,7 @@ def check_devices() -> Finding:
         rates.append(2 * side**3 / _best_seconds(functools.partial(square, ones)))
     limit = (device.memory_stats() or {}).get("bytes_limit")
     memory = f" with {limit / 2**30:.1f} GiB" if limit else ""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    cores = usable_cores()
     return Finding(
         "ok",
         f"{jax.device_count()} × {device.device_kind}{memory}, on {jax.process_count()} host(s); "
