@@ -1,14 +1,15 @@
 """Dot-product attention, for the transformers of both packages."""
 
+import functools
 import math
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from gcr_jax.fused_attention import Heads, can_be_fused, fused_attention
 from gcr_jax.platforms import by_platform, can_be_chunked, in_chunks
 
-Heads = Float[Array, "n ... tokens heads width"]
 Scores = Float[Array, "... heads queries keys"]
 
 _SCORES_PER_CHUNK = 1 << 18
@@ -21,7 +22,10 @@ def attention_weights(q: Heads, k: Heads, scale: float, offsets: Scores | None =
 
 
 def attend(q: Heads, k: Heads, v: Heads, scale: float, offsets: Scores | None = None) -> Heads:
-    """`offsets` are the same for every image."""
+    """Scaled dot-product attention, with an optional bias, `offsets`, that all images share.
+
+    Where the GPU and the shapes allow it, cuDNN's fused kernel computes it and stores no scores.
+    """
 
     def plain(q: Heads, k: Heads, v: Heads) -> Heads:
         weights = attention_weights(q, k, scale, offsets).astype(v.dtype)
@@ -29,6 +33,10 @@ def attend(q: Heads, k: Heads, v: Heads, scale: float, offsets: Scores | None = 
 
     if not can_be_chunked(q):
         return plain(q, k, v)
+    if offsets is None and can_be_fused(q, k, v):
+        # Without the checkpoint, both branches would keep room for the plain one's scores.
+        fused = functools.partial(fused_attention, scale=scale)
+        return jax.lax.platform_dependent(q, k, v, cuda=fused, default=jax.checkpoint(plain))
     images = _SCORES_PER_CHUNK // (math.prod(q.shape[1:-1]) * k.shape[-3])
     if len(q) <= images:
         return plain(q, k, v)

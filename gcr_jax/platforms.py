@@ -1,4 +1,4 @@
-"""The one switch between a CPU's fast paths and the plain code that accelerators get."""
+"""The switches between a platform's fast paths and the plain code that the others get."""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -8,10 +8,20 @@ from jaxtyping import Array
 
 Result = TypeVar("Result")
 
+AMPERE = 8  # the first NVIDIA generation with bfloat16 products and cuDNN's fused attention
+
 
 def by_platform(*operands: Any, cpu: Callable[..., Result], plain: Callable[..., Result]) -> Result:
     """Both compute the same. The choice is made at lowering, so a program holds only one."""
     return jax.lax.platform_dependent(*operands, cpu=cpu, default=plain)
+
+
+def nvidia_generation() -> int | None:
+    """The major compute capability of JAX's default device. None unless it is an NVIDIA GPU."""
+    chosen = jax.default_device.value  # a device, a platform's name or None
+    device = chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+    major = getattr(device, "compute_capability", "").partition(".")[0]  # AMD's is "gfx90a"
+    return int(major) if major.isdigit() else None
 
 
 def can_be_chunked(x: Array) -> bool:
@@ -20,8 +30,13 @@ def can_be_chunked(x: Array) -> bool:
     return not is_sharded and not any(map(jax.export.is_symbolic_dim, x.shape))
 
 
+def chunk_size(count: int, most: int) -> int:
+    """The largest divisor of `count` that is at most `most`, or 1."""
+    return max((size for size in range(1, min(most, count) + 1) if count % size == 0), default=1)
+
+
 def in_chunks(most: int, *batches: Array) -> list[Array]:
     """Splits the leading axis into equal chunks of at most `most`, to stay in a CPU's cache."""
     n = len(batches[0])
-    size = max((i for i in range(1, min(most, n) + 1) if n % i == 0), default=1)
+    size = chunk_size(n, most)
     return [batch.reshape(n // size, size, *batch.shape[1:]) for batch in batches]

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from gcr_jax.backbones.base import Images, check_images, check_positive, rematerialised
+from gcr_jax.backbones.base import Images, check_images, check_positive
 from gcr_jax.backbones.initializers import Init, fan_in_uniform
 from gcr_jax.backbones.layers import linear
-from gcr_jax.backbones.transformer import TransformerBlock, add_positions
+from gcr_jax.backbones.transformer import add_positions, transformer_blocks
 from gcr_jax.backbones.vit import TOKEN_INIT, Encoder, ViT
 
 
@@ -103,9 +103,8 @@ class MaskedAutoencoder(nn.Module):
         in_place = jnp.take_along_axis(ranked, rank[..., None], axis=1)
         x = jnp.concatenate([encoded[:, :1], in_place], axis=1)
         x = add_positions(self, x, "decoder_positions", TOKEN_INIT)
-        block = rematerialised(TransformerBlock, self.remat)
-        for i in range(self.decoder_depth):
-            x = block(self.heads, qkv_bias=False, name=f"decoder_layer{i + 1}")(x)
+        names = [f"decoder_layer{i + 1}" for i in range(self.decoder_depth)]
+        x = transformer_blocks(self, x, names, self.remat, self.heads, False)[-1]
         predicted = linear(x[:, 1:].astype(jnp.float32), pixels, "decoder_head")
         return jnp.square(predicted - target).mean(axis=2).mean(axis=1, where=rank >= shown)
 

@@ -1,16 +1,23 @@
 """Attention, the MLP and position tables, shared by the transformers."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from gcr_jax.arrays import gelu
 from gcr_jax.attention import attend
-from gcr_jax.backbones.base import Images, Tokens
+from gcr_jax.backbones.base import Images, Tokens, rematerialised
 from gcr_jax.backbones.initializers import Init, Initializer, fan_in_uniform
 from gcr_jax.backbones.layers import Activation, Features, layer_norm, linear
+from gcr_jax.capture_linen import COLLECTION
+from gcr_jax.platforms import can_be_chunked, chunk_size
 
 Sequences = Float[Array, "n ... tokens width"]
+
+_VALUES_PER_CHUNK = 1 << 26  # in all blocks' inputs; their activations take about 4 GB in float32
 
 
 def self_attend(
@@ -58,6 +65,30 @@ class TransformerBlock(nn.Module):
         y = layer_norm(x, "norm1")
         x += attention(y, self.heads, qkv_bias=self.qkv_bias, weights=self.weights)
         return x + mlp(layer_norm(x, "norm2"), 4, self.weights)
+
+
+def transformer_blocks(
+    owner: nn.Module, x: Tokens, names: Sequence[str], remat: bool, *style: Any
+) -> list[Tokens]:
+    """The outputs of a chain of `TransformerBlock(*style)`, which become submodules of `owner`.
+
+    With `remat`, the backward pass recomputes each block. For a batch so large that even the
+    blocks' inputs would fill a device, it recomputes the chain for a chunk of images at a time.
+    """
+
+    def chain(block: type[TransformerBlock], x: Tokens) -> list[Tokens]:
+        return [x := block(*style, name=name)(x) for name in names]
+
+    is_large = remat and can_be_chunked(x) and x.size * len(names) > _VALUES_PER_CHUNK
+    # A tap within a block must see all the images in one call.
+    if not is_large or owner.is_initializing() or owner.is_mutable_collection(COLLECTION):
+        return chain(rematerialised(TransformerBlock, remat), x)
+    size = chunk_size(len(x), _VALUES_PER_CHUNK // (x[0].size * len(names)))
+    step = nn.remat(lambda _owner, _carry, chunk: (None, chain(TransformerBlock, chunk)))
+    # Each chunk takes every few images, so that a batch sharded under `jit` stays in place.
+    in_turn = nn.scan(step, variable_broadcast="params", in_axes=1, out_axes=1)
+    _, outputs = in_turn(owner, None, x.reshape(size, -1, *x.shape[1:]))
+    return [output.reshape(x.shape) for output in outputs]
 
 
 def as_tokens(x: Images) -> Tokens:

@@ -4,15 +4,15 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
-from gcr_jax.backbones.base import Backbone, Images, Logits, rematerialised
+from gcr_jax.backbones.base import Backbone, Images, Logits
 from gcr_jax.backbones.convolution import Conv
 from gcr_jax.backbones.initializers import Init, fan_in_uniform, small_normal
 from gcr_jax.backbones.layers import head, layer_norm
 from gcr_jax.backbones.transformer import (
-    TransformerBlock,
     add_positions,
     as_tokens,
     prepend_class_token,
+    transformer_blocks,
 )
 
 TOKEN_INIT = nn.initializers.normal(0.02)
@@ -45,11 +45,11 @@ class Encoder(nn.Module):
                 x = jnp.take_along_axis(x, visible[..., None], axis=1)
             x = prepend_class_token(self, x, TOKEN_INIT)
         activations = {"stem": patches, "tokens": x}
-        block = rematerialised(TransformerBlock, self.remat)
-        for i in range(1, self.depth + 1):
-            x = block(self.heads, self.qkv_bias, self.weights, name=f"layer{i}")(x)
-            activations[f"block{i}"] = x
-        x = layer_norm(x, "norm")
+        names = [f"layer{i + 1}" for i in range(self.depth)]
+        style = (self.heads, self.qkv_bias, self.weights)
+        outputs = transformer_blocks(self, x, names, self.remat, *style)
+        activations |= {f"block{i + 1}": output for i, output in enumerate(outputs)}
+        x = layer_norm(outputs[-1], "norm")
         return activations | {"pool": x[:, 0], "output": x}
 
 

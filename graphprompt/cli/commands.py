@@ -172,10 +172,11 @@ def presets(_: Namespace) -> None:
 
 def _start_jax(hosts: Namespace | None = None) -> None:
     """Prepares JAX for a command. One without the flags of `hosts` never waits for another host."""
-    from graphprompt.runtime.devices import enable_compilation_cache
+    from graphprompt.runtime.devices import enable_compilation_cache, use_most_gpu_memory
     from graphprompt.runtime.hosts import join_hosts, keep_to_one_tpu_chip
 
     shorten_library_logs()
+    use_most_gpu_memory()
     if hosts:
         join_hosts(hosts.coordinator, hosts.num_processes, hosts.process_id, hosts.detect_cluster)
     else:

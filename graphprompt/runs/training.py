@@ -13,6 +13,7 @@ from graphprompt.methods import Config, is_idle, method_class, stored_config
 from graphprompt.methods.protocol import MethodTask
 from graphprompt.runs.continuing import begin_from, checkpoint_to_continue
 from graphprompt.runs.listing import Listing, parts_of, run_outputs
+from graphprompt.runs.recomputing import recomputing_if_needed
 from graphprompt.runs.report import write_run_report
 from graphprompt.runs.tasks import check_accepts, check_same_data, create_task
 from graphprompt.runtime.devices import (
@@ -56,6 +57,10 @@ def train(config: Config, out: str | os.PathLike[str]) -> dict[str, Any]:
 @explaining_memory_errors()
 def train_task(task: MethodTask, run: RunFolder) -> dict[str, Any]:
     """As `train`, for a task that is already joined to its data."""
+    return recomputing_if_needed(task, lambda: _train_task(task, run))
+
+
+def _train_task(task: MethodTask, run: RunFolder) -> dict[str, Any]:
     # Mistakes are found before the folder is made, or taken over from a live run in a bucket.
     start: Checkpoint | Tree = {}
     source = _continued(task.config)

@@ -1,6 +1,7 @@
 """The devices and hosts of a run, and how arrays get onto them."""
 
 import contextlib
+import os
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ from jax.experimental import multihost_utils
 from jax.typing import DTypeLike
 from tqdm import tqdm
 
+from gcr_jax.platforms import AMPERE, nvidia_generation
 from graphprompt.runtime.errors import TrainingError, UserError
 from graphprompt.runtime.files import cache_folder
 
@@ -28,6 +30,12 @@ def enable_compilation_cache() -> None:
     is_unset = jax.config.values["jax_compilation_cache_dir"] is None
     if is_unset and not jax.distributed.is_initialized():
         jax.config.update("jax_compilation_cache_dir", str(cache_folder() / "compiled"))
+
+
+def use_most_gpu_memory() -> None:
+    """Lets JAX take 90% of a GPU in place of 75%, unless the user has chosen. Call it first."""
+    if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:  # the older name; JAX refuses both
+        os.environ.setdefault("XLA_CLIENT_MEM_FRACTION", "0.9")
 
 
 def is_primary() -> bool:
@@ -65,9 +73,11 @@ def host_shard() -> tuple[int, int]:
 
 
 def compute_dtype(precision: str) -> DTypeLike:
-    if precision == "auto":
-        return jnp.float32 if jax.default_backend() == "cpu" else jnp.bfloat16
-    return jnp.dtype(precision)
+    """`auto` is bfloat16 where the device multiplies in it: not on a CPU, a T4 or a V100."""
+    if precision != "auto":
+        return jnp.dtype(precision)
+    is_slow = jax.default_backend() == "cpu" or (nvidia_generation() or AMPERE) < AMPERE
+    return jnp.float32 if is_slow else jnp.bfloat16
 
 
 def at_precision(precision: str, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -92,18 +102,24 @@ def check_batch_size(batch_size: int, devices: int) -> None:
         )
 
 
+def is_out_of_memory(error: Exception) -> bool:
+    cause = str(error).partition("\n")[0]
+    is_from_jax = isinstance(error, jax.errors.JaxRuntimeError | ValueError)  # it raises either
+    return is_from_jax and ("RESOURCE_EXHAUSTED" in cause or "Out of memory" in cause)
+
+
 @contextlib.contextmanager
 def explaining_memory_errors() -> Iterator[None]:
     """Turns a device's lack of memory into an error that names the remedies."""
     try:
         yield
-    except (jax.errors.JaxRuntimeError, ValueError) as error:  # JAX raises either
-        cause = str(error).partition("\n")[0][:300]
-        if "RESOURCE_EXHAUSTED" not in cause and "Out of memory" not in cause:
+    except Exception as error:
+        if not is_out_of_memory(error):
             raise
+        cause = str(error).partition("\n")[0][:300]
         raise TrainingError(
             f"A device ran out of memory ({cause}).\n"
-            "These keep the result: model.remat=true, or more devices.\n"
+            "These keep the result: more devices, or model.remat=true if it was not tried above.\n"
             "These change it: a smaller train.batch_size or data.image_size, or "
             "train.precision=bfloat16.\n"
             "For a TPU, `graphprompt plan` finds settings that fit."

@@ -47,8 +47,12 @@ def _flops_of(equation: Any, platform: str) -> float:
         terms = kernel.size / kernel.shape[params["dimension_numbers"].rhs_spec[0]]
         # The gradient of a strided convolution spreads its input out, and skips the gaps.
         return 2.0 * equation.outvars[0].aval.size * terms / math.prod(params["lhs_dilation"])
+    if name.startswith("dot_product_attention_"):  # cuDNN's, which recomputes the scores
+        query, key = (operand.aval for operand in equation.invars[:2])
+        return 2.0 * query.size * key.shape[-3] * (5 if "bwd" in name else 2)
     inner = [count_flops(jaxpr, platform) for jaxpr in core.jaxprs_in_params(params)]
     if platforms := params.get("branches_platforms"):  # None marks the default, which comes last
+        platform = "cuda" if platform == "gpu" else platform
         return next(
             x for x, own in zip(inner, platforms, strict=True) if not own or platform in own
         )

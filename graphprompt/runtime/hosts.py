@@ -12,7 +12,7 @@ from graphprompt.runtime.errors import UserError
 
 # How long the others wait for a silent process before they give up.
 _HEARTBEAT_SECONDS = 60
-_BARRIER_MILLISECONDS = 7 * 24 * 3_600_000
+_BARRIER_SECONDS = 7 * 24 * 3600
 _ONE_CHIP = {
     "TPU_PROCESS_BOUNDS": "1,1,1",
     "TPU_CHIPS_PER_PROCESS_BOUNDS": "1,1,1",
@@ -74,11 +74,23 @@ def wait_for_hosts() -> None:
 
     A collective or JAX's shutdown would give up after minutes. Heartbeats still find a dead host.
     """
+    _barrier(f"graphprompt_{next(_barriers)}", _BARRIER_SECONDS)
+
+
+def all_hosts_arrive(seconds: float) -> bool:
+    """Whether every host calls this in time. It needs no device, so the others' may be stuck."""
+    try:
+        _barrier(f"graphprompt_arrival_{next(_barriers)}", seconds)
+    except (jax.errors.JaxRuntimeError, TimeoutError):
+        return False
+    return True
+
+
+def _barrier(key: str, seconds: float) -> None:
     if jax.process_count() > 1:
         from orbax.checkpoint import multihost
 
-        barrier = multihost.get_barrier_sync_fn()
-        barrier(key=f"graphprompt_{next(_barriers)}", timeout_ms=_BARRIER_MILLISECONDS)
+        multihost.get_barrier_sync_fn()(key=key, timeout_ms=int(1000 * seconds))
 
 
 def from_every_host(message: bytes) -> list[bytes]:

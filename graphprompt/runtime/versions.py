@@ -24,7 +24,7 @@ def library_versions() -> dict[str, str | None]:
 
 def versions() -> dict[str, str | None]:
     """This package's version and commit, and the versions of Python and the numerical libraries."""
-    from graphprompt import __version__
+    from gcr_jax import __version__
 
     return {"graphprompt-jax": __version__, "commit": _commit(), **library_versions()}
 

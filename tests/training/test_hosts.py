@@ -54,7 +54,7 @@ def test_a_command_for_one_host_takes_one_chip_unless_the_user_chose(environment
     environment.clear()
     environment["TPU_VISIBLE_CHIPS"] = "2,3"
     commands._start_jax()
-    assert environment == {"TPU_VISIBLE_CHIPS": "2,3"}
+    assert {k: v for k, v in environment.items() if "TPU" in k} == {"TPU_VISIBLE_CHIPS": "2,3"}
 
 
 @pytest.mark.parametrize(("workers", "processes"), [("a,b", 1), ("", 2)])

@@ -13,6 +13,7 @@ from jaxtyping import Array
 
 import gcr_jax
 import promptcal_jax
+from gcr_jax.attention import attend
 from gcr_jax.collectives import gather_rows, global_sum
 from graphprompt import data
 from graphprompt.data.augment import RandomCrop
@@ -153,6 +154,19 @@ def _vit(rows: Rows, dtype: DTypeLike, axis: str | None) -> Any:
     return _network(promptcal_jax.PromptedViT(shape, dtype=dtype), rows.images, axis)
 
 
+def _attention(rows: Rows, dtype: DTypeLike, axis: str | None) -> Any:
+    """With a ViT's 197 tokens, for which a GPU takes the fused kernel."""
+
+    def loss(tokens: Array) -> Array:
+        qkv = tokens + jnp.tile(rows.features[:, None, None], 2)  # [n, 1, 1, 2 heads, 64]
+        q, k, v = jnp.unstack(qkv.astype(dtype), axis=1)
+        mixed = attend(q, k, v, 1 / 8)
+        total = global_sum(jnp.square(mixed.astype(jnp.float32)).sum(), axis)
+        return total / global_sum(jnp.float32(mixed.size), axis)
+
+    return _with_gradient(loss, 8 * _grid(6, 3, 197, 2, 2 * _WIDTH), axis)
+
+
 KERNELS: dict[str, Kernel] = {
     "GCR loss": _graph_loss,
     "contrastive losses": _contrastive_losses,
@@ -160,6 +174,7 @@ KERNELS: dict[str, Kernel] = {
     "SemiAG, sparse": functools.partial(_semiag, 4096, 2),  # the least that takes lists on a TPU
     "negatives": _negatives,
     "k-means": _kmeans,
+    "attention": _attention,
     "CNN": _cnn,
     "prompted ViT": _vit,
 }

@@ -53,7 +53,8 @@ def _trace(predictor: Predictor, forward: Callable[[Tree, Array], Any]) -> jax.e
     shape = (*jax.export.symbolic_shape("batch"), *predictor.summary.image_shape())
     arguments = flat_weights(predictor), jax.ShapeDtypeStruct(shape, np.uint8)
     try:
-        with _without_source_paths():
+        # Traced for a GPU, attention would call cuDNN, which no exported program may.
+        with _without_source_paths(), jax.default_device("cpu"):
             return jax.export.export(jax.jit(program), platforms=PLATFORMS)(*arguments)
     except (ValueError, TypeError, NotImplementedError) as error:
         cause = str(error).strip().partition("\n")[0]

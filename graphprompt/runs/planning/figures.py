@@ -73,7 +73,7 @@ def step_figures(lowered: jax.stages.Lowered, devices: int, memory_limit: int) -
         return figures | {"fits": False, "memory_bytes": _bytes_wanted(str(error))}
 
     cost: Any = compiled.cost_analysis()
-    memory = _bytes_used(compiled.memory_analysis())
+    memory = bytes_used(compiled.memory_analysis())
     return figures | {
         "fits": memory <= memory_limit,
         "memory_bytes": memory,
@@ -109,7 +109,7 @@ def find_remedies(
     return remedies
 
 
-def _bytes_used(stats: Any) -> int:
+def bytes_used(stats: Any) -> int:
     """The new state is written over the old, which `alias` counts."""
     held = stats.argument_size_in_bytes + stats.output_size_in_bytes - stats.alias_size_in_bytes
     return held + stats.temp_size_in_bytes + stats.generated_code_size_in_bytes

@@ -1,0 +1,47 @@
+"""Turns `model.remat` on when a run does not fit a device's memory without it."""
+
+import gc
+from collections.abc import Callable
+from typing import TypeVar
+
+from graphprompt.config import with_values
+from graphprompt.methods.protocol import MethodTask
+from graphprompt.runtime.devices import is_out_of_memory, say
+from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.hosts import all_hosts_arrive
+
+Result = TypeVar("Result")
+
+_WAIT_SECONDS = 300  # the hosts compile a step apart, and then all fail alike
+
+
+def recomputing_if_needed(task: MethodTask, work: Callable[[], Result]) -> Result:
+    """Does `work`. If a device runs out of memory, does it again with the task's blocks recomputed.
+
+    `work` must go on from the last checkpoint. Recomputation changes no result.
+    """
+    try:
+        return work()
+    except Exception as error:
+        if not is_out_of_memory(error) or task.config.model.remat or not _recompute(task):
+            raise
+        # A host that failed alone cannot start again, since the others are still in the step.
+        if not all_hosts_arrive(_WAIT_SECONDS):
+            raise
+    gc.collect()  # the failed attempt's arrays are still on the devices
+    say(
+        "The step does not fit the device's memory, so it goes on with model.remat=true. "
+        "That keeps the result, and takes about a third longer."
+    )
+    return work()
+
+
+def _recompute(task: MethodTask) -> bool:
+    config = with_values(task.config, "model", remat=True)
+    try:
+        method = type(task.method)(config, task.summary)
+        method.stage(next(iter(method.epochs)), {})
+    except UserError:  # a user's factory need not take `remat`
+        return False
+    task.method, task.config = method, config
+    return True
