@@ -15,11 +15,15 @@ Heads = Float[Array, "n ... tokens heads width"]
 _WIDEST_HEAD = 128
 _FEWEST_TOKENS = 64  # With fewer, the scores are no larger than the output.
 
+# `with allow_fusion(False):` traces plain attention, which `jax.export` and `jax.jvp` need.
+allow_fusion = jax.make_user_context(True)
+
 
 def can_be_fused(q: Heads, k: Heads, v: Heads) -> bool:
-    """Whether JAX's default device has the kernel, and the kernel takes these types and shapes."""
+    """Whether JAX's first device has the kernel, and the kernel takes these types and shapes."""
     return (
-        q.dtype == k.dtype == v.dtype
+        allow_fusion.value
+        and q.dtype == k.dtype == v.dtype
         and q.dtype in (jnp.bfloat16, jnp.float16)
         and q.shape[-1] % 8 == 0
         and q.shape[-1] <= _WIDEST_HEAD

@@ -17,9 +17,8 @@ def by_platform(*operands: Any, cpu: Callable[..., Result], plain: Callable[...,
 
 
 def nvidia_generation() -> int | None:
-    """The major compute capability of JAX's default device. None unless it is an NVIDIA GPU."""
-    chosen = jax.default_device.value  # a device, a platform's name or None
-    device = chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+    """The major compute capability of JAX's first device. None unless it is an NVIDIA GPU."""
+    device = jax.local_devices()[0]
     major = getattr(device, "compute_capability", "").partition(".")[0]  # AMD's is "gfx90a"
     return int(major) if major.isdigit() else None
 

@@ -50,6 +50,7 @@ class OutputFolder:
         self.written_assignments = self.cache / "assignments-as-written.csv"
         self.last_labels = self.cache / "last-labels.json"
         self.run = self.path / "run"
+        self._claim = RunFolder(self.path)
 
     def __str__(self) -> str:
         return str(self.path)
@@ -60,7 +61,7 @@ class OutputFolder:
             raise UserError(f"{self} is within the images' folder. Give --out one outside it.")
         if self.path.exists() and not self.path.is_dir():
             raise UserError(f"{self} is a file. Give --out a folder.")
-        ours = [path for path in vars(self).values() if path != self.path]
+        ours = [x for x in vars(self).values() if isinstance(x, Path) and x != self.path]
         if not self.record() and (taken := [path.name for path in ours if path.exists()]):
             raise UserError(
                 f"{self} was not written by `discover`, which would overwrite its {taken[0]}. "
@@ -70,7 +71,7 @@ class OutputFolder:
     @contextlib.contextmanager
     def claim(self) -> Iterator[None]:
         """Locks the folder against other runs, and marks it as a discovery."""
-        with RunFolder(self.path).lock():
+        with self._claim.lock():
             if not self.record():
                 self.write_record({})
             yield
@@ -117,6 +118,7 @@ class OutputFolder:
         self.write(self.embeddings, content.getvalue())
 
     def write(self, file: Path, content: bytes) -> None:
+        self._claim.check_owner()
         file.parent.mkdir(exist_ok=True)
         try:
             write_whole(as_path(file), content)

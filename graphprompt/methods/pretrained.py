@@ -13,7 +13,7 @@ from graphprompt.data.images import FileImages, UnreadableImage
 from graphprompt.runtime.devices import say
 from graphprompt.runtime.errors import UserError, as_user_error
 from graphprompt.training.task import DataSummary, Tree
-from promptcal_jax import Encoder, load_encoder
+from promptcal_jax import Encoder, load_encoder, restore_encoder
 
 _MANY_ELONGATED = 0.1
 _SAMPLE = 1000  # images whose headers are read
@@ -76,6 +76,25 @@ def identity(encoder: Encoder) -> dict[str, Any]:
 
 def stored_identity(summary: DataSummary) -> dict[str, Any]:
     return {"encoder": summary.encoder, "revision": summary.revision}
+
+
+def check_same_encoder(
+    config: BaseConfig, ours: DataSummary, theirs: DataSummary, source: str
+) -> None:
+    """Refuses weights from `source`, a run for which the same name meant another model or size."""
+    if not (ours.encoder and theirs.encoder):
+        return
+    if restore_encoder(ours.encoder) != restore_encoder(theirs.encoder):
+        raise UserError(
+            f"{source} trained {config.model.name} with another architecture than its files now "
+            "describe. Train it again."
+        )
+    side = theirs.preprocessing.image_size
+    if side != ours.preprocessing.image_size and not config.data.image_size:
+        raise UserError(
+            f"{source} was trained at {side} px. Set data.image_size={side} to keep that, or "
+            f"{ours.preprocessing.image_size} to change it."
+        )
 
 
 def backbone_variables(encoder: Encoder) -> Tree:

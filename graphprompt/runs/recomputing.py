@@ -4,8 +4,10 @@ import gc
 from collections.abc import Callable
 from typing import TypeVar
 
+import jax
+
 from graphprompt.config import with_values
-from graphprompt.methods.protocol import MethodTask
+from graphprompt.methods.protocol import Method, MethodTask
 from graphprompt.runtime.devices import is_out_of_memory, say
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.hosts import all_hosts_arrive
@@ -37,11 +39,18 @@ def recomputing_if_needed(task: MethodTask, work: Callable[[], Result]) -> Resul
 
 
 def _recompute(task: MethodTask) -> bool:
+    """Returns False for a user's model that takes no `remat`, or names its weights otherwise."""
     config = with_values(task.config, "model", remat=True)
     try:
         method = type(task.method)(config, task.summary)
-        method.stage(next(iter(method.epochs)), {})
-    except UserError:  # a user's factory need not take `remat`
+        if _state_layout(method) != _state_layout(task.method):
+            return False
+    except UserError:
         return False
     task.method, task.config = method, config
     return True
+
+
+def _state_layout(method: Method) -> object:
+    stage = method.stage(next(iter(method.epochs)), {})
+    return jax.tree.structure(jax.eval_shape(stage.init, jax.random.key(0), {})["params"])

@@ -28,7 +28,7 @@ class RunFolder:
         self.path: epath.Path = as_path(path)
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"
-        self._token: str | None = None  # only where there is no lock
+        self._token: str | None = None  # set while this holds the folder
 
     def __str__(self) -> str:
         return str(self.path)
@@ -100,15 +100,18 @@ class RunFolder:
     def lock(self) -> Iterator[None]:
         """Keeps other runs out. The system lifts the lock however the process ends.
 
-        Buckets and some network drives have no locks, and a marker file would outlive a killed
-        run. There the newest run owns the folder, and `check_owner` stops the others.
+        Buckets and some network drives have no locks, or none that other nodes see, and a marker
+        file would outlive a killed run. There the newest run owns the folder, and `check_owner`
+        stops the others.
         """
         with contextlib.ExitStack() as held:
             try:
                 self.path.mkdir(parents=True, exist_ok=True)
-                if not (is_local(self.path) and _take_lock(self.path / ".lock", held)):
-                    self._token = uuid.uuid4().hex
-                    write_whole(self.path / ".owner", self._token)
+                if is_local(self.path):
+                    _take_lock(self.path / ".lock", held)
+                self._token = uuid.uuid4().hex
+                held.callback(setattr, self, "_token", None)
+                write_whole(self.path / ".owner", self._token)
             except filelock.Timeout:
                 raise UserError(
                     f"Another run is writing to {self}. Stop it, or give --out another folder."
@@ -142,12 +145,10 @@ class RunFolder:
             raise UserError(f"{self.path / name} is damaged ({error}). {remedy}.") from None
 
 
-def _take_lock(file: epath.Path, held: contextlib.ExitStack) -> bool:
-    """Locks a file until `held` is closed. Returns False if its file system has no locks."""
+def _take_lock(file: epath.Path, held: contextlib.ExitStack) -> None:
+    """Locks a file until `held` is closed, if its file system has locks."""
     try:
         held.enter_context(filelock.FileLock(str(file), timeout=0, fallback_to_soft=False))
     except OSError as error:
-        if error.errno in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP):
-            return False
-        raise
-    return True
+        if error.errno != errno.ENOSYS:
+            raise

@@ -10,13 +10,14 @@ import pytest
 
 from graphprompt import UserError, load_config, load_export, train
 from graphprompt.data import Preprocessing
+from graphprompt.methods.pretrained import check_same_encoder
 from graphprompt.runs.exporting import export
 from graphprompt.runs.planning.shapes import imagined_data
 from graphprompt.runs.tasks import create_task
 from graphprompt.runs.training import evaluate
 from graphprompt.training.checkpoints import load_checkpoint, stored_summary
 from graphprompt.training.run_folder import RunFolder
-from graphprompt.training.task import variables_of
+from graphprompt.training.task import DataSummary, variables_of
 from promptcal_jax import load_encoder
 from tests import manual
 from tests.encoders.tiny import saved
@@ -138,3 +139,21 @@ def test_joined_encoders_each_get_their_own_pixels_and_an_equal_share(tmp_path):
 def test_the_manual(tmp_path):
     page = manual.run("docs/encoders.md", name=saved(tmp_path, "dinov2"))
     assert (page["embeddings"].shape, list(page["taps"])) == ((2, 16), ["block_1"])
+
+
+@pytest.mark.parametrize(
+    ("change", "overrides", "message"),
+    [
+        ({"activation": "quick_gelu"}, ["data.image_size=8"], "another architecture"),
+        ({}, [], "trained at 16 px. Set data.image_size=16"),
+    ],
+)
+def test_a_warm_start_refuses_another_meaning_of_the_models_name(
+    change, overrides, message, tmp_path
+):
+    record = load_encoder(saved(tmp_path, "timm_vit")).record()
+    ours = DataSummary((), 0, 0, Preprocessing(8), "", record)
+    theirs = DataSummary((), 0, 0, Preprocessing(16), "", record | change)
+    check_same_encoder(load_config("gcr/finetune", overrides), ours, ours, "run")
+    with pytest.raises(UserError, match=message):
+        check_same_encoder(load_config("gcr/finetune", overrides), ours, theirs, "run")

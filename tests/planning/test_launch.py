@@ -94,6 +94,14 @@ def test_the_tpu_compiler_plans_a_small_step(topology, chips):
 
 @pytest.mark.slow
 @needs_libtpu
+def test_the_papers_second_stage_compiles_for_a_pod_and_fits():
+    figures = plan(load_config("promptcal/cifar100", ["promptcal.stage1_epochs=0"]), "v5e:4x8")
+    assert figures["fits"]
+    assert 0.85e12 < figures["stages"]["stage2"]["flops"] < 1e12  # its products alone are 0.851e12
+
+
+@pytest.mark.slow
+@needs_libtpu
 def test_the_tpu_compiler_refuses_an_unknown_chip():
     with pytest.raises(UserError, match="cannot describe v9:2x2"):
         plan(Config(), "v9:2x2")

@@ -41,6 +41,19 @@ def test_every_step_lowers_for_cuda_and_tpu(name):
         assert "callback" not in text
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The jitted function .* includes a pmap")
+@pytest.mark.parametrize("preset", list_presets())
+def test_every_preset_lowers_for_a_tpu_at_full_size(preset):
+    config = load_config(preset, ["train.precision=bfloat16"])
+    summary = imagined_data(config)[0]
+    for name in stage_names(config, summary):
+        step, arguments = abstract_step(config, summary, name, jax.devices())
+        text = jax.jit(step).trace(*arguments).lower(lowering_platforms=("tpu",)).as_text()
+        assert "stablehlo.all_reduce" in text
+        assert "callback" not in text
+
+
 @pytest.mark.filterwarnings("ignore:The jitted function .* includes a pmap")
 @pytest.mark.parametrize("name", ["gcr", "stage2"])
 def test_float32_means_float32_products_on_an_accelerator(name):

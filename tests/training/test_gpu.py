@@ -34,14 +34,10 @@ FORWARD, BACKWARD = "@__cudnn$fmhaSoftmax(", "@__cudnn$fmhaSoftmaxBackward("
 @pytest.fixture
 def card(monkeypatch):
     """`card("8.0")` makes the default device a GPU of that compute capability, with cuDNN."""
-    local_devices = jax.local_devices
 
     def insert(capability):
-        def devices(backend=None):
-            gpu = SimpleNamespace(compute_capability=capability)
-            return local_devices(backend=backend) if backend else [gpu]
-
-        monkeypatch.setattr(jax, "local_devices", devices)
+        gpu = SimpleNamespace(compute_capability=capability)
+        monkeypatch.setattr(jax, "local_devices", lambda: [gpu])
         monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
 
     cudnn = SimpleNamespace(cudnn_get_version=lambda: 91000)
@@ -76,7 +72,8 @@ def test_auto_is_bfloat16_only_on_a_card_that_has_it(capability, dtype, card):
 
 
 @pytest.mark.parametrize(
-    ("preset", "stage"), [("promptcal/cifar100", "stage2"), ("gcr/imagenet", "gcr")]
+    ("preset", "stage"),
+    [("promptcal/cifar100", "stage2"), pytest.param("gcr/imagenet", "gcr", marks=pytest.mark.slow)],
 )
 def test_the_papers_step_holds_no_scores(preset, stage, card):
     def program(capability):

@@ -40,6 +40,17 @@ def stubborn(classes, width):
     return Hungry(classes, width)
 
 
+def renaming(classes, width, remat=False):
+    """As `nn.remat` renames a block that was given no name."""
+
+    class Outer(nn.Module):
+        @nn.compact
+        def __call__(self, x, train):
+            return Hungry(classes, width, remat, name=f"remat_{remat}")(x, train)
+
+    return Outer()
+
+
 def test_a_step_that_does_not_fit_is_recomputed(finished, tmp_path, capsys):
     train(tiny.config("smooth_gcr", HUNGRY), tmp_path)
     assert ANNOUNCEMENT in capsys.readouterr().out
@@ -60,9 +71,10 @@ def test_a_second_stage_that_does_not_fit_keeps_the_first(finished, tmp_path, mo
     tiny.assert_equal_to_rounding(tmp_path, finished("promptcal"))
 
 
-def test_a_model_that_cannot_recompute_gets_the_other_remedies(tmp_path, capsys):
+@pytest.mark.parametrize("factory", ["stubborn", "renaming"])
+def test_a_model_that_cannot_recompute_gets_the_other_remedies(factory, tmp_path, capsys):
     with pytest.raises(TrainingError, match=r"(?s)out of memory.*more devices"):
-        train(tiny.config("smooth_gcr", HUNGRY.replace("Hungry", "stubborn")), tmp_path)
+        train(tiny.config("smooth_gcr", HUNGRY.replace("Hungry", factory)), tmp_path)
     assert ANNOUNCEMENT not in capsys.readouterr().out
 
 

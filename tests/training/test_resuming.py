@@ -14,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from graphprompt.discovery.output import OutputFolder
 from graphprompt.methods import stored_config
 from graphprompt.runs.prediction import Predictor
 from graphprompt.runs.tasks import create_task
@@ -248,12 +249,13 @@ def test_writes_that_fail_together_are_logged_in_a_line_each(tmp_path):
     assert [line for line in lines if "File too large" not in line] == []
 
 
-@pytest.mark.parametrize("code", [errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
-def test_without_locks_the_newest_run_owns_the_folder(code, tmp_path, monkeypatch):
-    def refuse(*_):
-        raise OSError(code, "this file system has no locks")
+def no_locks(*_):
+    raise OSError(errno.ENOSYS, "this file system has no locks")
 
-    monkeypatch.setattr("fcntl.flock", refuse)
+
+@pytest.mark.parametrize("flock", [no_locks, lambda *_: None], ids=["none", "on each node"])
+def test_without_shared_locks_the_newest_run_owns_the_folder(flock, tmp_path, monkeypatch):
+    monkeypatch.setattr("fcntl.flock", flock)
     killed, requeued = RunFolder(tmp_path), RunFolder(tmp_path)
     with killed.lock():  # a killed run releases nothing either
         killed.check_owner()
@@ -261,6 +263,16 @@ def test_without_locks_the_newest_run_owns_the_folder(code, tmp_path, monkeypatc
             requeued.check_owner()
         with pytest.raises(TrainingError, match="taken over"):
             killed.check_owner()
+
+
+def test_without_locks_an_older_discovery_stops_writing(tmp_path, monkeypatch):
+    monkeypatch.setattr("fcntl.flock", no_locks)
+    older, newer = OutputFolder(tmp_path), OutputFolder(tmp_path)
+    with older.claim(), newer.claim():
+        newer.write(newer.assignments, b"newer")
+        with pytest.raises(TrainingError, match="taken over"):
+            older.write(older.assignments, b"older")
+    assert newer.assignments.read_bytes() == b"newer"
 
 
 def test_other_files_are_not_overwritten(tmp_path):

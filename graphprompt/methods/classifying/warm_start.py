@@ -7,6 +7,7 @@ from flax import traverse_util
 from jaxtyping import PRNGKeyArray
 
 from graphprompt.config import BaseConfig
+from graphprompt.methods.pretrained import check_same_encoder
 from graphprompt.methods.registry import stored_config
 from graphprompt.runtime.devices import say
 from graphprompt.runtime.errors import UserError
@@ -34,6 +35,7 @@ def variables_from_run(
         )
     if run.results() is None:
         raise UserError(f"model.init_from: {run} has not finished. Resume it first.")
+    check_same_encoder(config, summary, stored_summary(run), f"model.init_from: {run}")
     stored = traverse_util.flatten_dict(variables_of(load_checkpoint(run).weights()))
     if source.method != config.method:
         stored = {path: x for path, x in stored.items() if path[1] == "encoder"}

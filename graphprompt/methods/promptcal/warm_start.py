@@ -2,6 +2,7 @@
 
 from graphprompt.config import changed_keys
 from graphprompt.methods.discovering.encoder import is_pretrained
+from graphprompt.methods.pretrained import check_same_encoder
 from graphprompt.methods.promptcal.config import Schema
 from graphprompt.methods.promptcal.model import stage_epochs
 from graphprompt.methods.registry import stored_config
@@ -42,6 +43,7 @@ def stage1_from_run(config: Schema, summary: DataSummary) -> Tree:
             f"promptcal.stage1_from: {run} standardised pixels with ImageNet's statistics, and not "
             "with its model's. Train stage 1 again."
         )
+    check_same_encoder(config, summary, theirs, f"promptcal.stage1_from: {run}")
     checkpoint = load_checkpoint(run)
     evaluated = checkpoint.progress.evaluations.get("stage1", {}).get("last", {}).get("epoch", -1)
     if evaluated < stage_epochs(source)["stage1"]:

@@ -9,6 +9,7 @@ import numpy as np
 from flax import traverse_util
 from jaxtyping import Array
 
+from gcr_jax.fused_attention import allow_fusion
 from graphprompt.runs.prediction import Predictor
 from graphprompt.runtime.devices import at_precision
 from graphprompt.runtime.errors import UserError
@@ -53,8 +54,7 @@ def _trace(predictor: Predictor, forward: Callable[[Tree, Array], Any]) -> jax.e
     shape = (*jax.export.symbolic_shape("batch"), *predictor.summary.image_shape())
     arguments = flat_weights(predictor), jax.ShapeDtypeStruct(shape, np.uint8)
     try:
-        # Traced for a GPU, attention would call cuDNN, which no exported program may.
-        with _without_source_paths(), jax.default_device("cpu"):
+        with _without_source_paths(), allow_fusion(False):
             return jax.export.export(jax.jit(program), platforms=PLATFORMS)(*arguments)
     except (ValueError, TypeError, NotImplementedError) as error:
         cause = str(error).strip().partition("\n")[0]
