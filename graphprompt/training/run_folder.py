@@ -117,6 +117,8 @@ class RunFolder:
                     f"Another run is writing to {self}. Stop it, or give --out another folder."
                 ) from None
             except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):  # no mistake in --out
+                    raise
                 raise UserError(f"Cannot write to {self}: {error}. Choose another --out.") from None
             yield
 
