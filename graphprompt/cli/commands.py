@@ -20,7 +20,6 @@ from graphprompt.methods import Config, load_config, method_class
 from graphprompt.methods.idle import warn_of_idle_keys, warn_of_stale_keys
 from graphprompt.runtime.allocator import keep_freed_memory
 from graphprompt.runtime.errors import UserError
-from graphprompt.runtime.installation import explaining_broken_libraries
 from graphprompt.runtime.tables import markdown, markdown_row
 
 
@@ -147,14 +146,11 @@ def doctor(arguments: Namespace) -> None:
     keep_freed_memory()
     config = load_config(*_config_source(arguments))
     _start_jax(arguments)
-    import jax
-
     from graphprompt.runs.doctor import examine
     from graphprompt.runtime.devices import say
-    from graphprompt.runtime.hosts import wait_for_hosts
+    from graphprompt.runtime.hosts import start_devices, wait_for_hosts
 
-    with explaining_broken_libraries("starting JAX's devices"):
-        jax.devices()
+    start_devices()
     findings, failed = examine(config, arguments.out), []
     say(markdown(("Check", "Result", "Details"), ()).rstrip())
     for name, finding in findings:

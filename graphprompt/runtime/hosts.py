@@ -9,6 +9,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 
 from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.installation import explaining_broken_libraries
 
 # How long the others wait for a silent process before they give up.
 _HEARTBEAT_SECONDS = 60
@@ -58,6 +59,13 @@ def join_hosts(coordinator: str | None, count: int | None, index: int | None, de
     if detect and _is_one_slurm_task_a_node() and "JAX_LOCAL_DEVICE_IDS" not in os.environ:
         for vendor in ("cuda", "rocm"):  # JAX assumes a task for each GPU, and keeps only GPU 0
             jax.config.update(f"jax_{vendor}_visible_devices", "all")
+
+
+def start_devices() -> int:
+    """Starts JAX's devices, and returns the number of hosts. A driver that fails is named."""
+    with explaining_broken_libraries("starting JAX's devices"):
+        jax.devices()
+    return jax.process_count()
 
 
 def keep_to_one_tpu_chip() -> None:
@@ -117,7 +125,7 @@ def _refuse_unjoined_pod() -> None:
     if jax.distributed.is_initialized():
         return
     is_listed = "," in os.environ.get("TPU_WORKER_HOSTNAMES", "")
-    if (is_listed and "TPU_PROCESS_BOUNDS" not in os.environ) or jax.process_count() > 1:
+    if (is_listed and "TPU_PROCESS_BOUNDS" not in os.environ) or start_devices() > 1:
         raise UserError(
             "This machine is one host of a pod. Run the command on every host, with "
             "--detect-cluster."

@@ -59,3 +59,8 @@ def test_a_driver_that_does_not_start(monkeypatch, capsys):
     monkeypatch.setattr("jax.devices", refuse)
     assert main(["doctor"]) == 1
     assert "starting JAX's devices fails with RuntimeError: Unable" in capsys.readouterr().err
+
+
+def test_a_backend_that_really_fails_is_named_at_its_first_use(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAX_PLATFORMS", "absent")
+    assert "starting JAX's devices fails with RuntimeError" in run_beside(tmp_path, "doctor")
