@@ -1,6 +1,5 @@
 """The command line's entry point and exit statuses. Heavy imports wait until a command runs."""
 
-import errno
 import os
 import sys
 import warnings
@@ -13,9 +12,12 @@ from graphprompt.runtime.errors import (
     Interrupted,
     TrainingError,
     UserError,
+    is_disk_full,
     unknown,
 )
 from graphprompt.runtime.installation import import_libraries
+
+_EXPLAINED = (UserError, TrainingError, InstallationError, OSError)  # shown without a traceback
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -30,9 +32,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("Stopped.", file=sys.stderr)
         return 130
-    except (UserError, TrainingError, InstallationError, OSError) as error:
+    except _EXPLAINED as error:
         print(f"error: {error}", file=sys.stderr)
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        if is_disk_full(error):
             print("Free some space, and run the same command again.", file=sys.stderr)
         status = 2 if isinstance(error, UserError) else 1
         if (jax := sys.modules.get("jax")) and jax.distributed.is_initialized():
@@ -58,7 +60,7 @@ def _run(argv: list[str]) -> None:
         from graphprompt.cli import commands as actions
 
         getattr(actions, argv[0])(arguments)
-    except (UserError, TrainingError, InstallationError, OSError):
+    except _EXPLAINED:
         raise
     except Exception:
         import_libraries()  # names a broken installation, if that is the cause

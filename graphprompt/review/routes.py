@@ -1,6 +1,5 @@
 """The addresses that the page uses. Images are named by their row numbers, never by path."""
 
-import errno
 import mimetypes
 import unicodedata
 from typing import Annotated, Any, Literal
@@ -21,7 +20,7 @@ from graphprompt.review.security import protect
 from graphprompt.review.sorting import sort_images
 from graphprompt.review.thumbnails import CACHED_SIDES, FULL_SIDE, Thumbnails
 from graphprompt.review.workspace import Change, Conflict, View, Workspace
-from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.errors import UserError, is_disk_full
 from graphprompt.runtime.tables import printable
 
 _CARD_IMAGES = 6
@@ -249,7 +248,7 @@ def _explain(error: Exception) -> flask.Response:
         status, message = 400, f"Refused {'.'.join(map(str, first['loc']))}: {first['msg']}."
     elif isinstance(error, UserError):
         status, message = 409 if isinstance(error, Conflict) else 400, str(error)
-    elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+    elif is_disk_full(error):
         status, message = 507, "The disk is full. Free some space, and try again."
     elif isinstance(error, OSError):
         message = f"Cannot use the discovery's folder: {error}."

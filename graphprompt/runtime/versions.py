@@ -18,6 +18,7 @@ def package_version(package: str) -> str | None:
         return None
 
 
+@functools.cache
 def library_versions() -> dict[str, str | None]:
     return {"python": python_version(), **{name: package_version(name) for name in _LIBRARIES}}
 

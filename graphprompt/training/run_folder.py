@@ -12,7 +12,7 @@ import filelock
 from etils import epath
 
 from graphprompt.config import BaseConfig, dump_config
-from graphprompt.runtime.errors import TrainingError, UserError, check_format
+from graphprompt.runtime.errors import TrainingError, UserError, check_format, is_disk_full
 from graphprompt.runtime.files import as_path, is_local, with_retries, write_whole
 from graphprompt.runtime.versions import versions
 
@@ -117,7 +117,7 @@ class RunFolder:
                     f"Another run is writing to {self}. Stop it, or give --out another folder."
                 ) from None
             except OSError as error:
-                if error.errno in (errno.ENOSPC, errno.EDQUOT):  # no mistake in --out
+                if is_disk_full(error):  # no mistake in --out
                     raise
                 raise UserError(f"Cannot write to {self}: {error}. Choose another --out.") from None
             yield

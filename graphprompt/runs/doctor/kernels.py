@@ -129,6 +129,11 @@ def _kmeans(rows: Rows, dtype: DTypeLike, axis: str | None) -> Any:
     return promptcal_jax.semi_supervised_kmeans(key, points, labels, _CLASSES, restarts=1).centers
 
 
+def _mean_square(output: Array, axis: str | None) -> Array:
+    total = global_sum(jnp.square(output.astype(jnp.float32)).sum(), axis)
+    return total / global_sum(jnp.float32(output.size), axis)
+
+
 def _network(model: nn.Module, images: Array, axis: str | None) -> Any:
     """A model's mean squared output and its gradient, with random values in place of `init`."""
     shapes = jax.eval_shape(model.init, jax.random.key(0), images)
@@ -138,8 +143,7 @@ def _network(model: nn.Module, images: Array, axis: str | None) -> Any:
 
     def loss(params: Any) -> Array:
         output = jax.tree.leaves(model.apply(buffers | {"params": params}, images))[0]
-        total = global_sum(jnp.square(output.astype(jnp.float32)).sum(), axis)
-        return total / global_sum(jnp.float32(output.size), axis)
+        return _mean_square(output, axis)
 
     return _with_gradient(loss, variables["params"], axis)
 
@@ -160,9 +164,7 @@ def _attention(rows: Rows, dtype: DTypeLike, axis: str | None) -> Any:
     def loss(tokens: Array) -> Array:
         qkv = tokens + jnp.tile(rows.features[:, None, None], 2)  # [n, 1, 1, 2 heads, 64]
         q, k, v = jnp.unstack(qkv.astype(dtype), axis=1)
-        mixed = attend(q, k, v, 1 / 8)
-        total = global_sum(jnp.square(mixed.astype(jnp.float32)).sum(), axis)
-        return total / global_sum(jnp.float32(mixed.size), axis)
+        return _mean_square(attend(q, k, v, 1 / 8), axis)
 
     return _with_gradient(loss, 8 * _grid(6, 3, 197, 2, 2 * _WIDTH), axis)
 
