@@ -96,6 +96,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     overrides(table, "config values to change, such as data.path=DIR, or seed=0,1 for other seeds")
     table.add_argument("--out", metavar="DIR", help="the same command again resumes it")
     table.add_argument("--rows", metavar="A,B", help="train only these models or data sets")
+    table.add_argument("--arms", metavar="A,B", help="train only these of the compared settings")
     table.add_argument("--no-train", action="store_true", help="print what has finished so far")
 
     prepare = command("prepare", "write a config's images as a TFDS ArrayRecord data set")

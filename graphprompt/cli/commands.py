@@ -129,8 +129,8 @@ def table(arguments: Namespace) -> None:
     from graphprompt.runs.table import TableRuns
     from graphprompt.runtime.devices import say
 
-    rows = arguments.rows.split(",") if arguments.rows else []
-    runs = TableRuns(loaded, arguments.overrides, arguments.out, rows)
+    rows, arms = (names.split(",") if names else [] for names in (arguments.rows, arguments.arms))
+    runs = TableRuns(loaded, arguments.overrides, arguments.out, rows, arms)
     say(runs.text() if arguments.no_train else runs.train())
 
 

@@ -41,6 +41,7 @@ class Table(Section):
         arms: Each compared setting's `key=value` overrides. A key that wants an earlier run may
             name an arm above.
         baseline: The arm that the others are compared with; by default the first.
+        best_epoch: Also show the first figure at each run's best test epoch, as some papers do.
     """
 
     title: str
@@ -51,6 +52,7 @@ class Table(Section):
     figures: tuple[str, ...] = ()
     arms: dict[Name, tuple[str, ...]] = Field(min_length=1)
     baseline: str | None = None
+    best_epoch: bool = False
     rows: dict[Name, Row] = Field(min_length=1)
 
     @model_validator(mode="after")

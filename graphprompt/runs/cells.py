@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -13,6 +13,7 @@ from graphprompt.methods import Config, method_class
 from graphprompt.runs.training import train
 from graphprompt.runtime.devices import check_batch_size, say
 from graphprompt.runtime.errors import Diverged, TrainingError
+from graphprompt.training.metrics import read_metrics
 from graphprompt.training.results import SOURCES
 from graphprompt.training.run_folder import RunFolder
 
@@ -23,6 +24,10 @@ class Cell(NamedTuple):
     setting: tuple[str, ...]
     config: Config
     run: RunFolder
+
+    def starts_from(self, other: "Cell") -> bool:
+        values = flatten(self.config.model_dump())
+        return str(other.run) in (values[key] for key in keys_with(self.config, Role.EARLIER_RUN))
 
 
 class Estimate(NamedTuple):
@@ -45,6 +50,16 @@ def check_trainable(config: Config) -> None:
     method_class(config.method).check(config)
 
 
+def with_earlier_runs(cells: Sequence[Cell], settings: Container[tuple[str, ...]]) -> list[Cell]:
+    """The cells of these settings, and those that they start from, which stand before them."""
+    chosen: list[Cell] = []
+    for cell in reversed(cells):
+        same_row = (later for later in chosen if later.setting[0] == cell.setting[0])
+        if cell.setting in settings or any(later.starts_from(cell) for later in same_row):
+            chosen.append(cell)
+    return chosen[::-1]
+
+
 def train_cells(cells: Sequence[Cell], tabulate: Callable[[], str]) -> str:
     """Trains what is unfinished, tabulates after each run, and returns the last table.
 
@@ -54,9 +69,7 @@ def train_cells(cells: Sequence[Cell], tabulate: Callable[[], str]) -> str:
     failures = []
     for number, cell in enumerate(sorted(cells, key=lambda cell: cell.config.seed), 1):
         say(f"run {number} of {len(cells)}: {cell.run}")
-        values = flatten(cell.config.model_dump())
-        earlier = [values[key] for key in keys_with(cell.config, Role.EARLIER_RUN)]
-        if any(str(other.run) in earlier and not other.run.results() for other in cells):
+        if any(cell.starts_from(other) and not other.run.results() for other in cells):
             say("skipped, since the run that it starts from has not finished")
             continue
         try:
@@ -76,14 +89,22 @@ class Finished:
 
     def __init__(self, cells: Iterable[Cell]) -> None:
         self.results: dict[tuple[str, ...], dict[int, dict]] = {}
+        self._runs: list[Cell] = []
         for cell in cells:
             by_seed = self.results.setdefault(cell.setting, {})
             if results := cell.run.results():
                 by_seed[cell.config.seed] = flatten(results)
+                self._runs.append(cell)
 
     def mean(self, setting: tuple[str, ...], figure: str) -> Estimate:
         """A figure's mean in percent, with the sample deviation over the seeds."""
         return _estimate(list(self._percentages(setting, figure).values()), 1)
+
+    def best_epoch(self, setting: tuple[str, ...], figure: str) -> Estimate:
+        """As `mean`, of each run's highest evaluation, which the test labels choose."""
+        curves = (read_metrics(cell.run) for cell in self._runs if cell.setting == setting)
+        values = ([row[figure] for row in rows if row.get(figure) is not None] for rows in curves)
+        return _estimate([100 * max(own) for own in values if own], 1)
 
     def gain(self, setting: tuple[str, ...], baseline: tuple[str, ...], figure: str) -> Estimate:
         """The mean gain over the baseline's run of the same seed, with half its 95% t interval."""

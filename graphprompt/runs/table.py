@@ -9,7 +9,7 @@ from graphprompt.config import Role, changed_keys, keys_with
 from graphprompt.config.tables import Table
 from graphprompt.methods import load_config
 from graphprompt.methods.idle import warn_of_idle_keys
-from graphprompt.runs.cells import Cell, Finished, check_trainable, train_cells
+from graphprompt.runs.cells import Cell, Finished, check_trainable, train_cells, with_earlier_runs
 from graphprompt.runs.sweep import parse_grid
 from graphprompt.runs.sweep_table import GAIN_LEGEND, check_measures, choose_columns, write_files
 from graphprompt.runs.tasks import check_accepts
@@ -27,22 +27,32 @@ class TableRuns:
         overrides: The user's `key=value`, and perhaps `seed=a,b`. What a row or an arm sets wins.
         out: The table's folder.
         rows: Those to train, or none for all. Others are shown if they have a finished run.
+        arms: The same for the arms. An arm brings along those that it starts from.
     """
 
     def __init__(
-        self, table: Table, overrides: Sequence[str], out: str, rows: Sequence[str] = ()
+        self,
+        table: Table,
+        overrides: Sequence[str],
+        out: str,
+        rows: Sequence[str] = (),
+        arms: Sequence[str] = (),
     ) -> None:
-        for row in rows:
-            if row not in table.rows:
-                raise unknown("row", row, table.rows)
+        for kind, asked, offered in (("row", rows, table.rows), ("arm", arms, table.arms)):
+            for name in asked:
+                if name not in offered:
+                    raise unknown(kind, name, offered)
         self.table, self.out, self.rows = table, out, list(rows or table.rows)
         self.baseline = table.baseline or next(iter(table.arms))
         self.overrides = [text for text in overrides if not text.startswith("seed=")]
         own_seeds = parse_grid([text for text in overrides if text.startswith("seed=")])
         self.seeds = own_seeds.get("seed", list(map(str, dict.fromkeys(table.seeds))))
-        self._check_overrides()
         places = itertools.product(table.rows, table.arms, self.seeds)
         self.cells = [self._cell(*place) for place in places]
+        self.chosen = with_earlier_runs(
+            self.cells, set(itertools.product(self.rows, arms or table.arms))
+        )
+        self._check_overrides()
         self.columns = choose_columns(self.cells[0].config, table.figures)
         for cell in self.cells:
             check_measures(cell.config, choose_columns(cell.config, list(self.columns)))
@@ -56,7 +66,7 @@ class TableRuns:
 
     def train(self) -> str:
         """Trains what is unfinished, and returns the table, which it also keeps in the folder."""
-        cells = [cell for cell in self.cells if cell.setting[0] in self.rows]
+        cells = self.chosen
         warn_of_idle_keys([cell.config for cell in cells], map(_key, self.overrides))
         unfinished = [cell for cell in cells if not cell.run.results()]
         for cell in unfinished:
@@ -79,6 +89,7 @@ class TableRuns:
         settings, first = self._shown(finished), next(iter(self.columns))
         names, gain = " / ".join(self.columns.values()), f"gain in {self.columns[first]}"
         header = ["", "Arm", "Runs", f"Ours: {names}", f"Ours: {gain}"]
+        header += ["Ours: at the best test epoch"] if table.best_epoch else []
         header += [f"Published: {names}", f"Published: {gain}"] if table.source else []
         body = []
         for setting in settings:
@@ -86,6 +97,8 @@ class TableRuns:
             line = [*setting, f"{len(finished.results[setting])} of {len(self.seeds)}"]
             line.append(" / ".join(mean.text() for mean in means))
             line.append(finished.gain(setting, (setting[0], self.baseline), first).text("+"))
+            if table.best_epoch:
+                line.append(finished.best_epoch(setting, first).text())
             *published, published_gain = self._published(*setting)
             line.append(" / ".join("–" if x is None else str(x) for x in published))
             line.append("–" if published_gain is None else f"{published_gain:+}")
@@ -107,12 +120,15 @@ class TableRuns:
         finished, text = Finished(self.cells), self.text()
         kinds = ("mean", "deviation", "gain", "gain_interval", "published")
         header = ["row", "arm", "runs", *(f"{f}_{kind}" for f in self.columns for kind in kinds)]
-        lines = []
+        first, lines = next(iter(self.columns)), []
+        header += [f"{first}_best_epoch"] if self.table.best_epoch else []
         for setting in self._shown(finished):
             line: list[object] = [*setting, len(finished.results[setting])]
             for figure, published in zip(self.columns, self._published(*setting), strict=False):
                 gain = finished.gain(setting, (setting[0], self.baseline), figure)
                 line += [*finished.mean(setting, figure)[:2], *gain[:2], published]
+            if self.table.best_epoch:
+                line.append(finished.best_epoch(setting, first).mean)
             lines.append(line)
         write_files(self.out, text, header, lines)
         return text
@@ -136,8 +152,8 @@ class TableRuns:
     def _check_overrides(self) -> None:
         """Refuses a key that every run sets for itself, so that the user's value would be lost."""
         table = self.table
-        runs = itertools.product((table.rows[row].set for row in self.rows), table.arms.values())
-        fixed = set.intersection(*({*map(_key, (*row, *arm))} for row, arm in runs))
+        runs = (table.rows[x.setting[0]].set + table.arms[x.setting[1]] for x in self.chosen)
+        fixed = set.intersection(*({*map(_key, own)} for own in runs))
         if lost := fixed.intersection(map(_key, self.overrides)):
             raise UserError(
                 f"The table sets {min(lost)} for each run. Choose among its rows with --rows: "
@@ -145,8 +161,8 @@ class TableRuns:
             )
 
     def _shown(self, finished: Finished) -> list[tuple[str, ...]]:
-        begun = {setting[0] for setting, runs in finished.results.items() if runs}
-        return [setting for setting in finished.results if setting[0] in {*self.rows, *begun}]
+        chosen = {cell.setting for cell in self.chosen}
+        return [setting for setting, runs in finished.results.items() if runs or setting in chosen]
 
     def _published(self, row: str, arm: str) -> list[Decimal | None]:
         """The published value of each figure, and last the first one's gain over the baseline."""

@@ -99,6 +99,40 @@ def test_ours_stand_beside_the_published_with_paired_gains(trained, tmp_path, ca
     assert [line["row"] for line in read_csv(tmp_path / "t")] == ["narrow"] * 2 + ["wide"] * 2
 
 
+def test_chosen_arms_train_with_those_that_they_start_from(trained, tmp_path, capsys):
+    arms = "late: [], then: [model.init_from=late], last: [model.init_from=then]"
+    (tmp_path / "own.yaml").write_text(OWN.replace("late: []", arms))
+    assert status("table own.yaml seed=0 --rows wide --arms last --out t") == 0
+    assert trained == [f"wide/{arm}/seed=0" for arm in ("late", "then", "last")]
+    assert [line["arm"] for line in read_csv(tmp_path / "t")] == ["late", "then", "last"]
+
+    assert status("table own.yaml seed=0 --rows wide --arms plain --out t") == 0
+    assert trained[3:] == ["wide/plain/seed=0"]
+    assert [line["accuracy_gain"] for line in read_csv(tmp_path / "t")][:2] == ["", "1.0"]
+
+    assert status("table own.yaml --arms lat --out t") == 2
+    assert "Did you mean late" in capsys.readouterr().err
+    assert status("table own.yaml --arms plain gcr.weight=2 --out other") == 2
+    assert "sets gcr.weight for each run" in capsys.readouterr().err
+
+
+def test_the_best_test_epoch_stands_beside_the_last(trained, tmp_path, capsys):
+    (tmp_path / "own.yaml").write_text(f"{OWN}best_epoch: true")
+    command = "table own.yaml seed=0 --rows narrow --arms plain --out t"
+    status(command)
+    rows = [
+        '{"accuracy": 0.4}',
+        '{"train_accuracy": 0.9}',
+        '{"accuracy": 0.55}',
+        '{"accuracy": 0.5}',
+    ]
+    (tmp_path / "t/narrow/plain/seed=0/metrics.jsonl").write_text("\n".join(rows))
+    status(command)
+    assert "| 50.00 | – | 55.00 | 60.10 | – |" in capsys.readouterr().out
+    (line,) = read_csv(tmp_path / "t")
+    assert (line["accuracy_mean"], line["accuracy_best_epoch"]) == ("50.0", "55.0")
+
+
 def test_a_gain_counts_only_the_seeds_that_both_arms_finished(trained, tmp_path, capsys):
     status("table own.yaml --out t")
     (tmp_path / "t/narrow/plain/seed=0/results.json").unlink()

@@ -1,10 +1,11 @@
 title: GCR on CIFAR-100
 source: Ding, Wang, Koniusz and Gao, "Graph Your Own Prompt", NeurIPS 2025, arXiv 2509.23373
 notes:
-  - The authors' code reports the best test epoch, which flatters its figures against ours.
-  - The arm `authors` has the settings of their README's command for this data set.
+  - The authors' code reports the best test epoch, which flatters. Our gains are at the last.
+  - The arm `authors` has the settings of their README's command, which trains MobileNet.
   - MAE is left out, since the authors give neither its code nor its size.
 config: gcr/cifar100
+best_epoch: true
 arms:
   baseline: [gcr.weight=0]
   late: []
@@ -12,7 +13,7 @@ arms:
 rows:
   mobilenet:
     set: [model.name=mobilenet]
-    published: {baseline: [65.95], late: [68.32]}
+    published: {baseline: [65.95], late: [68.32], authors: [68.32]}
   shufflenet:
     set: [model.name=shufflenet]
     published: {baseline: [70.11], late: [71.42]}
