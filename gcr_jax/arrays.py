@@ -69,6 +69,19 @@ def dot_rows(left: Float[Array, "a d"], right: Float[Array, "b d"]) -> Float[Arr
 
 
 @jax.custom_jvp
+def gram_matrix(rows: Float[Array, "n d"]) -> Float[Array, "n n"]:
+    """The dot products of the rows with one another."""
+    return dot_rows(rows, rows)
+
+
+@gram_matrix.defjvp
+def _gram_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """By symmetry the backward pass needs one product; autodiff would make two."""
+    half = dot_rows(tangents[0], primals[0])
+    return gram_matrix(primals[0]), half + half.T
+
+
+@jax.custom_jvp
 def gelu(x: Array) -> Array:
     """The exact form, through `erf`, which costs less than the `erfc` of `jax.nn.gelu`."""
     return (x * _normal_cdf(x)).astype(x.dtype)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from gcr_jax.arrays import as_labels, check_shape, dot_rows, inverse_length, same_label
+from gcr_jax.arrays import as_labels, check_shape, gram_matrix, inverse_length, same_label
 from gcr_jax.collectives import device_count, gather_constants, global_sum
 
 
@@ -36,7 +36,7 @@ def feature_graph(
     if similarity == "rbf":  # centring keeps a common offset from swamping the distances
         columns = columns - columns.mean(0, dtype=jnp.float32)
 
-    gram = global_sum(_gram(columns), axis_name)
+    gram = global_sum(gram_matrix(columns), axis_name)
     squared = jnp.diagonal(gram)
     if similarity == "rbf":
         return jnp.exp(-jax.nn.relu(squared[:, None] + squared[None, :] - 2 * gram) / width)
@@ -105,15 +105,3 @@ def _own_columns(rows: Array, axis_name: str | None) -> Array:
         return rows
     rows = jnp.pad(rows, ((0, 0), (0, -rows.shape[1] % devices)))
     return jax.lax.all_to_all(rows, axis_name, split_axis=1, concat_axis=0, tiled=True)
-
-
-@jax.custom_jvp
-def _gram(rows: Array) -> Array:
-    return dot_rows(rows, rows)
-
-
-@_gram.defjvp
-def _gram_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    """By symmetry the backward pass needs one product; autodiff would make two."""
-    half = dot_rows(tangents[0], primals[0])
-    return _gram(primals[0]), half + half.T

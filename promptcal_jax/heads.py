@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from gcr_jax.arrays import dot_rows, gelu, inverse_length, unit_rows
+from gcr_jax.arrays import dot_rows, gelu, gram_matrix, inverse_length, unit_rows
 from gcr_jax.collectives import device_count, global_rows, global_sum
 from gcr_jax.platforms import by_platform
 
@@ -48,19 +48,17 @@ def narrow_pair(
         own = jax.lax.dynamic_slice_in_dim(padded, first, share, axis=1)
         return own * inverse_length(jnp.square(own).sum(0))
 
-    def gram(left: Array, right: Array) -> Array:
-        return global_sum(dot_rows(left, right), axis_name)
-
     def scaled(rows: Array, own_gram: Array) -> Array:
         """So that the outputs have unit length."""
         return rows * inverse_length((dot_rows(rows, own_gram) * rows).sum(1, keepdims=True))
 
     columns = own_columns(anchors)
-    between = gram(columns, columns)
+    between = global_sum(gram_matrix(columns), axis_name)
     left = right = scaled(anchors.bottleneck, between)
     if keys is not None:
         theirs = own_columns(keys)
-        right, between = scaled(keys.bottleneck, gram(theirs, theirs)), gram(theirs, columns)
+        right = scaled(keys.bottleneck, global_sum(gram_matrix(theirs), axis_name))
+        between = global_sum(dot_rows(theirs, columns), axis_name)
     return dot_rows(left, between), right
 
 

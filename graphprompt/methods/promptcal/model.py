@@ -64,7 +64,7 @@ class PromptedMethod(DiscoveryMethod):
         if self.plain_blocks and settings.distill_source:
             raise UserError("Distillation needs fresh views. Set store.views=0.")
         heads = (settings.head_hidden, settings.head_bottleneck, settings.head_outputs)
-        self.model = PromptCALModel(self.backbone, *heads, self.dtype)
+        self.model = PromptCALModel(self.backbone, *heads, self.dtype, factored=True)
         has_prompt_loss = self.num_prompts and settings.prompt_weight
         self.branches = ("class", "prompt") if has_prompt_loss else ("class",)
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
@@ -52,9 +51,7 @@ class ContrastiveStage(Stage):
     ) -> tuple[dict[str, Branch], dict[str, Array]]:
         """The branches that have a loss, and each block's class token."""
         variables = {"params": overlay(state["frozen"], params)}
-        # One device has nothing to exchange, and its few rows cost less than a Gram matrix.
-        model = self.method.model.clone(factored=jax.lax.axis_size(AXIS) > 1)
-        branches, sown = model.apply(variables, self.method.rows(batch), mutable="taps")
+        branches, sown = self.method.model.apply(variables, self.method.rows(batch), mutable="taps")
         tokens = {name: token for name, (token,) in sown["taps"]["backbone"].items()}
         return {name: branches[name] for name in self.method.branches}, tokens
 
