@@ -13,7 +13,7 @@ from promptcal_jax.affinity import (
 from promptcal_jax.class_count import ClassCountCurve, class_count_curve, estimate_num_classes
 from promptcal_jax.clusterers.edges import neighbour_graph, refine_shares, spread_labels
 from promptcal_jax.clusterers.graph import GraphClusterer
-from promptcal_jax.clusterers.kmeans import KMeansClusterer
+from promptcal_jax.clusterers.kmeans import KMeansClusterer, PlainKMeansClusterer
 from promptcal_jax.clusterers.neighbours import nearest_neighbours
 from promptcal_jax.clusterers.protocol import Clusterer, Clustering
 from promptcal_jax.clusterers.questions import choose_questions
@@ -58,6 +58,7 @@ __all__ = [
     "KMeansClusterer",
     "Memory",
     "Objective",
+    "PlainKMeansClusterer",
     "PromptCALModel",
     "PromptedViT",
     "ViTEncoder",

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
+from scipy.optimize import linear_sum_assignment
 
 from gcr_jax.arrays import dot_rows
 from promptcal_jax.class_count import class_count_curve
@@ -36,10 +37,7 @@ class KMeansClusterer:
         curve = None if num_clusters else class_count_curve(key, points, labels)
         count = curve.count if curve else num_clusters
         assert count
-        found = semi_supervised_kmeans(
-            key, points, labels, count, restarts=self.restarts, seeding_trials=self.seeding_trials
-        )
-        assignments, centers = jax.device_get((found.assignments, found.centers))
+        assignments, centers = self._group(key, points, labels, count)
         confidence = _confidence(points, centers, assignments)
         reach = np.quantile(np.linalg.norm(points - centers[assignments], axis=1), USUAL_SHARE)
         fitted = {"centers": centers, "reach": np.asarray(max(reach, 1e-12), np.float32)}
@@ -62,6 +60,38 @@ class KMeansClusterer:
     def renumbered(self, fitted: Mapping[str, np.ndarray], order: np.ndarray) -> dict:
         """`fitted` with cluster `order[i]` as cluster i."""
         return {**fitted, "centers": fitted["centers"][order]}
+
+    def _group(
+        self, key: PRNGKeyArray, points: np.ndarray, labels: np.ndarray, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each point's cluster, and the clusters' centres."""
+        found = semi_supervised_kmeans(
+            key, points, labels, count, restarts=self.restarts, seeding_trials=self.seeding_trials
+        )
+        return jax.device_get((found.assignments, found.centers))
+
+
+@dataclasses.dataclass(frozen=True)
+class PlainKMeansClusterer(KMeansClusterer):
+    """The papers' k-means baseline, which clusters the unlabelled points without any label.
+
+    The labels only number the clusters afterwards, by the matching that suits them best.
+    """
+
+    def _group(
+        self, key: PRNGKeyArray, points: np.ndarray, labels: np.ndarray, count: int
+    ) -> tuple[np.ndarray, np.ndarray]:
+        free = labels < 0
+        if free.sum() < count:  # too few to give each cluster a centre
+            return super()._group(key, points, labels, count)
+        found, centers = super()._group(key, points[free], labels[free], count)
+        nearest = (points @ centers.T - np.square(centers).sum(1) / 2).argmax(1)
+        overlap = np.zeros((count, count), np.int64)
+        np.add.at(overlap, (labels[~free], nearest[~free]), 1)
+        order = linear_sum_assignment(overlap, maximize=True)[1]
+        assignments = labels.copy()
+        assignments[free] = np.argsort(order)[found]
+        return assignments, centers[order]
 
 
 @jax.jit

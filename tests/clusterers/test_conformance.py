@@ -9,9 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from promptcal_jax import Clusterer, GraphClusterer, KMeansClusterer, cluster_accuracy, clusterers
+from promptcal_jax import (
+    Clusterer,
+    GraphClusterer,
+    KMeansClusterer,
+    PlainKMeansClusterer,
+    cluster_accuracy,
+    clusterers,
+)
 
-CLUSTERERS = [GraphClusterer(), KMeansClusterer(restarts=3)]
+CLUSTERERS = [GraphClusterer(), KMeansClusterer(restarts=3), PlainKMeansClusterer(restarts=3)]
 KEY = jax.random.key(0)
 TRUTH = np.arange(120) % 4
 LABELS = np.where((TRUTH < 2) & (np.arange(120) < 40), TRUTH, -1)
@@ -59,6 +66,14 @@ def test_the_count_is_estimated(clusterer, labels):
     found = clusterer.fit(KEY, POINTS, labels)
     assert found.num_clusters == found.curve.count == 4
     assert cluster_accuracy(TRUTH, found.assignments, TRUTH < 2).all == 1
+
+
+def test_plain_kmeans_groups_the_unlabelled_points_as_if_there_were_no_others():
+    free, labels = LABELS < 0, np.where(LABELS >= 0, np.arange(120) % 7, -1)
+    found = PlainKMeansClusterer().fit(KEY, POINTS, labels, 9).assignments
+    alone = KMeansClusterer().fit(KEY, POINTS[free], LABELS[free], 9).assignments
+    assert cluster_accuracy(alone, found[free], alone >= 0).all == 1
+    np.testing.assert_array_equal(found[~free], labels[~free])
 
 
 def test_a_wrong_label_is_kept_and_doubted(clusterer):
