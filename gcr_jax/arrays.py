@@ -44,6 +44,11 @@ def as_mask(name: str, mask: ArrayLike | None, *shape: int) -> Array:
     return jnp.asarray(mask, bool)
 
 
+def zeroed_outside(mask: Array, values: Array) -> Array:
+    """Zeros where the mask over the leading axes is False. Padding may hold anything, even NaN."""
+    return jnp.where(mask.reshape(*mask.shape, *[1] * (values.ndim - mask.ndim)), values, 0)
+
+
 def same_label(rows: Array, columns: Array) -> Array:
     """Pairs of one class. Two unlabelled samples never are."""
     return (rows[:, None] == columns[None, :]) & (rows[:, None] >= 0)

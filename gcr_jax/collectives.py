@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
+from gcr_jax.mesh import on_mesh
+
 
 def device_count(axis_name: str | None) -> int:
     return 1 if axis_name is None else jax.lax.axis_size(axis_name)
@@ -16,7 +18,8 @@ def gather_rows(rows: Array, axis_name: str | None) -> Array:
     return rows if axis_name is None else jax.lax.all_gather(rows, axis_name, tiled=True)
 
 
-def gather_constants(rows: Array, axis_name: str | None) -> Array:
+@on_mesh(rows=0)
+def gather_constants(rows: Array, *, axis_name: str | None) -> Array:
     """`gather_rows` without a gradient, whose result `shard_map` knows to be replicated."""
     rows = jax.lax.stop_gradient(rows)
     if axis_name is None:

@@ -6,12 +6,26 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from gcr_jax.arrays import as_labels, check_shape, gram_matrix, inverse_length, same_label
+from gcr_jax.arrays import (
+    as_labels,
+    as_mask,
+    check_shape,
+    gram_matrix,
+    inverse_length,
+    same_label,
+    zeroed_outside,
+)
 from gcr_jax.collectives import device_count, gather_constants, global_sum
+from gcr_jax.mesh import on_mesh
 
 
+@on_mesh(features=0, token_mask=0)
 def feature_graph(
-    features: Float[ArrayLike, "n ..."], *, similarity: str = "cosine", axis_name: str | None = None
+    features: Float[ArrayLike, "n ..."],
+    *,
+    similarity: str = "cosine",
+    token_mask: Bool[ArrayLike, "n tokens"] | None = None,
+    axis_name: str | None = None,
 ) -> Float[Array, "n n"]:
     """The similarity of every two samples' flattened activations.
 
@@ -19,6 +33,9 @@ def feature_graph(
         features: One activation for each sample.
         similarity: `cosine` is ReLU(cos(x, y)), and 0 for an all-zero sample. `rbf` is
             exp(−‖x − y‖²/d).
+        token_mask: False for the padding of sequences, whose `features` are [n, tokens, ...].
+            Padding counts as zeros, and d counts only the positions that some sample uses, so
+            the amount of padding does not change the graph.
         axis_name: A mapped axis. The graph then spans the samples of all its devices.
 
     >>> feature_graph(jnp.array([[1.0, 0.0], [2.0, 0.0], [-1.0, 0.0]])).tolist()
@@ -29,6 +46,13 @@ def feature_graph(
     features = jnp.asarray(features)
     check_shape("features", features, None, ...)
     width = math.prod(features.shape[1:])
+    used: ArrayLike = width
+    if token_mask is not None:
+        check_shape("features", features, None, None, ...)
+        real = as_mask("token_mask", token_mask, *features.shape[:2])
+        features = zeroed_outside(real, features)
+        positions = (global_sum(real.sum(0), axis_name) > 0).sum()
+        used = jnp.maximum(positions, 1) * math.prod(features.shape[2:])
     rows = features.reshape(len(features), width)
     if rows.dtype != jnp.bfloat16:  # its products accumulate in float32 without a copy
         rows = rows.astype(jnp.float32)
@@ -39,11 +63,12 @@ def feature_graph(
     gram = global_sum(gram_matrix(columns), axis_name)
     squared = jnp.diagonal(gram)
     if similarity == "rbf":
-        return jnp.exp(-jax.nn.relu(squared[:, None] + squared[None, :] - 2 * gram) / width)
+        return jnp.exp(-jax.nn.relu(squared[:, None] + squared[None, :] - 2 * gram) / used)
     scale = inverse_length(squared)  # scaling the Gram matrix spares a normalised copy
     return jax.nn.relu(gram * scale[:, None] * scale[None, :])
 
 
+@on_mesh(logits=0, labels=0, pseudo_mask=0)
 def prediction_graph(
     logits: Float[ArrayLike, "n classes"],
     labels: Int[ArrayLike, " n"],
@@ -65,11 +90,11 @@ def prediction_graph(
     """
     logits = jnp.asarray(logits, jnp.float32)
     check_shape("logits", logits, None, None)
-    labels = gather_constants(as_labels("labels", labels, len(logits)), axis_name)
+    labels = gather_constants(as_labels("labels", labels, len(logits)), axis_name=axis_name)
     mask = same_label(labels, labels)
     if pseudo_mask is not None:
         check_shape("pseudo_mask", pseudo_mask, len(logits), len(labels))
-        guessed = gather_constants(jnp.asarray(pseudo_mask, bool), axis_name)
+        guessed = gather_constants(jnp.asarray(pseudo_mask, bool), axis_name=axis_name)
         mask = jnp.where(jnp.outer(labels >= 0, labels >= 0), mask, guessed)
     return jnp.where(mask, feature_graph(jax.nn.softmax(logits), axis_name=axis_name), 0.0)
 

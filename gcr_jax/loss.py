@@ -1,18 +1,20 @@
 """The graph consistency loss (Ding et al., "Graph Your Own Prompt", NeurIPS 2025)."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from gcr_jax.arrays import as_labels, as_mask, check_shape
+from gcr_jax.arrays import as_labels, as_mask, check_shape, zeroed_outside
 from gcr_jax.collectives import device_count, gather_constants
 from gcr_jax.graphs import feature_graph, prediction_graph
+from gcr_jax.mesh import replicated
 from gcr_jax.weighting import layer_weights
 
 Taps = Sequence[Float[ArrayLike, "n ..."]] | Mapping[str, Float[ArrayLike, "n ..."]]
+TokenMasks = Bool[ArrayLike, "n tokens"] | Mapping[Any, ArrayLike | None] | None
 
 
 class GCRLoss(NamedTuple):
@@ -35,6 +37,7 @@ def gcr_loss(
     stop_target_gradient: bool = True,
     stop_weight_gradient: bool = True,
     where: Bool[ArrayLike, " n"] | None = None,
+    token_mask: TokenMasks = None,
     pseudo_mask: Bool[ArrayLike, "n all"] | None = None,
     axis_name: str | None = None,
 ) -> GCRLoss:
@@ -55,6 +58,10 @@ def gcr_loss(
         stop_target_gradient: Treat the prediction graph as fixed.
         stop_weight_gradient: Treat adaptive weights as fixed.
         where: False for padding rows, which take no part.
+        token_mask: False for the padding of sequences, which then does not change the loss. One
+            mask covers every tap of the shape [n, tokens, ...], and leaves the pooled ones [n, d]
+            alone. If the taps differ in length, give a mapping from a tap's name or index to its
+            mask.
         pseudo_mask: See `prediction_graph`.
         axis_name: A mapped axis. The graphs then span the samples of all its devices, and every
             device gets the same result.
@@ -71,10 +78,12 @@ def gcr_loss(
     real = as_mask("where", where, len(logits))
     taps = _as_taps(features, len(logits))
     if where is not None:
-        logits, *taps = (_unpadded(rows, real) for rows in (logits, *taps))
+        logits, *taps = (zeroed_outside(real, rows) for rows in (logits, *taps))
 
     target = prediction_graph(logits, labels, pseudo_mask=pseudo_mask, axis_name=axis_name)
-    members = gather_constants(real & (labels >= 0) if pseudo_mask is None else real, axis_name)
+    members = gather_constants(
+        real & (labels >= 0) if pseudo_mask is None else real, axis_name=axis_name
+    )
     return alignment_loss(
         taps,
         target,
@@ -83,6 +92,7 @@ def gcr_loss(
         reduction=reduction,
         similarity=similarity,
         depths=depths,
+        token_mask=dict(enumerate(_mask_of_each(features, token_mask))),
         stop_target_gradient=stop_target_gradient,
         stop_weight_gradient=stop_weight_gradient,
         axis_name=axis_name,
@@ -100,6 +110,7 @@ def alignment_loss(
     depths: Sequence[float] | None = None,
     stop_target_gradient: bool = True,
     stop_weight_gradient: bool = True,
+    token_mask: TokenMasks = None,
     axis_name: str | None = None,
 ) -> GCRLoss:
     """`gcr_loss` with any graph in place of the prediction graph, such as SemiAG's.
@@ -118,9 +129,13 @@ def alignment_loss(
     check_shape("target", target := jnp.asarray(target, jnp.float32), size, size)
     if stop_target_gradient:
         target = jax.lax.stop_gradient(target)
-    counted = jnp.triu(as_mask("pairs", pairs, size, size), k=1)
+    target, counted = replicated(target), replicated(as_mask("pairs", pairs, size, size))
+    counted = jnp.triu(counted, k=1)
 
-    graphs = [feature_graph(tap, similarity=similarity, axis_name=axis_name) for tap in taps]
+    graphs = [
+        feature_graph(tap, similarity=similarity, token_mask=mask, axis_name=axis_name)
+        for tap, mask in zip(taps, _mask_of_each(features, token_mask), strict=True)
+    ]
     per_layer = jnp.square(jnp.stack(graphs) - target).sum((1, 2), where=counted)
     if reduction == "mean":
         per_layer /= jnp.maximum(counted.sum(), 1)
@@ -143,6 +158,12 @@ def _as_taps(features: Taps, count: int | None) -> list[Array]:
     return taps
 
 
-def _unpadded(rows: Array, real: Array) -> Array:
-    """Padding may hold anything, NaN included."""
-    return jnp.where(real.reshape(-1, *[1] * (rows.ndim - 1)), rows, 0)
+def _mask_of_each(features: Taps, token_mask: TokenMasks) -> list[ArrayLike | None]:
+    """The token mask of each tap, in order."""
+    if not isinstance(token_mask, Mapping):
+        taps = features.values() if isinstance(features, Mapping) else features
+        return [token_mask if jnp.ndim(tap) > 2 else None for tap in taps]
+    names = list(features if isinstance(features, Mapping) else range(len(features)))
+    if strays := [name for name in token_mask if name not in names]:
+        raise ValueError(f"`token_mask` names {strays[0]!r}, which is not among the taps {names}.")
+    return [token_mask.get(name) for name in names]

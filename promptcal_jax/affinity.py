@@ -13,6 +13,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from gcr_jax.arrays import as_labels, as_mask, check_shape, dot_rows, same_label
 from gcr_jax.collectives import device_count, gather_rows, global_rows
+from gcr_jax.mesh import on_mesh
 from promptcal_jax.diffusion import affinity_threshold, diffused_consensus, top_mask
 
 
@@ -58,6 +59,7 @@ def semiag(
     return semi_prior(guessed.positive, query_labels, memory_labels, filled=filled)
 
 
+@on_mesh(queries=0, returns=Affinity(0, None))  # type: ignore[arg-type]
 def diffusion_affinity(
     queries: Float[ArrayLike, "B d"],
     memory: Float[ArrayLike, "M d"],
@@ -89,6 +91,7 @@ def diffusion_affinity(
     return Affinity(passed[global_rows(len(queries), axis_name)], threshold)
 
 
+@on_mesh(positive=0, query_labels=0, returns=0)
 def semi_prior(
     positive: Bool[ArrayLike, "B M"],
     query_labels: Int[ArrayLike, " B"],
@@ -108,6 +111,7 @@ def semi_prior(
     return corrected & as_mask("filled", filled, len(columns))
 
 
+@on_mesh(queries=0, returns=0)
 def neighbour_affinity(
     queries: Float[ArrayLike, "B d"],
     memory: Float[ArrayLike, "M d"],
@@ -124,6 +128,7 @@ def neighbour_affinity(
     return top_mask(dot_rows(queries, memory), filled, k)
 
 
+@on_mesh(queries=0, returns=0)
 def ranking_affinity(
     queries: Float[ArrayLike, "B d"],
     memory: Float[ArrayLike, "M d"],

@@ -11,6 +11,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from gcr_jax.arrays import as_labels, as_mask, check_shape, dot_rows, same_label
 from gcr_jax.collectives import gather_rows, global_rows, global_sum
+from gcr_jax.mesh import on_mesh
 
 
 def self_contrastive_loss(
@@ -41,6 +42,7 @@ def self_contrastive_loss(
     )
 
 
+@on_mesh(views=1, labels=0, keys=1, where=0)
 def supervised_contrastive_loss(
     views: Float[ArrayLike, "2 B d"],
     labels: Int[ArrayLike, " B"],
@@ -79,6 +81,7 @@ def supervised_contrastive_loss(
     )
 
 
+@on_mesh(anchors=0, keys=0, positive=0, negative=0)
 def affinity_contrastive_loss(
     anchors: Float[ArrayLike, "B d"],
     keys: Float[ArrayLike, "B d"],

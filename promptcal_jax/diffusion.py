@@ -12,6 +12,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
 from gcr_jax.arrays import as_mask, check_shape, dot_rows
 from gcr_jax.collectives import device_count, gather_rows, global_rows, global_sum
+from gcr_jax.mesh import on_mesh
 from gcr_jax.platforms import by_platform, in_chunks
 
 _ROWS = 16  # that a CPU counts at a time, few enough to stay in its cache
@@ -21,6 +22,7 @@ _MIN_NODES_PER_NEIGHBOUR = {"cpu": 32, "plain": 2048}
 _COLUMNS_AT_ONCE = {"cpu": 64, "plain": 2048}  # to fit a CPU's cache, and an accelerator's memory
 
 
+@on_mesh(nodes=0, where=0, returns=0)
 def consensus_graph(
     nodes: Float[ArrayLike, "N d"],
     *,
@@ -43,6 +45,7 @@ def consensus_graph(
     return _consensus(_neighbour_lists(nodes, k, real, axis_name), axis_name)
 
 
+@on_mesh(consensus=0, where=0, returns=0)
 def diffuse(
     consensus: Float[ArrayLike, "N N"],
     *,
@@ -86,6 +89,7 @@ def diffused_consensus(
     return by_platform(cpu=lambda: on("cpu"), plain=lambda: on("plain"))
 
 
+@on_mesh(diffused=0)
 def affinity_threshold(
     diffused: Float[ArrayLike, "N N"], *, quantile: float, axis_name: str | None = None
 ) -> Float[Array, ""]:

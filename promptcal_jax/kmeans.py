@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from gcr_jax.arrays import as_labels, check_shape, dot_rows
+from gcr_jax.mesh import on_mesh
 from gcr_jax.platforms import by_platform
 
 
@@ -47,6 +48,7 @@ class _Problem(NamedTuple):
         return jnp.where(sizes > 0, sums / jnp.maximum(sizes, 1), fallback), sizes[:, 0] > 0
 
 
+@on_mesh()
 def semi_supervised_kmeans(
     key: PRNGKeyArray,
     points: Float[ArrayLike, "n d"],

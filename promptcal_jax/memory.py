@@ -46,8 +46,8 @@ def update_memory(
     size, width = memory.embeddings.shape
     embeddings = jnp.asarray(embeddings, jnp.float32)
     check_shape("embeddings", embeddings, None, width)
-    labels = gather_constants(as_labels("labels", labels, len(embeddings)), axis_name)
-    embeddings = gather_constants(embeddings, axis_name)
+    labels = gather_constants(as_labels("labels", labels, len(embeddings)), axis_name=axis_name)
+    embeddings = gather_constants(embeddings, axis_name=axis_name)
     # Of a batch larger than the memory only the end survives; writing it all would race.
     slots = (memory.cursor + jnp.arange(len(labels)))[-size:] % size
     return Memory(

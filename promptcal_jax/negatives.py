@@ -8,6 +8,7 @@ from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
 from gcr_jax.arrays import as_mask, check_shape
 from gcr_jax.collectives import row_keys
+from gcr_jax.mesh import on_mesh
 from promptcal_jax.affinity import semi_prior
 
 _LOT_BITS = 23  # a uniform float32 is a multiple of 2⁻²³
@@ -20,6 +21,7 @@ class ContrastSets(NamedTuple):
     negative: Bool[Array, "B M"]
 
 
+@on_mesh(positive=0, returns=0)
 def sample_negatives(
     key: PRNGKeyArray,
     positive: Bool[ArrayLike, "B M"],
@@ -72,6 +74,7 @@ def _highest(lots: Float[Array, "B M"], wanted: Int[Array, "B 1"]) -> Bool[Array
     return above | (tied >= select(tied, still_wanted, (size + 1).bit_length()))
 
 
+@on_mesh(pseudo_positive=0, query_labels=0, returns=0)
 def contrast_sets(
     key: PRNGKeyArray,
     pseudo_positive: Bool[ArrayLike, "B M"],

@@ -12,6 +12,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float
 
 from gcr_jax.capture_linen import sow_as
+from gcr_jax.mesh import for_each_sample, reshape_samples
 from promptcal_jax.vit_layers import AttentionPool, Block, Dense, layer_norm
 from promptcal_jax.vit_shape import ViTShape
 
@@ -126,7 +127,7 @@ class PromptedViT(nn.Module):
         for index in indices:
             name, is_last = self.all_taps[index], index == shape.depth - 1
             own = table[index] if index >= self.plain_blocks else jnp.zeros((0, shape.width))
-            prompts = jnp.broadcast_to(own, (tokens.shape[0], *own.shape))
+            prompts = for_each_sample(tokens, own)
             # Tokens whose outputs nobody reads serve as keys and values only: the prompts, which
             # the next block replaces, and in the last block the registers and patches.
             context, after_patches = prompts, len(own)
@@ -161,7 +162,7 @@ class _Embedding(nn.Module):
                 f"images must be [n, height, width, channels] and at least one {side}-pixel patch "
                 f"high and wide, not {images.shape}."
             )
-        n, channels = images.shape[0], images.shape[3]
+        channels = images.shape[3]
         stored: dict[str, Array] | None = self.get_variable("params", "patches")
         if stored is not None and len(stored["kernel"]) != side * side * channels:
             raise ValueError(
@@ -170,8 +171,8 @@ class _Embedding(nn.Module):
             )
         rows, columns = images.shape[1] // side, images.shape[2] // side
         patches = images[:, : rows * side, : columns * side]
-        patches = patches.reshape(n, rows, side, columns, side, channels).swapaxes(2, 3)
-        patches = patches.reshape(n, rows * columns, side * side * channels)
+        patches = reshape_samples(patches, rows, side, columns, side, channels).swapaxes(2, 3)
+        patches = reshape_samples(patches, rows * columns, side * side * channels)
         # The residual stream stays in float32: a few of DINOv2's activations dwarf the rest.
         tokens = Dense(width, self.dtype, result=jnp.float32, name="patches")(patches)
 
@@ -190,14 +191,15 @@ class _Embedding(nn.Module):
             lead, tokens = lead + positions[:classes], tokens + table.reshape(-1, width)
         if shape.registers:
             lead = jnp.concatenate([lead, self.param("registers", small, (shape.registers, width))])
-        tokens = jnp.concatenate([jnp.broadcast_to(lead, (n, *lead.shape)), tokens], 1)
+        tokens = jnp.concatenate([for_each_sample(tokens, lead), tokens], 1)
         return layer_norm(shape, "norm")(tokens) if shape.input_norm else tokens
 
 
 def _after(tokens: Float[Array, "n t d"], count: int) -> Float[Array, "n t-count d"]:
     """All but the first `count`. The compiler aborts on an empty slice of a concatenation."""
-    n, total, width = tokens.shape
-    return tokens[:, count:] if count < total else jnp.zeros((n, 0, width), tokens.dtype)
+    _, total, width = tokens.shape
+    nothing = jnp.zeros((0, width), tokens.dtype)
+    return tokens[:, count:] if count < total else for_each_sample(tokens, nothing)
 
 
 def _rotary_angles(shape: ViTShape, size: Sequence[int]) -> Float[np.ndarray, "patches w/2"]:

@@ -47,7 +47,7 @@ class Conv(nn.Module):
 
 @functools.partial(jax.jit, static_argnums=0, inline=True)
 def _convolve(geometry: Geometry, x: Images, kernel: Kernel) -> Images:
-    if len(kernel) > _LARGEST_CPU_KERNEL:
+    if len(kernel) > _LARGEST_CPU_KERNEL or any(jax.typeof(x).sharding.spec):
         return plain(geometry, x, kernel)
     # Under `shard_map`, a custom rule needs operands that vary over the same devices. Adding a
     # zero of the other's type says so, and JAX then sums the devices' gradients by itself.

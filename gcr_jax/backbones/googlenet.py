@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 
 from gcr_jax.backbones.base import Backbone, Images, Logits, rematerialised
-from gcr_jax.backbones.layers import conv_bn, global_average, head, max_pool_3x3
+from gcr_jax.backbones.layers import Dropout, conv_bn, global_average, head, max_pool_3x3
 
 # Tap name to the widths of an inception module; None is a pool.
 _LAYERS = {
@@ -57,5 +57,5 @@ class GoogLeNet(Backbone):
         for name, widths in _LAYERS.items():
             x = inception(widths, train, name=f"{name}_block")(x) if widths else max_pool_3x3(x, 2)
             self._tap(name, x)
-        x = nn.Dropout(0.4, deterministic=not train)(self._tap("pool", global_average(x)))
+        x = Dropout(0.4, deterministic=not train)(self._tap("pool", global_average(x)))
         return head(self._tap("dropout", x), self.num_classes)

@@ -16,6 +16,7 @@ from gcr_jax.backbones.base import Images, Logits
 from gcr_jax.backbones.batch_norm import BatchNorm
 from gcr_jax.backbones.convolution import Conv
 from gcr_jax.backbones.initializers import Init, fan_in_uniform
+from gcr_jax.mesh import reshape_samples
 
 Features = Float[Array, "n ... channels"]
 Activation = Callable[[Features], Features]
@@ -58,16 +59,27 @@ def conv_bn(
     return activation(x) if activation else x
 
 
+class Dropout(nn.Dropout):
+    """Flax's dropout with the same draws, which also takes a batch that explicit axes divide."""
+
+    @nn.compact
+    def __call__(self, x: Features) -> Features:  # type: ignore[override]
+        if self.deterministic or not self.rate:
+            return x
+        is_kept = super().__call__(jnp.ones(x.shape)) > 0
+        return jnp.where(is_kept, x / (1 - self.rate), 0)
+
+
 def drop_path(x: Features, rate: float, train: bool) -> Features:
     """Drops a residual branch for whole samples."""
-    return nn.Dropout(rate, tuple(range(1, x.ndim)), deterministic=not train)(x)
+    return Dropout(rate, tuple(range(1, x.ndim)), deterministic=not train)(x)
 
 
 def _cells(x: Images) -> Float[Array, "n rows 2 columns 2 channels"]:
     """2×2 cells; an odd last row or column is left out, as in PyTorch's pools."""
-    n, height, width, channels = x.shape
+    _, height, width, channels = x.shape
     rows, columns = height // 2, width // 2
-    return x[:, : 2 * rows, : 2 * columns].reshape(n, rows, 2, columns, 2, channels)
+    return reshape_samples(x[:, : 2 * rows, : 2 * columns], rows, 2, columns, 2, channels)
 
 
 def largest(candidates: Iterable[Array]) -> Array:

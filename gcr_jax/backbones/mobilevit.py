@@ -6,8 +6,9 @@ from jaxtyping import Array, Float
 
 from gcr_jax.backbones.base import Backbone, Images, Logits, rematerialised
 from gcr_jax.backbones.convolution import Conv
-from gcr_jax.backbones.layers import conv_bn, global_average, head, layer_norm, linear
+from gcr_jax.backbones.layers import Dropout, conv_bn, global_average, head, layer_norm, linear
 from gcr_jax.backbones.transformer import Sequences, mlp, self_attend
+from gcr_jax.mesh import reshape_samples
 
 _HEAD_WIDTH = 32
 _TRANSFORMERS = ((2, 2), (4, 4), (3, 4))  # layers and MLP ratio of stages 2 to 4
@@ -44,7 +45,7 @@ class Layer(nn.Module):
     @nn.compact
     def __call__(self, x: Sequences) -> Sequences:
         width = x.shape[-1]
-        dropout = nn.Dropout(0.1, deterministic=not self.train)
+        dropout = Dropout(0.1, deterministic=not self.train)
         qkv = linear(layer_norm(x, "norm1"), 3 * _HEAD_WIDTH, "qkv", bias=False)
         x += linear(self_attend(qkv, 1, scale=width**-0.5), width, "projection", bias=False)
         y = mlp(layer_norm(x, "norm2"), self.ratio, activation=lambda h: dropout(nn.silu(h)))
@@ -53,18 +54,18 @@ class Layer(nn.Module):
 
 def unfold(x: Images) -> Float[Array, "n 4 patches width"]:
     """One sequence for each place in a 2×2 patch. Odd sides are padded with zeros."""
-    n, height, width, channels = x.shape
+    _, height, width, channels = x.shape
     rows, columns = -(-height // 2), -(-width // 2)
     x = jnp.pad(x, [(0, 0), (0, height % 2), (0, width % 2), (0, 0)])
-    x = x.reshape(n, rows, 2, columns, 2, channels).transpose(0, 2, 4, 1, 3, 5)
-    return x.reshape(n, 4, rows * columns, channels)
+    x = reshape_samples(x, rows, 2, columns, 2, channels).transpose(0, 2, 4, 1, 3, 5)
+    return reshape_samples(x, 4, rows * columns, channels)
 
 
 def fold(x: Float[Array, "n 4 patches width"], height: int, width: int) -> Images:
-    n, _, _, channels = x.shape
+    _, _, _, channels = x.shape
     rows, columns = -(-height // 2), -(-width // 2)
-    x = x.reshape(n, 2, 2, rows, columns, channels).transpose(0, 3, 1, 4, 2, 5)
-    return x.reshape(n, 2 * rows, 2 * columns, channels)[:, :height, :width]
+    x = reshape_samples(x, 2, 2, rows, columns, channels).transpose(0, 3, 1, 4, 2, 5)
+    return reshape_samples(x, 2 * rows, 2 * columns, channels)[:, :height, :width]
 
 
 class MobileViTBlock(nn.Module):

@@ -10,6 +10,7 @@ from gcr_jax.backbones.convolution import Conv
 from gcr_jax.backbones.initializers import small_normal
 from gcr_jax.backbones.layers import drop_path, global_average, head, layer_norm, linear
 from gcr_jax.backbones.transformer import as_tokens, attention, mlp
+from gcr_jax.mesh import reshape_samples
 
 _WINDOW = 7
 _SPAN = 2 * _WINDOW - 1  # relative positions along one axis
@@ -18,16 +19,16 @@ Windows = Float[Array, "n rows columns tokens width"]
 
 
 def _partition(x: Images, window: list[int]) -> Windows:
-    n, height, width, channels = x.shape
+    _, height, width, channels = x.shape
     rows, columns = height // window[0], width // window[1]
-    x = x.reshape(n, rows, window[0], columns, window[1], channels).swapaxes(2, 3)
-    return x.reshape(n, rows, columns, window[0] * window[1], channels)
+    x = reshape_samples(x, rows, window[0], columns, window[1], channels).swapaxes(2, 3)
+    return reshape_samples(x, rows, columns, window[0] * window[1], channels)
 
 
 def _join(x: Windows, window: list[int]) -> Images:
-    n, rows, columns, _, channels = x.shape
-    x = x.reshape(n, rows, columns, *window, channels).swapaxes(2, 3)
-    return x.reshape(n, rows * window[0], columns * window[1], channels)
+    _, rows, columns, _, channels = x.shape
+    x = reshape_samples(x, rows, columns, *window, channels).swapaxes(2, 3)
+    return reshape_samples(x, rows * window[0], columns * window[1], channels)
 
 
 def _relative_index(window: list[int]) -> Int[np.ndarray, "tokens tokens"]:

@@ -13,6 +13,7 @@ from gcr_jax.backbones.base import Images, Tokens, rematerialised
 from gcr_jax.backbones.initializers import Init, Initializer, fan_in_uniform
 from gcr_jax.backbones.layers import Activation, Features, layer_norm, linear
 from gcr_jax.capture_linen import COLLECTION
+from gcr_jax.mesh import for_each_sample
 from gcr_jax.platforms import can_be_chunked, chunk_size
 
 Sequences = Float[Array, "n ... tokens width"]
@@ -109,6 +110,6 @@ def add_positions(module: nn.Module, x: Features, name: str, init: Initializer) 
 
 
 def prepend_class_token(module: nn.Module, x: Tokens, init: Initializer) -> Tokens:
-    n, _, width = x.shape
+    width = x.shape[2]
     token = module.param("class_token", init, (width,), jnp.float32).astype(x.dtype)
-    return jnp.concatenate([jnp.broadcast_to(token, (n, 1, width)), x], axis=1)
+    return jnp.concatenate([for_each_sample(x, token[None]), x], axis=1)

@@ -15,7 +15,13 @@ from promptcal_jax.contrastive import affinity_contrastive_loss
 from promptcal_jax.heads import Branch
 from promptcal_jax.memory import Memory, update_memory
 from promptcal_jax.negatives import contrast_sets
-from promptcal_jax.objectives.terms import Objective, head_losses, mean_of_devices, other_view
+from promptcal_jax.objectives.terms import (
+    Objective,
+    for_both_views,
+    head_losses,
+    mean_of_devices,
+    other_view,
+)
 
 
 class AffinityObjective(NamedTuple):
@@ -65,7 +71,9 @@ def warmup_objective(
     loss = jnp.zeros(())
     terms: dict[str, Array] = {}
     for name, weight in _branch_weights(student, prompt_weight).items():
-        own, supervised = head_losses(student[name].z, labels, None, temperatures, axis_name)
+        own, supervised = head_losses(
+            student[name].z, labels, None, temperatures, axis_name=axis_name
+        )
         loss += weight * ((1 - alpha) * own + alpha * supervised)
         terms |= {f"{name}/self": own, f"{name}/supervised": supervised}
     if distilled is not None:
@@ -125,7 +133,7 @@ def affinity_objective(
         )
 
     alpha, beta = supervised_weight, affinity_weight
-    temperatures, row_labels = (self_temperature, supervised_temperature), jnp.repeat(labels, 2)
+    temperatures, row_labels = (self_temperature, supervised_temperature), for_both_views(labels)
     loss, updated, guesses = jnp.zeros(()), {}, {}
     terms: dict[str, Array] = {}
     for index, (name, weight) in enumerate(_branch_weights(student, prompt_weight).items()):
@@ -148,7 +156,7 @@ def affinity_objective(
             temperature=affinity_temperature,
             axis_name=axis_name,
         )
-        own, supervised = head_losses(student[name].z, labels, z, temperatures, axis_name)
+        own, supervised = head_losses(student[name].z, labels, z, temperatures, axis_name=axis_name)
         loss += weight * ((1 - alpha) * ((1 - beta) * own + beta * affinity) + alpha * supervised)
 
         updated[name] = update_memory(memory, h, row_labels, axis_name=axis_name)

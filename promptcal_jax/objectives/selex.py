@@ -6,9 +6,11 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from gcr_jax.arrays import as_labels, check_shape, dot_rows
 from gcr_jax.collectives import gather_rows
-from promptcal_jax.objectives.terms import Objective
+from gcr_jax.mesh import on_mesh
+from promptcal_jax.objectives.terms import Objective, mean_of_devices
 
 
+@on_mesh(z=0, tokens=0, labels=0, groups=0, radii=0)
 def selex_objective(
     z: Float[ArrayLike, "2*B outputs"],
     tokens: Float[ArrayLike, "2*B d"],
@@ -71,6 +73,8 @@ def selex_objective(
     targets += smoothing * beyond / jnp.maximum(beyond.sum(1), 1e-12)
     own = -(targets * _log_shares(whole / self_temperature, rows[:, None] != rows)).sum(1).mean()
 
+    # Every device has the same values, and their mean lets `shard_map` know that.
+    own, supervised, clusters = mean_of_devices(jnp.stack([own, supervised, clusters]), axis_name)
     loss = (1 - supervised_weight) * own + supervised_weight / 2 * (supervised + clusters)
     return Objective(loss, {"self": own, "supervised": supervised, "clusters": clusters})
 

@@ -6,9 +6,11 @@ from jaxtyping import ArrayLike, Float, Int
 
 from gcr_jax.arrays import as_labels, check_shape
 from gcr_jax.collectives import global_sum
+from gcr_jax.mesh import on_mesh
 from promptcal_jax.objectives.terms import Objective, head_losses, mean_of_devices, other_view
 
 
+@on_mesh(z=0, cosines=0, labels=0)
 def simgcd_objective(
     z: Float[ArrayLike, "2*B d"],
     cosines: Float[ArrayLike, "2*B classes"],
@@ -45,7 +47,7 @@ def simgcd_objective(
     0.6931
     """
     temperatures = self_temperature, supervised_temperature
-    own, supervised = head_losses(z, labels, None, temperatures, axis_name)
+    own, supervised = head_losses(z, labels, None, temperatures, axis_name=axis_name)
     row_labels = as_labels("labels", jnp.repeat(labels, 2), len(jnp.asarray(z)))
     check_shape("cosines", cosines := jnp.asarray(cosines, jnp.float32), len(row_labels), None)
     classes = cosines.shape[1]

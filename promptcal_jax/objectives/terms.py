@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
 from gcr_jax.arrays import check_shape
+from gcr_jax.mesh import on_mesh
 from promptcal_jax.contrastive import self_contrastive_loss, supervised_contrastive_loss
 from promptcal_jax.heads import Factored, narrow_pair
 
@@ -18,11 +19,17 @@ class Objective(NamedTuple):
     terms: dict[str, Float[Array, ""]]
 
 
+def _batch_axis(z: Any) -> Any:
+    return Factored(0, None) if isinstance(z, Factored) else 0  # type: ignore[arg-type]
+
+
+@on_mesh(z=_batch_axis, labels=0, keys=_batch_axis)
 def head_losses(
     z: Float[ArrayLike, "2*B d"] | Factored,
     labels: Int[ArrayLike, " B"],
     keys: Float[ArrayLike, "2*B d"] | Factored | None,
     temperatures: tuple[float, float],
+    *,
     axis_name: str | None,
 ) -> tuple[Array, Array]:
     """L_self and L_sup, each at its temperature."""
@@ -47,7 +54,12 @@ def head_losses(
 def other_view(rows: Float[ArrayLike, "2*B d"]) -> Float[Array, "2*B d"]:
     """Swaps the two views of each image."""
     rows = jnp.asarray(rows)
-    return rows[jnp.arange(len(rows)) ^ 1]
+    return rows.reshape(len(rows) // 2, 2, *rows.shape[1:])[:, ::-1].reshape(rows.shape)
+
+
+def for_both_views(values: Int[ArrayLike, " B"]) -> Int[Array, " 2*B"]:
+    """Repeats each value. Unlike `jnp.repeat`, this works on a batch divided over a mesh."""
+    return jnp.stack([values, values], 1).ravel()
 
 
 def mean_of_devices(value: Array, axis_name: str | None) -> Array:

@@ -2,18 +2,26 @@
 
 import re
 import runpy
+import sys
 
 import jax
 import pytest
 from flax import nnx
 
 from tests import manual
+from tests.training import tiny
 
 
 @pytest.mark.parametrize("name", ["linen_loop", "nnx_loop"])
 def test_an_example_learns_the_digits(name, capsys):
     runpy.run_path(str(manual.ROOT / "examples" / f"{name}.py"), run_name="__main__")
     assert float(re.fullmatch(r"test accuracy: (.*)%\n", capsys.readouterr().out)[1]) > 93
+
+
+@pytest.mark.slow
+def test_the_mesh_example_learns_on_four_devices():
+    process = tiny.start([sys.executable, manual.ROOT / "examples" / "nnx_mesh.py"], devices=4)
+    assert float(re.search(r"test accuracy: (.*)%", tiny.finish(process))[1]) > 85
 
 
 def test_the_manual(capsys):

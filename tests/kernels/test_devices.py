@@ -143,7 +143,10 @@ def heads_step(directions, batch, axis, factored=True):
     def loss(own):
         rows = x.reshape(-1, x.shape[-1])
         student, teacher = head(rows * own[:, 0], own), head(jnp.sin(rows), directions[1])
-        terms = [head_losses(student, labels, keys, (0.5, 0.1), axis) for keys in (None, teacher)]
+        terms = [
+            head_losses(student, labels, keys, (0.5, 0.1), axis_name=axis)
+            for keys in (None, teacher)
+        ]
         return jnp.array(terms).sum()
 
     return value_and_grad(loss, directions[0], axis), ()
@@ -158,7 +161,7 @@ def test_factored_heads_give_the_wide_heads_losses_and_gradients():
 def test_factored_heads_exchange_no_wide_rows():
     def forward(directions, batch, axis):
         student, teacher = (Factored(batch[0].reshape(-1, 256), x) for x in directions)
-        return head_losses(student, batch[1], teacher, (1.0, 0.07), axis), ()
+        return head_losses(student, batch[1], teacher, (1.0, 0.07), axis_name=axis), ()
 
     shaped = jax.ShapeDtypeStruct
     batch = shaped((128, 2, 256), np.float32), shaped((128,), np.int32)

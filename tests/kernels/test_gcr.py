@@ -152,3 +152,35 @@ def test_alignment_holds_its_target_fixed_unless_told_otherwise():
 
     assert not gradient().any()
     assert gradient(stop_target_gradient=False).any()
+
+
+def padded_to(length, filler):
+    """Two taps of sequences with 1 to 8 real tokens, and a pooled one."""
+    real = np.arange(length) <= np.arange(8)[:, None]
+    taps = [np.pad(normal(seed, 8, 8, 3), ((0, 0), (0, length - 8), (0, 0))) for seed in (3, 4)]
+    return [*(np.where(real[..., None], tap, filler) for tap in taps), normal(5, 8, 8)], real
+
+
+@pytest.mark.parametrize("similarity", ["cosine", "rbf"])
+def test_masked_padding_changes_neither_the_loss_nor_its_gradient(similarity):
+    def measure(taps, **options):
+        def loss(taps):
+            return gcr.gcr_loss(taps, LOGITS, LABELS, similarity=similarity, **options).loss
+
+        return jax.jit(jax.value_and_grad(loss))(taps)
+
+    (short, _), (long, real) = padded_to(8, 0.0), padded_to(64, np.nan)
+    expected, gradients = measure(short)
+    for mask in (real, {0: real, 1: real}):
+        found, padded = measure(long, token_mask=mask)
+        assert_close(found, expected)
+        assert_close(padded[0][:, :8], gradients[0] * real[:, :8, None])
+        assert not padded[0][:, 8:].any()
+    assert abs(measure(padded_to(64, 1.0)[0])[0] - expected) > 0.01
+
+
+def test_a_token_mask_that_fits_no_tap_is_named():
+    taps, real = padded_to(9, 0.0)
+    for mask in (real[:, :8], {"block": real}, {2: real}):
+        with pytest.raises(ValueError, match="token_mask"):
+            gcr.gcr_loss(taps, LOGITS, LABELS, token_mask=mask)

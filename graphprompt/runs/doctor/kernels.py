@@ -106,7 +106,7 @@ def _graph_loss(rows: Rows, dtype: DTypeLike, axis: str | None) -> Any:
 def _contrastive_losses(rows: Rows, dtype: DTypeLike, axis: str | None) -> Any:
     def loss(directions: Array) -> Array:
         head = Factored(rows.features.reshape(-1, _WIDTH).astype(dtype), directions)
-        return jnp.array(head_losses(head, rows.labels, None, (1.0, 0.07), axis)).sum()
+        return jnp.array(head_losses(head, rows.labels, None, (1.0, 0.07), axis_name=axis)).sum()
 
     return _with_gradient(loss, _grid(4, _WIDTH, 256), axis)
 
