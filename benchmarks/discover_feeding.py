@@ -24,6 +24,7 @@ from graphprompt.methods.discovering.embedder import Embedder
 from graphprompt.methods.discovering.stored_tokens import StoredTokens
 from graphprompt.methods.discovering.token_store import DTYPE
 from graphprompt.methods.promptcal.method import PromptCAL
+from graphprompt.methods.promptcal.task import PromptCALTask
 from graphprompt.runtime.tables import markdown
 
 _PHOTOS, _STEPS, _GPU_BATCH = 256, 1000, 16
@@ -65,9 +66,9 @@ def rates(photos: Path, work: Path) -> dict[str, float]:
     backbone, count = Backbone.for_images(discovery_config([model]), images), len(images.stamps)
     settings = [model, "data.source=folder", f"data.path={photos}", f"store.path={work / 'tokens'}"]
     with mock.patch.object(StoredTokens, "_encode", lambda _, x: np.zeros((len(x), *shape), DTYPE)):
-        task = PromptCAL.create_task(load_config("promptcal/stored", settings), None)
+        task = PromptCALTask.load(PromptCAL, load_config("promptcal/stored", settings), None)
     assert task.tokens
-    shape: tuple[int, ...] = task.method.token_shape
+    shape: tuple[int, ...] = task.method.encoding.token_shape
 
     def embed(examples: data.Examples) -> None:
         with mock.patch.object(Embedder, "__call__", lambda _, __, x: np.zeros((len(x), 384))):

@@ -102,7 +102,7 @@ def _training(
     method: Method, stage: Stage, state: Tree, images: np.ndarray, labels: np.ndarray
 ) -> Work:
     """On one device, as the peer is."""
-    step = method.tuned(mapped_step(stage, jax.local_devices()[:1]))
+    step = method.task.tuned_for(method, mapped_step(stage, jax.local_devices()[:1]))
     steps = itertools.count()
     rows = {"images": images, "labels": labels, "indices": np.arange(len(labels), dtype=np.int32)}
     batch = {name: x[None] for name, x in rows.items()}

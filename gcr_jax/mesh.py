@@ -40,6 +40,7 @@ def on_mesh(
             if mesh is None or kwargs.get("axis_name"):
                 return kernel(*args, **kwargs)
             given = signature.bind(*args, **kwargs).arguments
+            structure: Any
             leaves, structure = jax.tree.flatten(given)
             axes = _axis_of_each_leaf(given, batch_axes)
             names = _dividing_names(mesh, leaves, axes)
@@ -102,6 +103,7 @@ def _mesh_of(leaves: list[Any]) -> AbstractMesh | None:
 
 def _axis_of_each_leaf(given: dict[str, Any], batch_axes: dict[str, Any]) -> list[int | None]:
     axes: list[int | None] = []
+    structure: Any
     for name, value in sorted(given.items()):  # the order in which JAX flattens a dict
         layout = batch_axes.get(name)
         layout = layout(value) if callable(layout) else layout

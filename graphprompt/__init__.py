@@ -7,12 +7,14 @@ from graphprompt.runtime.errors import TrainingError, UserError
 
 if TYPE_CHECKING:
     from gcr_jax import __version__ as __version__
+    from graphprompt.data import Dataset, Examples
     from graphprompt.discovery import Discovery, discover
     from graphprompt.discovery.estimator import CategoryDiscovery
     from graphprompt.methods import Config, load_config
     from graphprompt.methods.classifying.method import ClassificationMethod
     from graphprompt.methods.discovering.benchmark import Benchmark
     from graphprompt.methods.discovering.method import DiscoveryMethod
+    from graphprompt.methods.promptcal.method import PromptCAL
     from graphprompt.methods.protocol import Method
     from graphprompt.runs.exporting import ExportedModel, LabelledImages, load_export
     from graphprompt.runs.training import train
@@ -24,12 +26,15 @@ __all__ = [
     "CategoryDiscovery",
     "ClassificationMethod",
     "Config",
+    "Dataset",
     "Discovery",
     "DiscoveryMethod",
+    "Examples",
     "ExportedModel",
     "LabelledImages",
     "Method",
     "Optimizer",
+    "PromptCAL",
     "Stage",
     "StepOutput",
     "TrainingError",
@@ -46,12 +51,14 @@ _HOMES = {
     **dict.fromkeys(("Discovery", "discover"), "discovery"),
     **dict.fromkeys(("ExportedModel", "LabelledImages", "load_export"), "runs.exporting"),
     **dict.fromkeys(("Stage", "StepOutput"), "training.task"),
+    **dict.fromkeys(("Dataset", "Examples"), "data"),
     "Benchmark": "methods.discovering.benchmark",
     "CategoryDiscovery": "discovery.estimator",
     "ClassificationMethod": "methods.classifying.method",
     "DiscoveryMethod": "methods.discovering.method",
     "Method": "methods.protocol",
     "Optimizer": "training.optimizer",
+    "PromptCAL": "methods.promptcal.method",
     "train": "runs.training",
 }
 

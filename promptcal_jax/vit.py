@@ -1,6 +1,5 @@
 """A vision transformer with deep prompts, laid out to take pretrained weights."""
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -183,16 +182,25 @@ class _Embedding(nn.Module):
             positions = self.param("positions", visible, (classes + grid * grid, width))
         lead = self.param("class_token", small, (1, width)) if classes else jnp.zeros((0, width))
         if positions is not None:
-            table = positions[classes:].reshape(grid, grid, width)
-            if (rows, columns) != (grid, grid):
-                resize = functools.partial(_bicubic, grid, antialias=shape.antialias_positions)
-                down, across = resize(rows), resize(columns)
-                table = jnp.einsum("ri,cj,ijd->rcd", down, across, table, precision="highest")
-            lead, tokens = lead + positions[:classes], tokens + table.reshape(-1, width)
+            table = resized_positions(shape, positions[classes:], rows, columns)
+            lead, tokens = lead + positions[:classes], tokens + table
         if shape.registers:
             lead = jnp.concatenate([lead, self.param("registers", small, (shape.registers, width))])
         tokens = jnp.concatenate([for_each_sample(tokens, lead), tokens], 1)
         return layer_norm(shape, "norm")(tokens) if shape.input_norm else tokens
+
+
+def resized_positions(
+    shape: ViTShape, table: Float[Array, "grid*grid d"], rows: int, columns: int
+) -> Float[Array, "rows*columns d"]:
+    """The patches' table of positions for an image of another size."""
+    grid = shape.position_grid
+    if (rows, columns) == (grid, grid):
+        return table
+    down, across = (_bicubic(grid, side, shape.antialias_positions) for side in (rows, columns))
+    table = table.reshape(grid, grid, shape.width)
+    table = jnp.einsum("ri,cj,ijd->rcd", down, across, table, precision="highest")
+    return table.reshape(-1, shape.width)
 
 
 def _after(tokens: Float[Array, "n t d"], count: int) -> Float[Array, "n t-count d"]:

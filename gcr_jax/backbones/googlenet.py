@@ -33,11 +33,15 @@ class Inception(nn.Module):
     def __call__(self, x: Images) -> Images:
         conv = functools.partial(conv_bn, train=self.train, bias=True)
         point, narrow_in, narrow, wide_in, wide, pooled = self.widths
-        y = conv(conv(x, wide_in, 1, name="wide_reduce"), wide, 3, name="wide1")
         branches = [
             conv(x, point, 1, name="point"),
             conv(conv(x, narrow_in, 1, name="narrow_reduce"), narrow, 3, name="narrow"),
-            conv(y, wide, 3, name="wide2"),
+            conv(
+                conv(conv(x, wide_in, 1, name="wide_reduce"), wide, 3, name="wide1"),
+                wide,
+                3,
+                name="wide2",
+            ),
             conv(max_pool_3x3(x, 1), pooled, 1, name="pooled"),
         ]
         return jnp.concatenate(branches, axis=-1)

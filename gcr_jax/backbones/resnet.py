@@ -76,9 +76,10 @@ class SqueezeExcitation(nn.Module):
 
 
 class SEBlock(BasicBlock):
-    @nn.nowrap
-    def branch(self, x: Images) -> Images:
-        return SqueezeExcitation(name="gate")(nn.relu(super().branch(x)))
+    @nn.compact
+    def __call__(self, x: Images) -> Images:
+        y, shortcut = nn.relu(self.branch(x)), self.shortcut(x, self.width)
+        return nn.relu(SqueezeExcitation(name="gate")(y) + shortcut)
 
 
 class StochasticBlock(BasicBlock):
@@ -88,9 +89,8 @@ class StochasticBlock(BasicBlock):
 
     @nn.compact
     def __call__(self, x: Images) -> Images:
-        shortcut = self.shortcut(x, self.width)
         if not self.train or self.is_initializing():
-            return shortcut + self.survival * self.branch(x)
+            return self.survival * self.branch(x) + self.shortcut(x, self.width)
         survives = jax.random.bernoulli(self.make_rng("dropout"), self.survival)
         # The branch always runs, so that no collective of a synchronised batch norm sits inside
         # a conditional. A dropped branch then gets its old statistics back.
@@ -102,7 +102,7 @@ class StochasticBlock(BasicBlock):
             new: dict[str, jax.Array] = self.get_variable("batch_stats", name)
             kept = {key: jnp.where(survives, new[key], old[key]) for key in old}
             self.put_variable("batch_stats", name, kept)
-        return shortcut + jnp.where(survives, y, 0)
+        return self.shortcut(x, self.width) + jnp.where(survives, y, 0)
 
 
 class ResNet(Backbone):

@@ -15,6 +15,7 @@ from graphprompt.runtime.errors import (
     is_disk_full,
     unknown,
 )
+from graphprompt.runtime.imports import trust
 from graphprompt.runtime.installation import import_libraries
 
 _EXPLAINED = (UserError, TrainingError, InstallationError, OSError)  # shown without a traceback
@@ -53,6 +54,7 @@ def _run(argv: list[str]) -> None:
     if argv[0] not in commands:
         raise unknown("command", argv[0], commands)
     arguments = commands[argv[0]].parse_intermixed_args(argv[1:])
+    trust(getattr(arguments, "trust", ()))
 
     if argv[0] == "doctor":
         import_libraries()

@@ -39,8 +39,10 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     overrides(train, "config values to change, such as train.epochs=5")
     train.add_argument("--out", metavar="RUN", help="the run folder; by default one under runs/")
 
-    evaluate = command("evaluate", "measure a run's checkpoint again, or an export")
-    evaluate.add_argument("run", metavar="RUN", help="a run or an export")
+    evaluate = command("evaluate", "measure a run again, an export or a PyTorch checkpoint")
+    evaluate.add_argument(
+        "run", metavar="RUN", help="a run, an export, or a config with model.init_from=FILE"
+    )
     overrides(
         evaluate, "such as data.path=DIR if the data has moved, or promptcal.num_classes=auto"
     )
@@ -57,6 +59,12 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     export = command("export", "write a model as Orbax, safetensors and StableHLO")
     export.add_argument("run", metavar="RUN", help="a run, or the output of discover")
     export.add_argument("--out", required=True, metavar="DIR")
+    export.add_argument(
+        "--format",
+        choices=("orbax", "transformers"),
+        default="orbax",
+        help="transformers writes only the encoder, for PyTorch's AutoModel",
+    )
 
     report = command("report", "write one self-contained page on a run, or on several side by side")
     report.add_argument("runs", nargs="+", metavar="RUN")
@@ -65,7 +73,8 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     discovering = command("discover", "find the categories in a folder of partly labelled images")
     discover.add_arguments(discovering)
 
-    review.add_arguments(command("review", "check, correct and name a discovery in the browser"))
+    reviewing = command("review", "check, correct and name a discovery in the browser")
+    review.add_arguments(reviewing)
     sort.add_arguments(command("sort", "put a discovery's images into a folder for each class"))
 
     plan = command("plan", "compile a config's step for a TPU pod, and say whether it fits")
@@ -75,7 +84,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     plan.add_argument("--json", action="store_true", help="print the figures as JSON")
 
     sweep = command("sweep", "train a grid of configs and seeds, and tabulate the results")
-    sweep.add_argument("config", metavar="CONFIG", help=_CONFIG)
+    sweep.add_argument("config", metavar="CONFIG", help=f"{_CONFIG}; by default the digits")
     overrides(sweep, "the values of each key, such as gcr.weight=0,1 seed=0,1,2", "key=a,b")
     sweep.add_argument("--out", required=True, metavar="DIR")
     sweep.add_argument(
@@ -115,13 +124,14 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
 
     command("presets", "list the presets")
 
-    for opening in (evaluate, predict, export, report):
+    for opening in (evaluate, predict, export, report, reviewing):
         opening.add_argument(
+            "--trust",
             "--method",
             action="append",
             default=[],
             metavar="MODULE:NAME",
-            help="your own method, to import for a run that was trained with it",
+            help="your own method, clusterer, source or augmentation, if a stored config names it",
         )
 
     for several in (train, evaluate, sweep, table, doctor, discovering):

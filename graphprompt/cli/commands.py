@@ -7,17 +7,19 @@ import re
 import shlex
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from graphprompt.cli import discover as discover_command
 from graphprompt.cli import review as review_command
 from graphprompt.cli import sort as sort_command
-from graphprompt.cli.arguments import DEFAULT_PRESET
 from graphprompt.cli.logs import shorten_library_logs
 from graphprompt.config import list_presets, names_a_run
 from graphprompt.config.tables import list_tables, load_table
-from graphprompt.methods import Config, load_config, method_class
+from graphprompt.methods import Config, load_config
 from graphprompt.methods.idle import warn_of_idle_keys, warn_of_stale_keys
+from graphprompt.methods.registry import offline_preset
 from graphprompt.runtime.allocator import keep_freed_memory
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.tables import markdown, markdown_row
@@ -41,19 +43,21 @@ def train(arguments: Namespace) -> None:
 
 def evaluate(arguments: Namespace) -> None:
     _start_jax(arguments)
-    _import_methods(arguments)
     from graphprompt.runs import exporting, training
     from graphprompt.runtime.devices import say
     from graphprompt.training import results
 
-    measure = exporting.evaluate_export if exporting.is_export(arguments.run) else training.evaluate
+    measure: Callable[..., dict[str, Any]] = training.evaluate
+    if exporting.is_export(arguments.run):
+        measure = exporting.evaluate_export
+    elif _is_config(arguments.run):
+        measure = training.evaluate_weights
     figures = measure(arguments.run, arguments.overrides, arguments.out)
     say(json.dumps(figures, indent=2) if arguments.json else results.summarise(figures))
 
 
 def predict(arguments: Namespace) -> None:
     _start_jax()
-    _import_methods(arguments)
     from graphprompt.cli.predict import predict_to_csv
 
     count = predict_to_csv(arguments.run, arguments.images, arguments.out)
@@ -62,17 +66,16 @@ def predict(arguments: Namespace) -> None:
 
 def export(arguments: Namespace) -> None:
     _start_jax()
-    _import_methods(arguments)
     from graphprompt.cli.predict import open_model
-    from graphprompt.runs.exporting import export
+    from graphprompt.runs.exporting import export, export_for_transformers
 
-    export(arguments.run, arguments.out, open_model)
+    write = export_for_transformers if arguments.format == "transformers" else export
+    write(arguments.run, arguments.out, open_model)
     print(f"exported {arguments.run} to {arguments.out}")
 
 
 def report(arguments: Namespace) -> None:
     _start_jax()
-    _import_methods(arguments)
     from graphprompt.runs.report import write_report
 
     print(f"wrote {write_report(arguments.runs, arguments.out)}")
@@ -110,7 +113,7 @@ def sweep(arguments: Namespace) -> None:
     from graphprompt.runtime.devices import say
 
     figures = arguments.figures.split(",") if arguments.figures else []
-    config, overrides = arguments.config, arguments.overrides
+    config, overrides = _given_source(arguments)
     say(sweep.sweep(config, overrides, arguments.out, figures, arguments.baseline))
 
 
@@ -129,7 +132,8 @@ def table(arguments: Namespace) -> None:
     from graphprompt.runs.table import TableRuns
     from graphprompt.runtime.devices import say
 
-    rows, arms = (names.split(",") if names else [] for names in (arguments.rows, arguments.arms))
+    rows = arguments.rows.split(",") if arguments.rows else []
+    arms = arguments.arms.split(",") if arguments.arms else []
     runs = TableRuns(loaded, arguments.overrides, arguments.out, rows, arms)
     say(runs.text() if arguments.no_train else runs.train())
 
@@ -180,26 +184,23 @@ def _start_jax(hosts: Namespace | None = None) -> None:
     enable_compilation_cache()
 
 
-def _import_methods(arguments: Namespace) -> None:
-    """Imports the user's own methods that --method names, so that stored runs may use them."""
-    for name in arguments.method:
-        method_class(name)
-
-
 def _config_source(arguments: Namespace) -> tuple[str, list[str]]:
     """The preset or file, and the overrides, of a command whose CONFIG may be left out."""
+    source, overrides = _given_source(arguments)
+    return source or offline_preset(overrides), overrides
+
+
+def _given_source(arguments: Namespace) -> tuple[str | None, list[str]]:
     source, overrides = arguments.config, arguments.overrides
-    if source is None or ("=" in source and not Path(source).is_file()):
-        overrides = [source, *overrides] if source else overrides
-        source = _digits_preset(overrides)
+    if source and "=" in source and not Path(source).is_file():
+        return None, [source, *overrides]
     return source, overrides
 
 
-def _digits_preset(overrides: list[str]) -> str:
-    """The offline preset of the method that the overrides name, or else the default."""
-    named = [text.removeprefix("method=") for text in overrides if text.startswith("method=")]
-    own = [f"{name}/digits" for name in named if f"{name}/digits" in list_presets()]
-    return own[-1] if own else DEFAULT_PRESET
+def _is_config(name: str) -> bool:
+    path = Path(name)
+    is_file = path.suffix in (".yaml", ".yml") and path.is_file()
+    return is_file or (name in list_presets() and not path.is_dir())
 
 
 def _default_run(config: Config, source: str, overrides: list[str]) -> str:

@@ -13,6 +13,7 @@ class Role(enum.Enum):
     FREE = "changes no result, so a run may resume with another value"
     EVALUATION = "`evaluate` may change it"
     EARLIER_RUN = "names a run folder, or a sweep whose run with the same seed is meant"
+    IMPORTED = "may name the user's code, as `package.module:name`"
     TUNED_TO_DATA = "a data set's preset holds the value that suits that data set"
 
 
@@ -35,9 +36,10 @@ def marks(schema: type[BaseModel], prefix: str = "") -> dict[str, list[Any]]:
     return found
 
 
-def keys_with(config: BaseModel, role: Role) -> list[str]:
+def keys_with(config: BaseModel | type[BaseModel], role: Role) -> list[str]:
     """The keys that have this role."""
-    return [key for key, own in marks(type(config)).items() if role in own]
+    schema = config if isinstance(config, type) else type(config)
+    return [key for key, own in marks(schema).items() if role in own]
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:

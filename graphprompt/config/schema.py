@@ -1,7 +1,7 @@
 """The keys that all methods share, with types, ranges and defaults. `None` fits the data."""
 
 import os
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -13,6 +13,7 @@ from pydantic import (
     NonNegativeInt,
     PositiveFloat,
     PositiveInt,
+    model_validator,
 )
 
 from graphprompt.config.keys import Needs, Role
@@ -30,11 +31,11 @@ def is_path_or_repository(model: str) -> bool:
     return "/" in model or os.sep in model
 
 
-def with_absolute_folders(model: str) -> str:
-    """Resolves a model's name if it is a folder, or else each folder among those that + joins."""
-    if os.path.isdir(folder := os.path.expanduser(model)):
-        return os.path.realpath(folder)
-    return "+".join(map(with_absolute_folders, model.split("+"))) if "+" in model else model
+def with_absolute_paths(model: str) -> str:
+    """Resolves a model's name if it is a path, or else each path among those that + joins."""
+    if os.path.exists(path := os.path.expanduser(model)):
+        return os.path.realpath(path)
+    return "+".join(map(with_absolute_paths, model.split("+"))) if "+" in model else model
 
 
 def _listed(value: object) -> object:
@@ -52,6 +53,7 @@ StepRange = Annotated[
 ]
 Name = Annotated[str, Field(coerce_numbers_to_str=True)]
 Location = Annotated[str, Field(min_length=1), AfterValidator(_absolute)]
+Imported = Annotated[str, Field(pattern=r"^[\w.-]+:\w+$")]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Placement = Literal["early", "mid", "late", "early+mid", "mid+late", "early+late", "full"]
@@ -67,7 +69,7 @@ class Section(BaseModel):
 
 
 class DataConfig(Section):
-    source: str = "digits"
+    source: Annotated[str, Role.IMPORTED] = "digits"
     path: Annotated[Location | None, Role.FREE] = None  # moved data is known by its fingerprint
     labels: Location | None = None
     path_column: Name | None = None
@@ -78,7 +80,7 @@ class DataConfig(Section):
     test_limit: Annotated[PositiveInt | None, Role.EVALUATION] = None
     image_size: PositiveInt | None = None
     fit: Fit | None = None
-    augmentation: Augmentation | None = None
+    augmentation: Annotated[Augmentation | Imported | None, Role.IMPORTED] = None
     sampler: Literal["shuffle", "class_balanced"] = "shuffle"
     samples_per_class: Annotated[int, Field(ge=2), Needs("data.sampler", "class_balanced")] = 4
     validation_fraction: BelowOne = 0.0
@@ -92,6 +94,7 @@ class SplitConfig(Section):
 
     protocol: Literal["transductive", "inductive"] = "transductive"
     setting: Literal["C50-L10", "C25-L50", "C10-L50"] | None = None
+    known_classes: Annotated[tuple[Name, ...], BeforeValidator(_listed)] = ()
     known_fraction: Fraction | None = None
     labelled_fraction: Fraction | None = None
 
@@ -105,7 +108,7 @@ class ModelConfig(Section):
 
 class TrainConfig(Section):
     batch_size: Annotated[PositiveInt, Role.EVALUATION] = 128
-    epochs: PositiveInt = 10
+    epochs: NonNegativeInt = 10
     precision: Annotated[Literal["auto", "float32", "bfloat16"], Role.EVALUATION] = "auto"
     label_smoothing: BelowOne = 0.0
     mixup: NonNegativeFloat = 0.0
@@ -151,7 +154,7 @@ class StoreConfig(Section):
 class BaseConfig(Section):
     """The sections that every method has. A method's schema adds its own."""
 
-    method: str
+    method: Annotated[str, Role.IMPORTED]
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     data: DataConfig = DataConfig()
     split: SplitConfig = SplitConfig()
@@ -159,3 +162,9 @@ class BaseConfig(Section):
     train: TrainConfig = TrainConfig()
     optimizer: OptimizerConfig = OptimizerConfig()
     store: StoreConfig = StoreConfig()
+
+    @model_validator(mode="after")
+    def _has_weights(self) -> Self:
+        if not self.train.epochs and not self.model.init_from:
+            raise ValueError("train.epochs=0 trains nothing. Raise it, or give model.init_from")
+        return self

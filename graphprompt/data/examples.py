@@ -10,7 +10,7 @@ from typing import Protocol, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graphprompt.runtime.errors import TrainingError
+from graphprompt.runtime.errors import TrainingError, UserError
 from graphprompt.runtime.files import with_retries
 
 Loader = Callable[[int | None], np.ndarray]
@@ -89,7 +89,10 @@ class Examples:
     names: Sequence[str]
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "labels", np.asarray(self.labels, np.int32))
+        labels = np.asarray(self.labels)
+        if labels.size and (labels.dtype.kind not in "iuf" or (labels % 1 != 0).any()):
+            raise UserError("`labels` must be whole numbers that index the class names, or -1.")
+        object.__setattr__(self, "labels", labels.astype(np.int32, copy=False))
         if not self.labels.shape == (len(self.images),) == (len(self.names),):
             raise ValueError(
                 f"Expected one label and one name for each of {len(self.images)} images, "

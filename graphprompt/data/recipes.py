@@ -8,6 +8,7 @@ from graphprompt.config.schema import Augmentation, DataConfig
 from graphprompt.data.augment import Augment, CentreCrop, Deit, RandomCrop, Warp
 from graphprompt.data.examples import Dataset
 from graphprompt.data.images import UnreadableImage
+from graphprompt.data.own import OwnAugment
 from graphprompt.data.preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 
 
@@ -69,7 +70,7 @@ def pipeline(
     name = data.augmentation or recipe.augmentation
 
     # Evaluation sees objects at the scale that training does, unless the model has its own.
-    framing = recipe.augmentation if name == "none" else name
+    framing = recipe.augmentation if name == "none" or ":" in name else name
     has_margin = framing in ("resize_crop", "random_crop", "rotate", "deit")
     roomy = resize = size * 256 // 224 if has_margin else size
     if data.fit in ("pad", "stretch"):
@@ -80,8 +81,10 @@ def pipeline(
     evaluation = stored or Preprocessing(
         size, own.mean, own.std, resize, interpolation, data.fit or own.fit
     )
+    if ":" in name:
+        return evaluation, OwnAugment.checked(name, evaluation, dataset.train.images)
     preprocessing = dataclasses.replace(evaluation, resize=max(roomy, evaluation.resize or size))
-    augments: dict[Augmentation, Augment] = {
+    augments: dict[str, Augment] = {
         "none": CentreCrop(evaluation),
         "digits": Warp(preprocessing),
         "cifar": RandomCrop(preprocessing, padding=size // 8, degrees=15),

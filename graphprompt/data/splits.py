@@ -14,7 +14,7 @@ import numpy as np
 
 from graphprompt.config.schema import DataConfig, SplitConfig
 from graphprompt.data.examples import Dataset, Examples, concatenate
-from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.errors import UserError, unknown
 
 # The protocol's own draw has seed 0.
 _SUBSET_SEED, _TEST_SEED, _VALIDATION_SEED, _HIDDEN_SEED = 1, 2, 3, 4
@@ -189,7 +189,23 @@ def _classes_and_fraction(
         num_known = _floor(split.known_fraction * count + 0.5)
     if split.labelled_fraction is not None:
         fraction = split.labelled_fraction
+    if known := _listed_classes(dataset, split):
+        order, num_known = known + sorted({*range(count)} - {*known}), len(known)
     return order, num_known, fraction
+
+
+def _listed_classes(dataset: Dataset, split: SplitConfig) -> list[int]:
+    """The ids of `split.known_classes`."""
+    if split.known_classes and (split.setting or split.known_fraction is not None):
+        raise UserError(
+            "split.known_classes already says which classes are known. Remove it, or remove "
+            "split.setting and split.known_fraction."
+        )
+    names = list(dataset.class_names)
+    for name in split.known_classes:
+        if name not in names:
+            raise unknown("class in split.known_classes", name, names)
+    return [names.index(name) for name in dict.fromkeys(split.known_classes)]
 
 
 def labelled_share(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:

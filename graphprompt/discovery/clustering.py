@@ -1,24 +1,24 @@
 """From embeddings and some labels to named clusters."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from graphprompt.discovery.labels import Labels
-from graphprompt.discovery.model import ClusterModel
+from graphprompt.discovery.model import ClusterModel, discovery_clusterer
 from graphprompt.discovery.naming import History, is_novel, name_novel_clusters
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.methods import Config
-from promptcal_jax import Clustering, GraphClusterer, KMeansClusterer
+from graphprompt.methods.discovering.clusterers import ORDER
+from graphprompt.runtime.imports import source_digest
+from promptcal_jax import Clustering, GraphClusterer
 from promptcal_jax.class_count import ClassCountCurve
-from promptcal_jax.clusterers.survey import Survey
 
 JUNK = "(junk)"  # the label of images that are left out of every class
 
-_SEEDING_TRIALS = 8
-_SURVEY_VERSION = 1
+_SURVEY_VERSION = 2
 
 
 class Clusters(NamedTuple):
@@ -40,12 +40,6 @@ def encode(labels: Labels) -> tuple[list[str], np.ndarray]:
     names = sorted({label for label in labels if label} - {JUNK})
     places = {name: place for place, name in enumerate(names)}
     return names, np.array([places.get(label or "", -1) for label in labels], np.int32)
-
-
-def clusterer_of(config: Config) -> GraphClusterer | KMeansClusterer:
-    if config.promptcal.clusterer == "graph":
-        return GraphClusterer()
-    return KMeansClusterer(config.promptcal.kmeans_restarts, _SEEDING_TRIALS)
 
 
 def cluster(
@@ -77,8 +71,8 @@ def cluster(
     order = np.array([*range(len(known)), *novel.values()])
     places = np.full(found.num_clusters + 1, -1, np.int32)
     places[order] = range(len(order))
-    clusterer = clusterer_of(config)
-    model = ClusterModel(clusterer, clusterer.renumbered(found.fitted, order), (*known, *novel))
+    fitted = {**found.fitted, ORDER: order.astype(np.int32)}
+    model = ClusterModel(config.promptcal.clusterer, fitted, (*known, *novel), points.shape[1])
     return Clusters(places[assignments], confidence, model, found.curve)
 
 
@@ -115,24 +109,26 @@ def _fit(
     config: Config,
     cache: OutputFolder | None,
 ) -> Clustering:
-    key, clusterer = jax.random.key(config.seed), clusterer_of(config)
+    key, settings = jax.random.key(config.seed), config.promptcal
+    clusterer: Any = discovery_clusterer(settings.clusterer, settings.kmeans_restarts)
     if ids.min() >= 0:
         count = int(ids.max()) + 1
-    if isinstance(clusterer, GraphClusterer) and cache:
-        return clusterer.fit(key, points, ids, count, survey=_survey(clusterer, points, cache))
+    if cache and getattr(clusterer, "survey", None):
+        survey = _survey(settings.clusterer, clusterer, points, cache)
+        return clusterer.fit(key, points, ids, count, survey=survey)
     return clusterer.fit(key, points, ids, count)
 
 
-def _survey(clusterer: GraphClusterer, points: np.ndarray, folder: OutputFolder) -> Survey:
+def _survey(kind: str, clusterer: Any, points: np.ndarray, folder: OutputFolder) -> tuple:
     """Surveys the embeddings, or reads that from the cache. It holds the last two surveys."""
-    content = digest(np.ascontiguousarray(points).data)
-    file = folder.cache / f"survey-{_SURVEY_VERSION}-{content}.npz"
+    content, code = digest(np.ascontiguousarray(points).data), source_digest(kind)
+    file = folder.cache / f"survey-{_SURVEY_VERSION}-{code}-{content}.npz"
     if stored := folder.read_cache(file):
-        return Survey(**stored)
+        return tuple(stored[str(place)] for place in range(len(stored)))
     survey = clusterer.survey(points)
     for old in sorted(folder.cache.glob("survey-*.npz"), key=lambda f: f.stat().st_mtime)[:-1]:
         old.unlink()
-    folder.write_cache(file, **survey._asdict())
+    folder.write_cache(file, **{str(place): array for place, array in enumerate(survey)})
     return survey
 
 

@@ -14,15 +14,11 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 
 from graphprompt.data.labels import sequence_labels
 from graphprompt.discovery.clustering import encode
-from graphprompt.discovery.model import ClusterModel
+from graphprompt.discovery.model import ClusterModel, discovery_clusterer
+from graphprompt.methods.discovering.clusterers import ORDER, CheckedClusterer
 from graphprompt.methods.discovering.names import novel_names
 from graphprompt.runs.prediction import Predictions
-from promptcal_jax import GraphClusterer, KMeansClusterer
-
-_CLUSTERERS: dict[str, GraphClusterer | KMeansClusterer] = {
-    "graph": GraphClusterer(),
-    "kmeans": KMeansClusterer(seeding_trials=8),
-}
+from promptcal_jax import Clusterer
 
 
 class CategoryDiscovery(ClusterMixin, BaseEstimator):
@@ -30,7 +26,7 @@ class CategoryDiscovery(ClusterMixin, BaseEstimator):
 
     Args:
         n_classes: Known and novel classes together; by default estimated.
-        clusterer: "graph" or "kmeans".
+        clusterer: "graph", "kmeans", or a `Clusterer` of your own.
         random_state: As elsewhere in scikit-learn.
 
     Attributes:
@@ -42,15 +38,25 @@ class CategoryDiscovery(ClusterMixin, BaseEstimator):
     """
 
     def __init__(
-        self, n_classes: int | None = None, *, clusterer: str = "graph", random_state: Any = 0
+        self,
+        n_classes: int | None = None,
+        *,
+        clusterer: str | Clusterer = "graph",
+        random_state: Any = 0,
     ) -> None:
         self.n_classes, self.clusterer, self.random_state = n_classes, clusterer, random_state
 
     def fit(self, X: ArrayLike, y: ArrayLike | None = None) -> Self:
         """Clusters the rows of `X`. In `y`, -1, None and NaN mean unlabelled."""
         points = validate_data(self, X, dtype=np.float32)
-        if self.clusterer not in _CLUSTERERS:
-            raise ValueError(f"`clusterer` must be 'graph' or 'kmeans', not {self.clusterer!r}.")
+        if self.clusterer in ("graph", "kmeans"):
+            clusterer = discovery_clusterer(str(self.clusterer))
+        elif hasattr(self.clusterer, "fit"):
+            clusterer = CheckedClusterer(self.clusterer)
+        else:
+            raise ValueError(
+                f"`clusterer` must be 'graph', 'kmeans' or a Clusterer, not {self.clusterer!r}."
+            )
         known, ids = _encode(np.full(len(points), -1) if y is None else y)
         check_consistent_length(points, ids)
         count = len(known) if ids.min() >= 0 else self.n_classes
@@ -62,14 +68,13 @@ class CategoryDiscovery(ClusterMixin, BaseEstimator):
                     f"{len(known)} known classes and n_samples={(ids < 0).sum()} without a label."
                 )
         key = jax.random.key(check_random_state(self.random_state).randint(2**31 - 1))
-        clusterer = _CLUSTERERS[self.clusterer]
         found = clusterer.fit(key, points, ids, count)
         filled, places = np.unique(found.assignments, return_inverse=True)
         self.classes_ = _with_novel(known, len(filled) - len(known))
         self.n_classes_, self.confidence_ = len(filled), found.confidence
         self.labels_ = self.classes_[places]
-        fitted = clusterer.renumbered(found.fitted, filled)
-        self._model = ClusterModel(clusterer, fitted, tuple(self.classes_))
+        fitted = {**found.fitted, ORDER: filled}
+        self._model = ClusterModel(clusterer, fitted, tuple(self.classes_), points.shape[1])
         return self
 
     def fit_predict(self, X: ArrayLike, y: ArrayLike | None = None) -> np.ndarray:

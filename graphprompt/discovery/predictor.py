@@ -18,7 +18,6 @@ from graphprompt.runs.prediction import Predictor
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.run_folder import RunFolder
 from graphprompt.training.task import DataSummary, Tree
-from promptcal_jax import GraphClusterer, KMeansClusterer
 
 _AGAIN = "Run its `graphprompt discover` command again."
 
@@ -39,11 +38,10 @@ class ImageModel:
         """Joins the encoder to the clusters."""
         origin = self.config, self.summary.preprocessing, self.summary.revision
         variables = self.variables or Backbone.frozen(*origin).variables
-        kind = "graph" if isinstance(model.clusterer, GraphClusterer) else "kmeans"
         summary = dataclasses.replace(
             self.summary, class_names=model.names, num_known=len(model.names), unlabelled_known=()
         )
-        config = with_values(self.config, "promptcal", clusterer=kind)
+        config = with_values(self.config, "promptcal", clusterer=model.kind)
         return Predictor(config, summary, {**variables, **model.fitted})
 
 
@@ -62,12 +60,13 @@ def load_clusters(folder: OutputFolder, record: dict[str, Any]) -> ClusterModel:
     names = tuple(record["class_names"])
     if "centers" in record:  # as the first release wrote them
         centers = np.array(record["centers"], np.float32)
-        return ClusterModel(KMeansClusterer(), {"centers": centers}, names)
+        return ClusterModel("kmeans", {"centers": centers}, names, centers.shape[1])
     if fitted_digest(fitted := folder.read_cache(folder.clusters)) != record["clusters"]:
         raise UserError(f"{folder.clusters} is missing, damaged or from another result. {_AGAIN}")
-    return ClusterModel(
-        KMeansClusterer() if "centers" in fitted else GraphClusterer(), fitted, names
-    )
+    kind = parse_config(record["config"], str(folder)).promptcal.clusterer
+    # Version 0.1 recorded no width, and had only these two clusterers.
+    width = record.get("width") or fitted["origin" if kind == "graph" else "centers"].shape[-1]
+    return ClusterModel(kind, fitted, names, width)
 
 
 def fitted_digest(fitted: Any) -> str:

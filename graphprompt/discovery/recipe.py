@@ -28,9 +28,9 @@ def stored_recipe(overrides: Sequence[str], summary: DataSummary) -> list[str]:
         method = PromptCAL(config, summary)
     except UserError:  # such as a ResNet, or every block training
         return []
-    if not method.plain_blocks or config.promptcal.stage1_from or jax.process_count() > 1:
+    if not method.encoding.plain_blocks or config.promptcal.stage1_from or jax.process_count() > 1:
         return []
-    view = DTYPE.itemsize * math.prod(method.token_shape)
+    view = DTYPE.itemsize * math.prod(method.encoding.token_shape)
     room = int(config.store.gigabytes * 1e9) // (config.store.views * view)
     limit = min(room, config.data.limit or room)
     return [*recipe, f"data.limit={max(limit, config.train.batch_size)}"]

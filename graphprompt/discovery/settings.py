@@ -4,7 +4,9 @@ from collections.abc import Iterable
 
 from graphprompt.config import with_values
 from graphprompt.methods import Config, is_idle, load_config, parse_config
-from graphprompt.methods.discovering.encoder import find_encoder, is_pretrained
+from graphprompt.methods.discovering.encoder import is_pretrained
+from graphprompt.methods.promptcal.method import PromptCAL
+from graphprompt.methods.promptcal.task import PromptCALTask
 from graphprompt.runtime.errors import UserError
 
 _PRESET = "promptcal/dinov2"
@@ -26,7 +28,9 @@ def discovery_config(overrides: Iterable[str], fitted: Iterable[str] = ()) -> Co
             raise UserError(f"`discover` does not use {key}. Leave it out.{hint}")
     if not is_pretrained(config):
         raise UserError("`discover` starts from a pretrained model. Choose one for model.name.")
-    find_encoder(config, 1)  # refuses a misspelt model before any image is read
+    if config.model.init_from not in (None, config.model.name):
+        raise UserError("`discover` cannot start from a run. Give its export as model.name.")
+    PromptCALTask.check(PromptCAL, config)  # refuses a misspelt part before any image is read
     return config
 
 

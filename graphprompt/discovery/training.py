@@ -198,7 +198,7 @@ def _forward_passes(task: PromptCALTask, images: int) -> float:
     passes += (len(task.epochs) + 1) * size
     if not task.tokens:
         return passes + images
-    share = (len(method.trained_blocks) - 1 + _LAST_BLOCK_COST) / len(method.encoder.taps)
+    share = (len(method.encoding.trained_blocks) - 1 + _LAST_BLOCK_COST) / len(method.encoder.taps)
     return passes * share + len(task.tokens.store.missing()) + images - size
 
 

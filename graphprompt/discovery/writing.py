@@ -106,6 +106,7 @@ def _record(outcome: Outcome, inputs: Inputs, config: Config) -> dict[str, Any]:
         "facts": outcome.facts,
         "config": dump_config(config),
         "clusters": fitted_digest(outcome.clusters.model.fitted),
+        "width": outcome.clusters.model.width,
         **outcome.model.model_record(),
         **outcome.remembered,
     }

@@ -9,10 +9,11 @@ from graphprompt.methods.registry import is_idle, load_config, method_class
 
 
 def warn_of_idle_keys(configs: Sequence[BaseConfig], keys: Iterable[str]) -> None:
-    """Warns if the user has set keys that none of these configs, all of one method, reads."""
-    method, keys, marked = configs[0].method, list(keys), marks(type(configs[0]))
-    if idle := [key for key in keys if is_idle(method, key)]:
-        instead = method_class(method).instead
+    """Warns if the user has set keys that none of these configs reads."""
+    keys, marked = list(keys), marks(type(configs[0]))
+    methods = list(dict.fromkeys(config.method for config in configs))
+    if idle := [key for key in keys if all(is_idle(method, key) for method in methods)]:
+        method, instead = ",".join(methods), method_class(methods[0]).instead
         hints = "".join(f" Use {instead[key]}." for key in idle if key in instead)
         warnings.warn(f"method={method} ignores {', '.join(idle)}.{hints}", stacklevel=2)
     for key in (key for key in keys if key not in idle):

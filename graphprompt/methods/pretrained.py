@@ -47,9 +47,12 @@ def pretrained_pipeline(
             own.std,
             own.resize,
             own.interpolation,
-            "stretch" if own.stretch else "crop",
+            "stretch" if own.stretch else "pad" if own.pad else "crop",
         )
-    if not (config.data.fit or own.stretch) and (share := _elongated(dataset)) >= _MANY_ELONGATED:
+    if (
+        not (config.data.fit or wanted.fit != "crop")
+        and (share := _elongated(dataset)) >= _MANY_ELONGATED
+    ):
         say(
             f"{share:.0%} of the images are at least twice as long as wide, so all are padded to "
             "squares; data.fit=crop takes their centres instead"

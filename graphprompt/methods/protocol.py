@@ -1,4 +1,4 @@
-"""What a method gives the commands."""
+"""What a method gives the commands, and the task that joins it to its data."""
 
 import abc
 from collections.abc import Callable, Mapping
@@ -8,12 +8,79 @@ from jaxtyping import Array, Float, UInt8
 
 from graphprompt import data
 from graphprompt.config import BaseConfig
+from graphprompt.methods.labeller import Labeller
 from graphprompt.methods.registry import Config
 from graphprompt.report.curves import Chart, loss_chart
 from graphprompt.report.page import Section
 from graphprompt.runtime.devices import ShardedForward, at_precision
 from graphprompt.training.checkpoints import Checkpoint
-from graphprompt.training.task import DataSummary, Stage, Task, Tree, variables_of
+from graphprompt.training.task import DataSummary, Stage, Task, Tree
+
+
+class MethodTask(Task):
+    """A method joined to the data and the evaluation of its kind of problem.
+
+    Its class methods answer what the commands must know before any data is read.
+
+    Attributes:
+        views: How many augmented views of each image a batch holds, unless the stage says.
+    """
+
+    split: data.ClassificationSplit | data.DiscoverySplit
+    views: ClassVar[int] = 1
+
+    def __init__(self, method: "Method") -> None:
+        self.method, self.config, self.summary = method, method.config, method.summary
+        self.epochs = method.epochs
+
+    @classmethod
+    def load(cls, method: Any, config: Any, stored: DataSummary | None) -> "MethodTask":
+        """Loads and splits the data, and makes an instance of the class `method` for it."""
+        raise NotImplementedError
+
+    def stage(self, name: str, selected: Mapping[str, Tree]) -> Stage:
+        return stage_of(self.method, name, selected)
+
+    def first_variables(self) -> Tree:
+        return self.method.first_variables()
+
+    def tuned(self, mapped: Any) -> Callable[..., Any]:
+        return self.tuned_for(self.method, mapped)
+
+    @classmethod
+    def tuned_for(cls, method: Any, mapped: Any) -> Callable[..., Any]:
+        """A function from `pmap` or `jit`, compiled with the options that suit the model."""
+        return mapped
+
+    @classmethod
+    def check(cls, method: Any, config: Any) -> None:
+        """Refuses a misspelt model or option."""
+        return
+
+    @classmethod
+    def title(cls, method: Any, config: Any) -> str:
+        """What a report calls the method."""
+        return method.__name__
+
+    @classmethod
+    def why_no_predictions(cls, run: object) -> str | None:
+        """If the runs name no classes, what to tell a user who asks one to."""
+        return None
+
+    @classmethod
+    def measures(cls, method: Any, config: Any) -> dict[str, str | None]:
+        """The figures that `sweep` can tabulate, each with what the config lacks for it."""
+        return dict.fromkeys(method.figures)
+
+    @classmethod
+    def planned_input(cls, config: Any, dataset: data.Dataset) -> data.Preprocessing:
+        """The model's input on a data set of which `plan` knows only the name."""
+        return data.pipeline(dataset, config.data, pretrained=False)[0]
+
+    @classmethod
+    def planned_classes(cls, method: Any, config: Any) -> tuple[str | None, int | None]:
+        """The key that sets the number of classes, if there is one, and its number, if set."""
+        return None, None
 
 
 class Method(abc.ABC):
@@ -22,11 +89,15 @@ class Method(abc.ABC):
     Subclass `ClassificationMethod` or `DiscoveryMethod`, which bring the data and the evaluation.
 
     Attributes:
+        config: The run's config.
+        summary: What is known of the data: its `class_names`, `num_known`, `train_size`,
+            `preprocessing` and `image_shape(n)`.
         schema: `Config`, or a subclass with the method's own section.
         ignored: The shared keys, or beginnings of keys, that the method does not read.
         instead: For an ignored key, what to set in its place.
         figures: The keys of results.json that `sweep` tabulates by default.
         charts: The report's curves. Any other logged scalar gets a chart of its own.
+        task: The class that loads the data and evaluates.
     """
 
     schema: ClassVar[type[Config]] = Config
@@ -34,6 +105,7 @@ class Method(abc.ABC):
     instead: ClassVar[Mapping[str, str]] = {}
     figures: ClassVar[tuple[str, ...]] = ()
     charts: ClassVar[tuple[Chart, ...]] = (loss_chart(),)
+    task: ClassVar[type[MethodTask]] = MethodTask  # type: ignore[type-abstract]
 
     def __init__(self, config: BaseConfig, summary: DataSummary) -> None:
         self.config, self.summary = config, summary
@@ -46,12 +118,12 @@ class Method(abc.ABC):
     def probabilities(
         self, variables: Tree, images: UInt8[Array, "n side side 3"]
     ) -> Float[Array, "n classes"]:
-        """Predicts, as a pure function of `prediction_variables` and of resized images."""
+        """Predicts, as a pure function of the model's variables and of resized images."""
 
     @classmethod
-    @abc.abstractmethod
-    def create_task(cls, config: Any, stored: DataSummary | None) -> "MethodTask":
+    def create_task(cls, config: Any, stored: DataSummary | None) -> MethodTask:
         """Loads and splits the data. `stored` is the summary of an earlier run of this config."""
+        return cls.task.load(cls, config, stored)
 
     @property
     def epochs(self) -> dict[str, int]:
@@ -60,94 +132,40 @@ class Method(abc.ABC):
 
     @property
     def steps_per_epoch(self) -> int:
+        """The number of whole batches in the training images."""
         return self.summary.steps_per_epoch(self.config)
+
+    @property
+    def labeller(self) -> Labeller:
+        """Turns a checkpoint into labels, for `predict` and `export`."""
+        return Labeller(self.probabilities, self.summary.class_names)
 
     def first_variables(self) -> Tree:
         """Pretrained variables for the first stage's `init`."""
         return {}
 
-    def prediction_variables(self, weights: Tree) -> Tree:
-        """What `probabilities` and an export need of a selected checkpoint."""
-        return variables_of(weights)
-
     def embed(self, variables: Tree, images: UInt8[Array, "n side side 3"]) -> Float[Array, "n d"]:
         """Embeds at unit length, from the same arguments as `probabilities`. Optional."""
         raise NotImplementedError
-
-    @property
-    def embeds(self) -> bool:
-        """Whether the method defines `embed`."""
-        return type(self).embed is not Method.embed
-
-    def tells_novelty(self, variables: Tree) -> bool:
-        """Whether `predictions` says how far an image is from every class."""
-        return False
-
-    def predictions(self, variables: Tree, images: Array) -> tuple[Array, Array | None]:
-        """`probabilities`, and each image's `Clusterer.novelty` or else None."""
-        return self.probabilities(variables, images), None
-
-    def output_names(self, variables: Tree) -> tuple[str, ...]:
-        """The names of the columns of `probabilities`."""
-        return self.summary.class_names
 
     def sections(self, task: Any, checkpoint: Checkpoint) -> list[Section]:
         """The parts of a report that need the model and its images."""
         return []
 
-    def tuned(self, mapped: Any) -> Callable[..., Any]:
-        """A function from `pmap` or `jit`, compiled with the options that suit this model."""
-        return mapped
 
-    def sharded(self, forward: Callable[[Tree, Array], Any]) -> ShardedForward:
-        """`forward(variables, images)` over a data set, on all devices."""
-        return ShardedForward(at_precision(self.config.train.precision, forward), self.tuned)
-
-    @classmethod
-    def check(cls, config: Any) -> None:
-        """Refuses a misspelt model or option without reading any data."""
-        return
-
-    @classmethod
-    def title(cls, config: Any) -> str:
-        """What a report calls the method."""
-        return cls.__name__
-
-    @classmethod
-    def why_no_predictions(cls, run: object) -> str | None:
-        """For a method whose runs name no classes, what to tell a user who asks one to."""
-        return None
-
-    @classmethod
-    def measures(cls, config: Any) -> dict[str, str | None]:
-        """The figures that `sweep` can tabulate, each with what the config lacks for it."""
-        return dict.fromkeys(cls.figures)
-
-    @classmethod
-    def planned_input(cls, config: Any, dataset: data.Dataset) -> data.Preprocessing:
-        """The model's input on a data set of which `plan` knows only the name."""
-        return data.pipeline(dataset, config.data, pretrained=False)[0]
-
-    @classmethod
-    def planned_classes(cls, config: Any) -> tuple[str | None, int | None]:
-        """The key that sets the number of classes, if there is one, and its number, if set."""
-        return None, None
+def stage_of(method: Method, name: str, selected: Mapping[str, Tree]) -> Stage:
+    """The method's stage, with its task's number of views unless it has its own."""
+    stage = method.stage(name, selected)
+    stage.views = stage.views or method.task.views
+    return stage
 
 
-class MethodTask(Task):
-    """A task whose stages are those of `method`."""
+def embeds(method: Method) -> bool:
+    """Whether the method defines `embed`."""
+    return type(method).embed is not Method.embed
 
-    split: data.ClassificationSplit | data.DiscoverySplit
 
-    def __init__(self, method: Method) -> None:
-        self.method, self.config, self.summary = method, method.config, method.summary
-        self.epochs = method.epochs
-
-    def stage(self, name: str, selected: Mapping[str, Tree]) -> Stage:
-        return self.method.stage(name, selected)
-
-    def first_variables(self) -> Tree:
-        return self.method.first_variables()
-
-    def tuned(self, mapped: Any) -> Callable[..., Any]:
-        return self.method.tuned(mapped)
+def sharded(method: Method, forward: Callable[[Tree, Array], Any]) -> ShardedForward:
+    """`forward(variables, images)` over a data set, on all devices."""
+    forward = at_precision(method.config.train.precision, forward)
+    return ShardedForward(forward, lambda mapped: method.task.tuned_for(method, mapped))

@@ -5,15 +5,18 @@ name, and imports no JAX. Its `method.py` has the `Method`.
 """
 
 import importlib
+import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import field_validator
+from pydantic import ValidationInfo, field_validator
 
+from graphprompt.config import SCRATCH, Role, keys_with, list_presets
 from graphprompt.config.loading import parse_values, read_values, validate
+from graphprompt.config.schema import ModelConfig, is_path_or_repository, with_absolute_paths
 from graphprompt.runtime.errors import UserError, unknown
-from graphprompt.runtime.imports import import_named
+from graphprompt.runtime.imports import distrust, import_named, trust
 
 if TYPE_CHECKING:
     from graphprompt.methods.protocol import Method
@@ -28,15 +31,16 @@ BUILT_IN = {
 }
 _DEFAULT = "gcr"
 _SCHEMAS = [importlib.import_module(f"{__package__}.{name}.config").Schema for name in BUILT_IN]
+_WITH_BACKBONES = ("gcr", "mae")  # whose `model.name` may be a built-in backbone's
 
-# The users' own methods that this process has been asked to import.
-_imported: dict[str, type["Method"]] = {}
+# Overrides with which a run only evaluates the weights that it is given.
+UNTRAINED = ("train.epochs=0", "promptcal.stage1_epochs=0", "promptcal.stage2_epochs=0")
 
 
 class Config(*reversed(_SCHEMAS)):  # type: ignore[misc]
     """Every config key. Subclass it to give your own method a section."""
 
-    method: str = _DEFAULT
+    method: Annotated[str, Role.IMPORTED] = _DEFAULT
 
     @field_validator("method")
     @classmethod
@@ -44,6 +48,20 @@ class Config(*reversed(_SCHEMAS)):  # type: ignore[misc]
         if name not in BUILT_IN and ":" not in name:
             raise unknown("method", name, BUILT_IN)
         return name
+
+    @field_validator("model")
+    @classmethod
+    def _locates_the_model(cls, model: ModelConfig, info: ValidationInfo) -> ModelConfig:
+        """Makes a path absolute. A checkpoint or an export to start from is a whole encoder."""
+        name, start = model.name, model.init_from
+        if info.data.get("method") in _WITH_BACKBONES:
+            is_path = is_path_or_repository(name)
+        elif start and (os.path.isfile(start) or os.path.isfile(f"{start}/export.json")):
+            start = os.path.realpath(start)
+            return model.model_copy(update={"name": start, "init_from": start, "options": {}})
+        else:
+            is_path = name != SCRATCH
+        return model.model_copy(update={"name": with_absolute_paths(name)}) if is_path else model
 
 
 def method_class(name: str) -> type["Method"]:
@@ -54,21 +72,19 @@ def method_class(name: str) -> type["Method"]:
         return getattr(importlib.import_module(f"{__package__}.{name}.method"), BUILT_IN[name])
     if ":" not in name:
         raise unknown("method", name, BUILT_IN)
-    if name not in _imported:
-        found = import_named(name, "method")
-        if not (isinstance(found, type) and issubclass(found, Method)):
-            raise UserError(f"method={name} must name a subclass of graphprompt.Method.")
-        if missing := ", ".join(sorted(found.__abstractmethods__)):
-            raise UserError(f"method={name} is incomplete. Define its {missing}.")
-        _imported[name] = found
-    return _imported[name]
+    found = import_named(name, "method")
+    if not (isinstance(found, type) and issubclass(found, Method)):
+        raise UserError(f"method={name} must name a subclass of graphprompt.Method.")
+    if missing := ", ".join(sorted(found.__abstractmethods__)):
+        raise UserError(f"method={name} is incomplete. Define its {missing}.")
+    return found
 
 
 def is_idle(method: str, key: str) -> bool:
-    """Whether this method ignores the key."""
-    section = key.partition(".")[0]
-    is_anothers = section in BUILT_IN and section != method
-    return is_anothers or key.startswith(method_class(method).ignored)
+    """Whether this method ignores the key. A subclass of a built-in method reads its section."""
+    section, own = key.partition(".")[0], method_class(method)
+    is_anothers = section in BUILT_IN and not issubclass(own, method_class(section))
+    return is_anothers or key.startswith(own.ignored)
 
 
 def load_config(source: str | Path | None = None, overrides: Iterable[str] = ()) -> Config:
@@ -76,7 +92,21 @@ def load_config(source: str | Path | None = None, overrides: Iterable[str] = ())
 
     A `method` of the form `package.module:name` is imported.
     """
-    return config_of(read_values(source, overrides))
+    values = read_values(source, overrides)
+    trust(_imported_names(values))
+    return config_of(values)
+
+
+def offline_preset(overrides: Iterable[str]) -> str:
+    """The digits preset of the method that the overrides name, or of its closest relative."""
+    name = str(read_values(None, overrides).get("method", _DEFAULT))
+    if name not in BUILT_IN and ":" in name:
+        trust([name])
+        own = method_class(name)
+        kin = [x for x in BUILT_IN if issubclass(own, method_class(x))]
+        kin += [x for x in ("simgcd",) if issubclass(own.task, method_class(x).task)]
+        name = next(iter(kin), _DEFAULT)
+    return f"{name}/digits" if f"{name}/digits" in list_presets() else f"{_DEFAULT}/digits"
 
 
 def config_of(values: Mapping[str, Any]) -> Config:
@@ -86,13 +116,10 @@ def config_of(values: Mapping[str, Any]) -> Config:
 
 
 def parse_config(text: str | bytes, origin: str, overrides: Iterable[str] = ()) -> Config:
-    """Reads a config that a run or an export stored. It imports no method that nobody asked for."""
-    values = parse_values(text, origin, overrides)
-    if ":" in (name := str(values.get("method"))) and name not in _imported:
-        raise UserError(
-            f"{origin} names the method {name}, and opening it would run that module's code. If "
-            f"you trust it, add --method {name}, or for `train` and `sweep`, method={name}."
-        )
+    """Reads a config that a run or an export stored. It imports no code that nobody asked for."""
+    overrides = [overrides] if isinstance(overrides, str) else list(overrides)
+    trust(_imported_names(read_values(None, overrides)))
+    distrust(_imported_names(values := parse_values(text, origin, overrides)))
     return config_of(values)
 
 
@@ -100,3 +127,7 @@ def stored_config(run: "RunFolder", overrides: Iterable[str] = ()) -> Config:
     """The config that a run was trained with."""
     file = run.config_file()
     return parse_config(file.read_bytes(), str(file), overrides)
+
+
+def _imported_names(values: Mapping[str, Any]) -> list[str]:
+    return [str(values[key]) for key in keys_with(Config, Role.IMPORTED) if key in values]

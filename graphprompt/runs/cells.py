@@ -47,7 +47,8 @@ class Estimate(NamedTuple):
 def check_trainable(config: Config) -> None:
     """Refuses a config that these devices or its method cannot train."""
     check_batch_size(config.train.batch_size, jax.device_count())
-    method_class(config.method).check(config)
+    method = method_class(config.method)
+    method.task.check(method, config)
 
 
 def with_earlier_runs(cells: Sequence[Cell], settings: Container[tuple[str, ...]]) -> list[Cell]:

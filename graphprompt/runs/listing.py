@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array
 
 from graphprompt import data
-from graphprompt.methods.protocol import MethodTask
+from graphprompt.methods.protocol import MethodTask, embeds, sharded
 from graphprompt.runtime.devices import is_primary
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.files import as_path, write_whole
@@ -54,14 +54,14 @@ def run_outputs(
 ) -> Callable[[Part], Outputs]:
     """Labels a part with a checkpoint. Training images keep the clusters that were scored."""
     method = task.method
-    variables = method.prediction_variables({**weights, "fitted": evaluation.fitted})
-    names = method.output_names(variables)
+    variables = method.labeller.variables({**weights, "fitted": evaluation.fitted})
+    names = method.labeller.names(variables)
 
     def both(variables: Tree, images: Array) -> tuple[Array, Array | None]:
-        embeddings = method.embed(variables, images) if method.embeds else None
+        embeddings = method.embed(variables, images) if embeds(method) else None
         return method.probabilities(variables, images).argmax(1), embeddings
 
-    forward = method.sharded(both)
+    forward = sharded(method, both)
 
     def outputs(part: Part) -> Outputs:
         classes, embeddings = task.outputs(forward, variables, part.examples)

@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from graphprompt import data
 from graphprompt.methods import Config, method_class, stored_config
+from graphprompt.methods.protocol import sharded
 from graphprompt.runtime.devices import at_precision, host_shard
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.checkpoints import load_checkpoint, stored_summary
@@ -55,9 +56,9 @@ class Predictor:
     def __init__(self, config: Config, summary: DataSummary, variables: Tree) -> None:
         self.config, self.summary, self.variables = config, summary, variables
         self.method = method_class(config.method)(config, summary)
-        self.class_names = self.method.output_names(variables)
+        self.class_names = self.method.labeller.names(variables)
         self.probabilities = at_precision(config.train.precision, self.method.probabilities)
-        self._forward = self.method.sharded(self._most_likely)
+        self._forward = sharded(self.method, self._most_likely)
 
     @classmethod
     def from_run(cls, path: str | os.PathLike[str]) -> Self:
@@ -66,10 +67,10 @@ class Predictor:
         config, summary = stored_config(run), stored_summary(run)
         run.check_standalone()
         method = method_class(config.method)
-        if refusal := method.why_no_predictions(run):
+        if refusal := method.task.why_no_predictions(run):
             raise UserError(refusal)
         weights = load_checkpoint(run).weights()
-        return cls(config, summary, method(config, summary).prediction_variables(weights))
+        return cls(config, summary, method(config, summary).labeller.variables(weights))
 
     def predict(self, examples: data.Examples) -> Predictions:
         batch_size = min(_IMAGES_PER_DEVICE, len(examples)) * jax.device_count()
@@ -80,5 +81,5 @@ class Predictor:
         return Predictions.of(self.class_names, *outputs)
 
     def _most_likely(self, variables: Tree, images: Array) -> tuple[Array, Array, Array | None]:
-        probabilities, novelty = self.method.predictions(variables, images)
+        probabilities, novelty = self.method.labeller.predict(variables, images)
         return probabilities.argmax(1), probabilities.max(1), novelty

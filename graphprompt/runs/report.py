@@ -77,8 +77,8 @@ def _logged(run: RunFolder) -> Logged:
 def _run_page(run: RunFolder, task: MethodTask | None) -> Page:
     config, results, drawn = stored_config(run), latest_results(run), _draw(run, task)
     model = "" if is_idle(config.method, "model.name") else f", {config.model.name}"
-    method = method_class(config.method).title(config)
-    title = f"{run.path.name}: {method}{model} on {config.data.source}"
+    method = method_class(config.method)
+    title = f"{run.path.name}: {method.task.title(method, config)}{model} on {config.data.source}"
     sections = [run_results(results), *drawn.sections, *training_sections(run)]
     return Page(title, sections, headline_cards(results), drawn.notices, drawn.reduced)
 
@@ -110,7 +110,7 @@ def _comparison(folders: list[RunFolder]) -> Page:
 def _draw(run: RunFolder, task: MethodTask | None) -> _Drawn:
     config = stored_config(run)
     notices = [] if run.results() else ["This run has not finished."]
-    if method_class(config.method).why_no_predictions(run):
+    if method_class(config.method).task.why_no_predictions(run):
         notices.append("This run names no classes, so there are only curves to show.")
         return _Drawn([], notices)
     try:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from graphprompt.config import Role, flatten, keys_with, names_a_run
 from graphprompt.methods import Config, load_config, stored_config
 from graphprompt.methods.idle import warn_of_idle_keys
+from graphprompt.methods.registry import offline_preset
 from graphprompt.runs.cells import Cell, check_trainable, train_cells
 from graphprompt.runs.sweep_table import check_measures, choose_columns, write_tables
 from graphprompt.runs.tasks import check_accepts
@@ -17,7 +18,7 @@ from graphprompt.training.run_folder import RunFolder
 
 
 def sweep(
-    source: str,
+    source: str | None,
     assignments: Sequence[str],
     out: str,
     figures: Sequence[str] = (),
@@ -26,6 +27,7 @@ def sweep(
     """Trains what is unfinished in the grid, and returns the table that it keeps in `out`.
 
     `baseline` holds `key=value` of swept keys, over which the gains are tabulated too.
+    Without a `source`, each method starts from its offline preset.
     """
     grid = parse_grid(assignments)
     axes = {key: values for key, values in grid.items() if len(values) > 1 and key != "seed"}
@@ -34,15 +36,14 @@ def sweep(
     for values in itertools.product(*grid.values()):
         chosen = dict(zip(grid, values, strict=True))
         overrides = [f"{key}={value}" for key, value in chosen.items()]
-        config = load_config(source, [*overrides, *_runs_of_seed(load_config(source, overrides))])
+        preset = source or offline_preset(overrides)
+        config = load_config(preset, [*overrides, *_runs_of_seed(load_config(preset, overrides))])
         # Naming every given key lets a later sweep widen any of them and keep these runs.
         named = {key: x for key, x in chosen.items() if key in axes or names_a_run(config, key)}
         run = RunFolder(as_path(out) / _folder_name({**named, "seed": str(config.seed)}))
         check_accepts(run, config)
         check_trainable(config)
         cells.append(Cell(tuple(chosen[key] for key in axes), config, run))
-    if len(methods := {cell.config.method for cell in cells}) > 1:
-        raise UserError(f"One table cannot hold {' and '.join(methods)}. Sweep each on its own.")
 
     columns = choose_columns(cells[0].config, figures)
     for cell in cells:

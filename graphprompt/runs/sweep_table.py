@@ -31,13 +31,14 @@ def choose_columns(config: Config, asked: Sequence[str]) -> dict[str, str]:
 def check_measures(config: Config, columns: Iterable[str]) -> None:
     """Refuses a column that the run would leave empty."""
     for column in columns:
-        if need := _measures(config)[column]:
+        if need := _measures(config).get(column, f"another method than {config.method}"):
             raise UserError(f"The figure {column} needs {need}. Set that, or leave the figure out.")
 
 
 def _measures(config: Config) -> dict[str, str | None]:
     """The method's figures, of the selected checkpoint and of the last."""
-    own = method_class(config.method).measures(config)
+    method = method_class(config.method)
+    own = method.task.measures(method, config)
     return own | {f"last.{key}": need for key, need in own.items() if "." not in key}
 
 

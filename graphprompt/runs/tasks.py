@@ -16,7 +16,7 @@ def create_task(config: Config, stored: DataSummary | None = None) -> MethodTask
     """
     method = method_class(config.method)
     if stored is None:
-        method.check(config)
+        method.task.check(method, config)
     return method.create_task(config, stored)
 
 

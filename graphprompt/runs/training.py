@@ -9,8 +9,9 @@ import jax
 import numpy as np
 
 from graphprompt.config import BaseConfig, Role, changed_keys, keys_with
-from graphprompt.methods import Config, is_idle, method_class, stored_config
+from graphprompt.methods import Config, is_idle, load_config, method_class, stored_config
 from graphprompt.methods.protocol import MethodTask
+from graphprompt.methods.registry import UNTRAINED
 from graphprompt.runs.continuing import begin_from, checkpoint_to_continue
 from graphprompt.runs.listing import Listing, parts_of, run_outputs
 from graphprompt.runs.recomputing import recomputing_if_needed
@@ -26,6 +27,7 @@ from graphprompt.runtime.devices import (
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.hosts import wait_for_hosts
 from graphprompt.training.checkpoints import Checkpoint, load_checkpoint, stored_summary
+from graphprompt.training.first_state import first_state
 from graphprompt.training.loop import run_stages
 from graphprompt.training.metrics import read_metrics
 from graphprompt.training.results import collect_results, describe_speed, name_checkpoint
@@ -140,15 +142,39 @@ def evaluate(
         raise UserError(
             f"{fixed[0]} is fixed by training. `evaluate` can change data.path, {', '.join(used)}."
         )
-    if out and (refusal := method_class(config.method).why_no_predictions(run)):
-        raise UserError(refusal)
-    checkpoint, listing = load_checkpoint(run), Listing(out) if out else None
-    task = create_task(config, stored_summary(run))
+    listing = _listing(config, run, out)
+    checkpoint, task = load_checkpoint(run), create_task(config, stored_summary(run))
     check_same_data(run, task.summary)
     stage = next(reversed(checkpoint.progress.evaluations), checkpoint.progress.stage)
-    evaluation = task.evaluate(stage, weights := checkpoint.weights())
+    figures = _measure(task, stage, checkpoint.weights(), listing)
+    return figures | {"checkpoint": name_checkpoint(checkpoint.progress)}
+
+
+@explaining_memory_errors()
+def evaluate_weights(
+    source: str, overrides: Iterable[str] = (), out: str | os.PathLike[str] | None = None
+) -> dict[str, Any]:
+    """Measures the weights in `model.init_from` under a preset or config file, without training."""
+    if not (start := load_config(source, overrides := list(overrides)).model.init_from):
+        raise UserError(
+            f"{source} is a config, which has no weights. Add model.init_from=FILE, or give a run."
+        )
+    config = load_config(source, [*overrides, *UNTRAINED])
+    listing, task = _listing(config, start, out), create_task(config)
+    stage, key = next(iter(task.epochs)), jax.random.key(config.seed)
+    state = first_state(task.stage(stage, {}), key, task.first_variables())
+    return _measure(task, stage, state, listing) | {"checkpoint": start}
+
+
+def _listing(config: Config, run: object, out: str | os.PathLike[str] | None) -> Listing | None:
+    if out and (refusal := method_class(config.method).task.why_no_predictions(run)):
+        raise UserError(refusal)
+    return Listing(out) if out else None
+
+
+def _measure(task: MethodTask, stage: str, weights: Tree, listing: Listing | None) -> Tree:
+    evaluation = task.evaluate(stage, weights)
     if listing:
         outputs, summary = run_outputs(task, weights, evaluation), task.summary
         listing.write(parts_of(task.split), outputs, summary.class_names, summary.num_known)
-    name = name_checkpoint(checkpoint.progress)
-    return {**evaluation.figures, **task.describe(), "checkpoint": name}
+    return {**evaluation.figures, **task.describe()}

@@ -28,6 +28,7 @@ from graphprompt.runtime.devices import (
 from graphprompt.runtime.errors import Diverged, Interrupted
 from graphprompt.runtime.flops import count_flops, peak_flops
 from graphprompt.training.checkpoints import Checkpoint, CheckpointWriter, Progress, fit_into
+from graphprompt.training.first_state import first_state
 from graphprompt.training.interrupts import StopRequest
 from graphprompt.training.metrics import MetricsWriter
 from graphprompt.training.profiling import Profiler
@@ -163,7 +164,7 @@ class _Loop:
         if not is_first:
             before = Checkpoint(self.progress, to_host(self.state), self.selected)
             given = variables_of(before.weights())
-        state = to_host(jax.jit(stage.init)(key, given))
+        state = first_state(stage, key, given, must_fit=is_first)
         self.state, self.progress.stage = replicate(state), name
         if is_first and (baseline := self.task.baseline(state)):
             self.progress.baseline = baseline

@@ -101,18 +101,22 @@ class Stage(abc.ABC):
     selected checkpoint keeps; "frozen" never changes.
 
     Attributes:
-        views: How many augmented views of each image a batch holds.
+        views: How many augmented views of each image a batch holds. If it is left at 0, that is
+            two for a `DiscoveryMethod` and otherwise one.
         extra_images: The batch's other entries that hold one image a row, for `plan`.
         axis_name: The mapped axis over the devices.
     """
 
-    views = 1
+    views = 0
     extra_images: tuple[str, ...] = ()
     axis_name = AXIS
 
     @abc.abstractmethod
     def init(self, key: PRNGKeyArray, given: Tree) -> Tree:
-        """The first state, with the variables in `given` in place of random ones."""
+        """The first state, with the variables in `given` in place of random ones.
+
+        If it does not read `given`, they are put in afterwards, wherever their paths match.
+        """
 
     @abc.abstractmethod
     def step(self, state: Tree, batch: Batch, key: PRNGKeyArray) -> tuple[Tree, StepOutput]:

@@ -69,11 +69,11 @@ class GraphClusterer:
         labels: Int[ArrayLike, " n"],
         num_clusters: int | None = None,
         *,
-        survey: Survey | None = None,
+        survey: tuple[np.ndarray, ...] | None = None,
     ) -> Clustering:
         """Clusters on the host. Without a count, the known classes set how fine the others are."""
         rows, given = checked_inputs(embeddings, labels, num_clusters)
-        survey = survey or self.survey(rows)
+        survey = Survey._make(survey or self.survey(rows))
         distinct = survey.distinct[: len(rows)]
         random = np.random.default_rng(np.asarray(jax.random.key_data(key)))
         # Classes are numbered without gaps in here. Of a burst's labels, one stands for it.
@@ -156,13 +156,6 @@ class GraphClusterer:
         """The distance to the nearest clustered points, over what 95% of like new points have."""
         distances, _ = self._nearest(fitted, self.transform(fitted, embeddings))
         return distances[:, :3].mean(1) / fitted["reach"]
-
-    def renumbered(self, fitted: Mapping[str, np.ndarray], order: np.ndarray) -> dict:
-        """`fitted` with cluster `order[i]` as cluster i. Those left out must be empty."""
-        places = np.zeros(len(fitted["cluster_means"]), np.int32)
-        places[order] = range(len(order))
-        means, clusters = fitted["cluster_means"][order], places[fitted["exemplar_clusters"]]
-        return {**fitted, "cluster_means": means, "exemplar_clusters": clusters}
 
     def _nearest(self, fitted: Mapping[str, ArrayLike], points: Array) -> tuple[Array, Array]:
         """The cosine distances to the nearest exemplars, and their rows."""

@@ -51,15 +51,13 @@ class KMeansClusterer:
 
     def novelty(
         self, fitted: Mapping[str, ArrayLike], embeddings: Float[ArrayLike, "m d"]
-    ) -> Float[Array, " m"]:
+    ) -> Float[Array, " m"] | None:
         """The distance to the nearest centre, over what 95% of the clustered points have."""
+        if "reach" not in fitted:  # centres from a method's own head, or from the first release
+            return None
         points, centers = jnp.asarray(embeddings), jnp.asarray(fitted["centers"])
         nearest = (dot_rows(points, centers) - jnp.square(centers).sum(1) / 2).argmax(1)
         return jnp.linalg.norm(points - centers[nearest], axis=1) / fitted["reach"]
-
-    def renumbered(self, fitted: Mapping[str, np.ndarray], order: np.ndarray) -> dict:
-        """`fitted` with cluster `order[i]` as cluster i."""
-        return {**fitted, "centers": fitted["centers"][order]}
 
     def _group(
         self, key: PRNGKeyArray, points: np.ndarray, labels: np.ndarray, count: int

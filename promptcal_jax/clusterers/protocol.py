@@ -33,7 +33,15 @@ class Clustering:
 
 
 class Clusterer(Protocol):
-    """Groups partly labelled embeddings, and places new ones in those groups."""
+    """Groups partly labelled embeddings, and places new ones in those groups.
+
+    `novelty` may be left out. Two more methods are used if they are there:
+
+    - `survey(embeddings)` does the work that no label changes, and returns a tuple of arrays.
+      `discover` caches it, and gives it to `fit` as the keyword `survey`.
+    - `transform(fitted, embeddings)` is pure, and gives unit vectors under the clusterer's own
+      metric. Questions and similar images are then chosen by those.
+    """
 
     def fit(
         self,
@@ -53,10 +61,10 @@ class Clusterer(Protocol):
 
     def novelty(
         self, fitted: Mapping[str, ArrayLike], embeddings: Float[ArrayLike, "m d"]
-    ) -> Float[Array, " m"]:
+    ) -> Float[Array, " m"] | None:
         """How far each new point is from the clustered ones. Above 1, it is unlike every class.
 
-        Pure, like `probabilities`.
+        Pure, like `probabilities`. None if the clusterer cannot tell.
         """
         ...
 

@@ -48,8 +48,7 @@ class ModelFiles:
         """A repository's commit, or a digest of a folder's weights."""
         if not self.folder:
             return self.config_path.parent.name  # The cache keeps a folder for each commit.
-        stamps = ((path, path.stat()) for path in self._weight_files())
-        return "-".join(_digest(path, stat.st_size, stat.st_mtime_ns) for path, stat in stamps)
+        return "-".join(map(file_digest, self._weight_files()))
 
     def find(self, *names: str) -> Path:
         """The first of the files `names` that the model has, at the revision of its config."""
@@ -57,11 +56,8 @@ class ModelFiles:
 
     def weights(self) -> list[Path]:
         """The file of weights, or its shards."""
-        if self.folder and self._asked and self._asked != self.revision:
-            raise ValueError(
-                f"The weights in {self.folder} have changed: their revision is {self.revision}, "
-                f"not {self._asked}. Put the earlier ones back, or start anew."
-            )
+        if self.folder and self._asked:
+            check_revision(self.folder, self._asked, self.revision)
         return self._weight_files()
 
     def _weight_files(self) -> list[Path]:
@@ -87,6 +83,22 @@ def read_json(path: Path) -> dict[str, Any]:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError) as error:
         raise ValueError(f"Cannot read {path}: {error}. Delete it and fetch it again.") from error
+
+
+def check_revision(place: Path, asked: str | None, found: str) -> None:
+    """Refuses local weights that are not those which an earlier run or result used."""
+    if asked and asked != found:
+        raise ValueError(
+            f"The weights in {place} have changed: their revision is {found}, not {asked}. "
+            "Put the earlier ones back, or start anew."
+        )
+
+
+def file_digest(path: Path) -> str:
+    """The start of a file's SHA-256."""
+    if not path.is_file():
+        raise MissingFile(f"{path} is missing. Put it back.")
+    return _digest(path, path.stat().st_size, path.stat().st_mtime_ns)
 
 
 @functools.cache

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from promptcal_jax.encoders.checkpoint import CheckpointEncoder
+from promptcal_jax.encoders.exported import MANIFEST, load_exported
 from promptcal_jax.encoders.family import FAMILIES, explained
 from promptcal_jax.encoders.files import ModelFiles
 from promptcal_jax.encoders.image_formats import IMAGENET
@@ -13,10 +15,14 @@ from promptcal_jax.encoders.joined import JOINED, SEPARATOR, JoinedEncoder
 from promptcal_jax.encoders.protocol import Encoder
 from promptcal_jax.encoders.vit import WELL_KNOWN, ViTEncoder
 
+_CHECKPOINTS = (".pt", ".pth")
+
 
 def load_encoder(name_or_folder: str | os.PathLike[str], revision: str | None = None) -> Encoder:
-    """Finds a pretrained encoder by Hugging Face name or folder. `variables()` loads its weights.
+    """Finds a pretrained encoder by name or path. `variables()` loads its weights.
 
+    That may be a Hugging Face name, a folder in its layout, one of our exports, or a `.pt` or
+    `.pth` file from DINO's or PromptCAL's code.
     `revision` is a repository's branch, tag or commit, or what `Encoder.revision` gave earlier.
     Names joined by "+" give one encoder with all their embeddings end to end.
 
@@ -30,14 +36,19 @@ def load_encoder(name_or_folder: str | os.PathLike[str], revision: str | None = 
         return JoinedEncoder(members, tuple((own.mean, own.std) for own in formats))
     if source in WELL_KNOWN and not Path(source).is_dir():
         return ViTEncoder(WELL_KNOWN[source], source, revision)
+    if (path := Path(source).expanduser()).is_file() and path.suffix in _CHECKPOINTS:
+        return CheckpointEncoder.from_file(source, revision)
+    if (path / MANIFEST).is_file():
+        return load_exported(source, revision)
     files = ModelFiles(source, revision)
     config = files.config
     with explained(files.config_path):
         key = "architecture" if "architecture" in config else "model_type"
-        for family in FAMILIES.values():
+        named = [family for family in FAMILIES.values() if family.architectures]
+        for family in named:
             if re.fullmatch(family.architectures, config[key]):
                 return family(family.read_shape(config), source, revision)
-        known = "; ".join(sorted(family.title for family in FAMILIES.values()))
+        known = "; ".join(sorted(family.title for family in named))
         raise ValueError(
             f"its {key} is {config[key]!r}, which is none of these: {known}. To find categories "
             "with it, save its embeddings as a .npy file and give that to `graphprompt discover`"
@@ -61,8 +72,8 @@ def restore_encoder(
 
 
 def split_sources(source: str) -> list[str]:
-    """The names that "+" joins. A folder with that sign in its path is one name."""
-    return [source] if Path(source).expanduser().is_dir() else source.split(SEPARATOR)
+    """The names that "+" joins. A path with that sign in it is one name."""
+    return [source] if Path(source).expanduser().exists() else source.split(SEPARATOR)
 
 
 def _each(joined: str | None, count: int) -> list[Any]:

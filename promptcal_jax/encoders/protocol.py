@@ -14,7 +14,8 @@ class ImageFormat:
     """The input that pretrained weights expect.
 
     The short side is resized to `resize` (with `stretch`, both sides are), the centre is cropped to
-    `size`, and pixels in [0, 1] are standardised by channel with `mean` and `std`.
+    `size`, and pixels in [0, 1] are standardised by channel with `mean` and `std`. With `pad`, the
+    image is first made square with the median colour of its border.
     """
 
     size: int
@@ -23,6 +24,7 @@ class ImageFormat:
     std: tuple[float, ...]
     interpolation: Literal["bicubic", "bilinear"] = "bicubic"
     stretch: bool = False
+    pad: bool = False
 
 
 class Encoder(Protocol):

@@ -21,7 +21,7 @@ from promptcal_jax.encoders.family import Family, require, timm_arguments
 from promptcal_jax.encoders.weights import Weights
 from promptcal_jax.vit import Embeddings
 
-_EPSILON = 1e-5
+EPSILON = 1e-5
 _TIMM_DEPTHS = {
     "resnet18": (2, 2, 2, 2),
     "resnet26": (2, 2, 2, 2),
@@ -180,6 +180,6 @@ def _fold(weights: Weights, layer: _Layer, conv: str, norm: str) -> dict[str, An
     kernel = weights.kernel(conv, layer.size, layer.inputs, layer.outputs)
     affine = weights.norm(norm, layer.outputs)
     mean, variance = (weights.take(f"{norm}.running_{x}", layer.outputs) for x in ("mean", "var"))
-    deviation = np.sqrt(variance + _EPSILON)
+    deviation = np.sqrt(variance + EPSILON)
     bias = affine["bias"] - affine["scale"] * mean / deviation
     return {"conv": {"kernel": kernel / deviation}, "scale": affine["scale"], "bias": bias}

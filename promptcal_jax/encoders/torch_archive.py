@@ -36,10 +36,11 @@ def read_state_dict(path: Path) -> dict[str, np.ndarray]:
             raise ValueError("it is not a flat dict of tensors")
     except Exception as error:  # A damaged pickle can raise nearly anything.
         raise ValueError(
-            f"Cannot read {path} as PyTorch weights: {error}. Download it again, or save the "
-            "model as model.safetensors with transformers' save_pretrained."
+            f"Cannot read {path} as PyTorch weights: {error}. Download it again, or write it "
+            "with torch.save(model.state_dict(), FILE) or transformers' save_pretrained."
         ) from error
-    return dict(state)
+    # `nn.DataParallel` puts this before every name.
+    return {name.removeprefix("module."): tensor for name, tensor in state.items()}
 
 
 class _TensorUnpickler(pickle.Unpickler):

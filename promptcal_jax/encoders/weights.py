@@ -2,8 +2,9 @@
 
 import functools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 import safetensors
@@ -28,6 +29,13 @@ class Weights:
             for path in paths
             for name, read in _readers(path).items()
         }
+
+    @classmethod
+    def of(cls, tensors: Mapping[str, np.ndarray]) -> Self:
+        """The same for tensors that are already in memory."""
+        weights = cls()
+        weights._left = {name: tensor.view for name, tensor in tensors.items()}
+        return weights
 
     def take(self, name: str, *shape: int) -> np.ndarray:
         """In float32. A missing or misshapen tensor is noted, and ones stand in for it."""

@@ -35,7 +35,11 @@ def encoder(request, folders):
 
 
 def test_every_family_is_tested(folders):
-    assert {load_encoder(folders / name).family for name in CONFIGS} == set(FAMILIES)
+    assert {load_encoder(folders / name).family for name in CONFIGS} == {
+        name
+        for name, family in FAMILIES.items()
+        if family.architectures  # test_trained.py has the rest
+    }
 
 
 def test_the_weights_are_the_modules_and_any_batch_of_the_smallest_images_fits(encoder):

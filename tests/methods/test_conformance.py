@@ -1,90 +1,41 @@
 """What every method must do. A new built-in one needs an entry in `tiny.ARGUMENTS`."""
 
 import ast
-import shutil
 
-import jax
-import numpy as np
 import pytest
 
-from graphprompt.config import flatten
-from graphprompt.methods import load_config, method_class
+from graphprompt.methods import load_config
+from graphprompt.methods.protocol import embeds
 from graphprompt.methods.registry import BUILT_IN
-from graphprompt.runs.exporting import export, load_export
-from graphprompt.runs.planning.shapes import imagined_data
-from graphprompt.runs.planning.steps import abstract_step, stage_names
+from graphprompt.runs.exporting import export
 from graphprompt.runs.prediction import Predictor
-from graphprompt.runs.report import write_report
-from graphprompt.runs.sweep_table import choose_columns
-from graphprompt.runs.tasks import create_task
-from graphprompt.runs.training import evaluate, train
 from graphprompt.runtime.errors import UserError
-from graphprompt.training.run_folder import RunFolder
+from graphprompt.testing.methods import CHECKS, check_method
 from tests.manual import ROOT
 from tests.training import tiny
 
-every_method = pytest.mark.parametrize("name", [*BUILT_IN, "own"])
+
+@pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
+@pytest.mark.parametrize("name", [*BUILT_IN, "own"])
+def test_every_method(name, check, finished, tmp_path):
+    check(finished(name), tmp_path)
+    if (resumed := tmp_path / "run").exists():
+        tiny.assert_identical(resumed, finished(name))
 
 
-@every_method
-def test_a_sweeps_figures_are_in_the_results_and_evaluate_repeats_them(name, finished):
-    config, results = tiny.config(name), flatten(RunFolder(finished(name)).results())
-    method, again = method_class(config.method), evaluate(finished(name))
-    assert all(again[key] == results[key] for key in choose_columns(config, []))
-    offered = [key for key, lacking in method.measures(config).items() if not lacking]
-    assert set(method.figures) <= set(offered)
-    assert all(np.isfinite(results[key]) for key in offered)
+def test_a_users_method_is_checked_by_one_call(tmp_path):
+    check_method(tiny.config("own_discovery"), tmp_path)
+    assert (tmp_path / "the_report_is_whole" / "report.html").exists()
 
 
-@every_method
-def test_a_run_resumes_to_the_same_end(name, finished, tmp_path):
-    run = shutil.copytree(finished(name), tmp_path / "run")
-    (run / "results.json").unlink()
-    shutil.rmtree(max(run.glob("checkpoints/*[0-9]"), key=lambda step: int(step.name)))
-    train(tiny.config(name), run)
-    tiny.assert_identical(run, finished(name))
+def test_a_run_that_names_no_classes_is_not_exported(finished, tmp_path):
+    with pytest.raises(UserError, match="names no classes"):
+        export(finished("mae"), tmp_path / "model")
 
 
-@every_method
-def test_an_export_predicts_as_its_run_or_both_are_refused(name, finished, tmp_path):
-    if method_class(tiny.config(name).method).why_no_predictions("run"):
-        with pytest.raises(UserError, match="names no classes"):
-            export(finished(name), tmp_path / "model")
-        return
-    export(finished(name), tmp_path / "model")
-    images = create_task(tiny.config(name)).split.train.take(np.arange(8))
-    predictor, model = Predictor.from_run(finished(name)), load_export(tmp_path / "model")
-    by_run, by_export = predictor.predict(images), model(images)
-    assert model.embeds == (name != "own")
-    if model.embeds:
-        pixels = np.array([model.preprocessing(images.images[i]) for i in range(8)])
-        expected = jax.jit(predictor.method.embed)(predictor.variables, pixels)
-        np.testing.assert_allclose(model.embed(images), expected, atol=1e-5)
-    assert by_run.labels == by_export.labels
-    np.testing.assert_allclose(by_run.confidence, by_export.confidence, atol=1e-5)
-    np.testing.assert_allclose(by_export.probabilities.sum(1), 1, atol=1e-5)
-
-
-@pytest.mark.filterwarnings("error:Figures that need the model")
-@every_method
-def test_a_report_has_the_title_and_the_curves(name, finished, tmp_path):
-    config = tiny.config(name)
-    page = write_report([finished(name)], tmp_path / "report.html").read_text("utf-8")
-    assert f": {method_class(config.method).title(config)}" in page
-    assert "Learning rate" in page
-
-
-@every_method
-def test_every_stage_is_planned_without_data(name):
-    config = tiny.config(name)
-    summary = imagined_data(config)[0]
-    stages = stage_names(config, summary)
-    assert stages
-    for stage in stages:
-        step, arguments = abstract_step(config, summary, stage, jax.devices())
-        state, output, _ = jax.eval_shape(step, *arguments)
-        assert jax.tree.structure(state) == jax.tree.structure(arguments[0])
-        assert {"loss", "gradient_norm"} <= output.scalars.keys()
+def test_only_a_method_that_defines_embed_has_embeddings(finished):
+    found = {name: embeds(Predictor.from_run(finished(name)).method) for name in ("gcr", "own")}
+    assert found == {"gcr": True, "own": False}
 
 
 def test_an_unknown_method_is_an_error():

@@ -81,7 +81,7 @@ def test_an_own_method_has_every_command_and_is_imported_only_when_asked(install
         TRAIN,
     )
     assert seen == [(2, False)] * 5 + [(0, False)] + [(0, True)] * 5
-    assert f"add --method {METHOD}" in said
+    assert f"add --trust {METHOD}" in said
     assert "resuming from step" in said
     assert json.loads((tmp_path / "run/results.json").read_text()) == results
     by_run, by_export = (

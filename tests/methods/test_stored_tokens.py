@@ -16,6 +16,7 @@ from graphprompt import data
 from graphprompt.config import StoreConfig
 from graphprompt.data.augment import RandomCrop
 from graphprompt.methods.discovering.token_store import TokenStore
+from graphprompt.methods.protocol import sharded
 from graphprompt.runs.prediction import Predictor
 from graphprompt.runs.tasks import create_task
 from graphprompt.runs.training import train
@@ -115,7 +116,7 @@ def test_the_trained_model_needs_no_store_and_its_run_resumes_without_it(stored,
     train(config, run)
     task, weights = create_task(config), load_checkpoint(RunFolder(run)).weights()
     variables, images = variables_of(weights), task.split.train
-    from_tokens = task.outputs(task.method.sharded(task.method.embed), variables, images)
+    from_tokens = task.outputs(sharded(task.method, task.method.embed), variables, images)
     shutil.rmtree(tmp_path / "tokens")
     pixels = np.stack([task.summary.preprocessing(image) for image in images.images])
     np.testing.assert_allclose(

@@ -136,7 +136,7 @@ def test_help_and_config_errors_do_without_jax():
 @pytest.mark.parametrize("preset", list_presets())
 def test_presets_are_valid_and_survive_being_stored(preset):
     config = load_config(preset)
-    method_class(config.method).check(config)
+    (method := method_class(config.method)).task.check(method, config)
     assert parse_config(dump_config(config), preset) == config
 
 

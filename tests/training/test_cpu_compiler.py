@@ -23,7 +23,9 @@ def test_only_large_vits_are_tuned(width, side, expected):
     summary = DataSummary(
         (), 0, 0, pixels, "", ViTEncoder(ViTShape(width, 1, 6, 8, 16, 2)).record()
     )
-    assert (PromptCAL(tiny.config("promptcal"), summary).tuned(double) is not double) == expected
+    assert (
+        PromptCAL.task.tuned_for(PromptCAL(tiny.config("promptcal"), summary), double) is not double
+    ) == expected
 
 
 def test_this_xla_takes_the_options():

@@ -40,6 +40,8 @@ ARGUMENTS = {
         selex.trainable_blocks=1 selex.head_hidden=256 selex.head_bottleneck=8
         selex.head_outputs=16 selex.level_epochs=1 selex.kmeans_restarts=2""".split(),
     "own": f"gcr/digits {_BOTH} method=examples.cosface:CosFace train.epochs=2".split(),
+    "own_discovery": f"""simgcd/digits {_BOTH} method=examples.contrastive:Contrastive
+        model.options.width=16 model.options.heads=2 train.epochs=2""".split(),
 }
 # Over a dozen steps, rounding may tip a ReLU or a pool the other way, and two runs then part.
 ARGUMENTS["smooth_gcr"] = [*ARGUMENTS["gcr"], "model.name=tests.training.tiny:SmoothNet"]

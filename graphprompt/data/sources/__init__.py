@@ -7,6 +7,7 @@ from pathlib import Path
 from graphprompt.config.schema import DataConfig
 from graphprompt.data.examples import Dataset
 from graphprompt.data.locations import existing_path
+from graphprompt.data.own import own_dataset
 from graphprompt.data.sources import annotated, cifar, class_folders, tfds
 from graphprompt.data.sources.digits import digits
 from graphprompt.data.sources.fashion_mnist import fashion_mnist
@@ -40,9 +41,11 @@ def load_dataset(data: DataConfig) -> Dataset:
         )
     if data.source.startswith(tfds.PREFIX):
         return tfds.tfds_dataset(data.source.removeprefix(tfds.PREFIX), data.path)
-    if data.source not in list_sources():
+    if ":" not in data.source and data.source not in list_sources():
         raise unknown("data source", data.source, list_sources())
     root = existing_path(data.path) if data.path else None
+    if ":" in data.source:
+        return own_dataset(data.source, root)
     if data.source == "digits":
         if root:
             raise UserError(

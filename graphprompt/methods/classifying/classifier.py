@@ -33,7 +33,7 @@ def build_network(
         return LinenNetwork(PretrainedClassifier(encoder, num_classes, dtype, remat))
     if ":" in name:
         return _from_factory(config, num_classes)
-    if name not in list_models() and os.path.isfile(os.path.join(name, "config.json")):
+    if name not in list_models() and os.path.isdir(name):
         raise UserError(f"No backbone is named {name}. For the folder, write model.name=./{name}.")
     if reserved := sorted({"name", "num_classes", "dtype", "remat"} & set(options)):
         raise UserError(

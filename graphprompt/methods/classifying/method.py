@@ -5,13 +5,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from graphprompt.methods.classifying.task import ClassificationTask
-from graphprompt.methods.protocol import Method
+from graphprompt.methods.protocol import Method, MethodTask
 from graphprompt.report.confusion import confusion
 from graphprompt.report.curves import Chart, loss_chart
 from graphprompt.report.page import Section
 from graphprompt.report.sampling import LocalForward, describe, draw
 from graphprompt.training.checkpoints import Checkpoint
-from graphprompt.training.task import DataSummary
 
 ACCURACY_CHART = Chart(
     "Accuracy",
@@ -20,7 +19,7 @@ ACCURACY_CHART = Chart(
     percent=True,
     compared=True,
 )
-DISCOVERY_KEYS = ("split.protocol", "split.setting", "split.known_fraction", "store.")
+DISCOVERY_KEYS = ("split.protocol", "split.setting", "split.known_", "store.")
 _BATCH = 50
 
 
@@ -30,21 +29,13 @@ class ClassificationMethod(Method):
     A subclass defines `stage` and `probabilities`.
     """
 
+    task: ClassVar[type[MethodTask]] = ClassificationTask
     ignored: ClassVar[tuple[str, ...]] = (*DISCOVERY_KEYS, "model.init_from")
     figures: ClassVar[tuple[str, ...]] = ("accuracy",)
     charts: ClassVar[tuple[Chart, ...]] = (loss_chart(), ACCURACY_CHART)
 
-    @classmethod
-    def create_task(cls, config: Any, stored: DataSummary | None) -> ClassificationTask:
-        return ClassificationTask(cls, config)
-
-    @classmethod
-    def measures(cls, config: Any) -> dict[str, str | None]:
-        lacking = None if config.data.validation_fraction else "data.validation_fraction"
-        return super().measures(config) | {"validation_accuracy": lacking}
-
     def sections(self, task: Any, checkpoint: Checkpoint) -> list[Section]:
-        test, variables = task.split.test, self.prediction_variables(checkpoint.weights())
+        test, variables = task.split.test, self.labeller.variables(checkpoint.weights())
         forward = LocalForward(task, self.probabilities, variables, _BATCH)
         rows = draw(test.labels, forward.affordable())
         guesses = np.concatenate([x.argmax(1) for _, x in forward(variables, test.take(rows))])

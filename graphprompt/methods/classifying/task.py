@@ -3,13 +3,14 @@
 import functools
 import hashlib
 from collections.abc import Callable, Generator
+from typing import Any, Self
 
 import numpy as np
 
 from graphprompt import data
 from graphprompt.config import BaseConfig
 from graphprompt.data.on_device import DeviceImages, hold_images
-from graphprompt.methods.protocol import Method, MethodTask
+from graphprompt.methods.protocol import Method, MethodTask, sharded
 from graphprompt.runtime.devices import warn_of_skipped
 from graphprompt.training.task import (
     Batch,
@@ -34,26 +35,37 @@ class ClassificationTask(MethodTask):
 
     split: data.ClassificationSplit
 
-    def __init__(self, method: Callable[..., Method], config: BaseConfig) -> None:
+    def __init__(
+        self, method: Callable[..., Method], config: BaseConfig, stored: DataSummary | None = None
+    ) -> None:
         dataset = data.load_dataset(config.data)
         warn_of_skipped(dataset.skipped)
-        self.config = config
+        self.config, self.stored = config, stored
         self.split = self.divide(dataset)
-        preprocessing, self.augment = self.views(dataset)
+        preprocessing, self.augment = self.pipeline(dataset)
         labels = self.split.train.labels
         self.sampler = self.sample(labels)
 
         names, identity = tuple(dataset.class_names), fingerprint(self.split.train)
         summary = DataSummary(names, len(names), len(labels), preprocessing, identity)
         super().__init__(method(config, self.with_model(summary)))
-        self._classes = self.method.sharded(lambda v, x: self.method.probabilities(v, x).argmax(1))
+        self._classes = sharded(self.method, lambda v, x: self.method.probabilities(v, x).argmax(1))
+
+    @classmethod
+    def load(cls, method: Any, config: Any, stored: DataSummary | None) -> Self:
+        return cls(method, config, stored)
+
+    @classmethod
+    def measures(cls, method: Any, config: Any) -> dict[str, str | None]:
+        lacking = None if config.data.validation_fraction else "data.validation_fraction"
+        return super().measures(method, config) | {"validation_accuracy": lacking}
 
     def divide(self, dataset: data.Dataset) -> data.ClassificationSplit:
         """Splits the data set into its training, validation and test parts."""
         config = self.config
         return data.classification_split(dataset, config.data, config.split.labelled_fraction)
 
-    def views(self, dataset: data.Dataset) -> tuple[data.Preprocessing, data.Augment]:
+    def pipeline(self, dataset: data.Dataset) -> tuple[data.Preprocessing, data.Augment]:
         """Chooses the model's input for evaluation and for training."""
         return data.pipeline(dataset, self.config.data, pretrained=False)
 
@@ -79,7 +91,7 @@ class ClassificationTask(MethodTask):
 
     def predict(self, weights: Tree, examples: data.Examples) -> np.ndarray:
         """The most likely class of each example."""
-        return self.outputs(self._classes, self.method.prediction_variables(weights), examples)
+        return self.outputs(self._classes, self.method.labeller.variables(weights), examples)
 
     def evaluate(self, stage: str, weights: Tree) -> Evaluation:
         parts = {"accuracy": self.split.test, "validation_accuracy": self.split.validation}

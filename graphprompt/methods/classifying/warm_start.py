@@ -1,12 +1,15 @@
-"""Starting from another run's weights, with `model.init_from`."""
+"""Starting from another run's weights or a PyTorch checkpoint, with `model.init_from`."""
 
+import os
 from collections.abc import Callable
+from typing import Any
 
 import jax
 from flax import traverse_util
 from jaxtyping import PRNGKeyArray
 
 from graphprompt.config import BaseConfig
+from graphprompt.methods.classifying.torch_checkpoint import read_checkpoint
 from graphprompt.methods.pretrained import check_same_encoder
 from graphprompt.methods.registry import stored_config
 from graphprompt.runtime.devices import say
@@ -16,16 +19,45 @@ from graphprompt.training.run_folder import RunFolder
 from graphprompt.training.task import DataSummary, Tree, variables_of
 
 
-def variables_from_run(
+def given_variables(
     config: BaseConfig, summary: DataSummary, init: Callable[[PRNGKeyArray], Tree]
 ) -> Tree:
-    """The other run's variables for the model of `init`; none without `model.init_from`.
+    """The variables in `model.init_from` for the model of `init`, or none if it is not set.
 
     An MAE run gives a classifier its encoder. A classifier gives all but a head of another size.
     """
-    if config.model.init_from is None:
+    if (source := config.model.init_from) is None:
         return {}
-    run = RunFolder(config.model.init_from)
+    if os.path.isfile(source):
+        stored = traverse_util.flatten_dict(read_checkpoint(source, config.model.name, init))
+        their_classes = len(stored["params", "head", "bias"])
+    else:
+        stored = _of_run(config, summary, run := RunFolder(source))
+        their_classes = len(stored_summary(run).class_names)
+    wanted = traverse_util.flatten_dict(jax.eval_shape(init, jax.random.key(0)))
+    classes = their_classes, len(summary.class_names)
+
+    taken = {}
+    for path, array in stored.items():
+        shape = wanted[path].shape if path in wanted else None
+        if shape == array.shape:
+            taken[path] = array
+        elif not shape or (*array.shape[-1:], shape[-1]) != classes:
+            raise UserError(
+                f"model.init_from: {'/'.join(path)} is {array.shape} in {source}, but "
+                f"{shape or 'absent'} here. Use that run's model.options and data.image_size."
+            )
+    if not config.train.epochs and len(taken) < len(wanted):
+        raise UserError(
+            f"model.init_from: {source} has no head for these {classes[1]} classes, so it cannot "
+            "be used without training. Use the data set that it was trained on."
+        )
+    say(f"starting from {len(taken)} of the model's {len(wanted)} arrays in {source}")
+    return traverse_util.unflatten_dict(taken)
+
+
+def _of_run(config: BaseConfig, summary: DataSummary, run: RunFolder) -> dict[Any, Any]:
+    """A finished run's variables, by path."""
     source = stored_config(run)
     allowed = {config.method, "mae"}
     if source.method not in allowed or source.model.name != config.model.name:
@@ -37,20 +69,6 @@ def variables_from_run(
         raise UserError(f"model.init_from: {run} has not finished. Resume it first.")
     check_same_encoder(config, summary, stored_summary(run), f"model.init_from: {run}")
     stored = traverse_util.flatten_dict(variables_of(load_checkpoint(run).weights()))
-    if source.method != config.method:
-        stored = {path: x for path, x in stored.items() if path[1] == "encoder"}
-    wanted = traverse_util.flatten_dict(jax.eval_shape(init, jax.random.key(0)))
-    classes = len(stored_summary(run).class_names), len(summary.class_names)
-
-    taken = {}
-    for path, array in stored.items():
-        shape = wanted[path].shape if path in wanted else None
-        if shape == array.shape:
-            taken[path] = array
-        elif not shape or (*array.shape[-1:], shape[-1]) != classes:
-            raise UserError(
-                f"model.init_from: {'/'.join(path)} is {array.shape} in {run}, but "
-                f"{shape or 'absent'} here. Use that run's model.options and data.image_size."
-            )
-    say(f"starting from {len(taken)} of the model's {len(wanted)} arrays in {run}")
-    return traverse_util.unflatten_dict(taken)
+    if source.method == config.method:
+        return stored
+    return {path: x for path, x in stored.items() if path[1] == "encoder"}

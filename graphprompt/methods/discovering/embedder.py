@@ -1,20 +1,19 @@
 """Embeds batches of pixels, in the precision and the batch size that suit the devices."""
 
 import os
-from typing import TYPE_CHECKING, Any, Self
+from operator import attrgetter
+from typing import Any, Self
 
 import jax
 import numpy as np
 
 from graphprompt.config import with_values
+from graphprompt.methods.discovering.model import DiscoveryModel
 from graphprompt.runtime.cpu_compiler import has_bfloat16_instructions
 from graphprompt.runtime.devices import at_precision, per_device, replicate
 from graphprompt.training.task import Tree
 from promptcal_jax import ViTEncoder
 from promptcal_jax.encoders.joined import JoinedEncoder
-
-if TYPE_CHECKING:
-    from graphprompt.methods.discovering.method import DiscoveryMethod
 
 _IMAGES_PER_DEVICE = 16
 _LEAST_BFLOAT16_WIDTH = 192
@@ -22,12 +21,12 @@ _PIXELS_PER_CORE = 2 * 224**2  # The activations of more would not stay in a CPU
 
 
 class Embedder:
-    """A method's `embed`, or another `forward`, on this host's devices, `batch_size` at a time."""
+    """Runs a method's attribute `forward` on this host's devices, `batch_size` images at a time."""
 
-    def __init__(self, method: "DiscoveryMethod", forward: str = "embed") -> None:
+    def __init__(self, method: DiscoveryModel, forward: str = "embed") -> None:
         self.dtype = np.dtype(method.dtype)
-        embed = at_precision(method.config.train.precision, getattr(method, forward))
-        self._mapped = method.tuned(jax.pmap(embed, in_axes=(None, 0)))
+        embed = at_precision(method.config.train.precision, attrgetter(forward)(method))
+        self._mapped = method.task.tuned_for(method, jax.pmap(embed, in_axes=(None, 0)))
         images = _IMAGES_PER_DEVICE
         if jax.default_backend() == "cpu":
             pixels = _PIXELS_PER_CORE * (os.cpu_count() or 1)
@@ -35,7 +34,7 @@ class Embedder:
         self.batch_size = images * jax.local_device_count()
 
     @classmethod
-    def quickest(cls, method: "DiscoveryMethod", forward: str = "embed") -> Self:
+    def quickest(cls, method: DiscoveryModel, forward: str = "embed") -> Self:
         """With `train.precision=auto`, a ViT uses bfloat16 on a CPU that has its instructions."""
         encoder, is_free = method.encoder, method.config.train.precision == "auto"
         members = encoder.members if isinstance(encoder, JoinedEncoder) else [encoder]

@@ -2,19 +2,100 @@
 
 import difflib
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+import flax.linen as nn
+import numpy as np
+from jaxtyping import Array
+
+from gcr_jax.arrays import unit_rows
 from graphprompt import data
-from graphprompt.config import SCRATCH, BaseConfig
+from graphprompt.config import SCRATCH, BaseConfig, flatten
+from graphprompt.methods.discovering.token_store import packed, unpacked
 from graphprompt.methods.pretrained import load_named, pretrained_pipeline
+from graphprompt.runtime.devices import compute_dtype
 from graphprompt.runtime.errors import UserError, as_user_error, unknown
-from graphprompt.training.task import DataSummary
-from promptcal_jax import Encoder, ViTEncoder, ViTShape
+from graphprompt.training.task import DataSummary, Tree
+from promptcal_jax import Encoder, ViTEncoder, ViTShape, restore_encoder
+from promptcal_jax.vit import Tokens
 
 _SCRATCH_OPTIONS = {"width": 48, "depth": 2, "heads": 3, "patch_size": 4}
 _SUGGESTIONS = (SCRATCH, "facebook/dinov2-small", "facebook/dinov2-base", "facebook/dino-vitb16")
 
+_LARGE_WIDTH, _LARGE_PATCHES = 384, 196
+
 Blocks = int | Literal["all"]
+
+
+class Encoding:
+    """A config's encoder as it runs: its module and input, and which blocks train or are stored.
+
+    Attributes:
+        module: The encoder's Linen module, to which no method has added anything.
+        trained_blocks: The names of the last blocks, as many as `blocks_key` asks to train.
+        plain_blocks: How many blocks precede those, if their output is stored, and else 0.
+    """
+
+    def __init__(self, config: BaseConfig, summary: DataSummary, blocks_key: str | None) -> None:
+        self._preprocessing, side = summary.preprocessing, summary.preprocessing.image_size
+        record = summary.encoder or find_encoder(config, side).record()
+        with as_user_error():
+            origin = (config.model.name, summary.revision) if is_pretrained(config) else ()
+            self.encoder = restore_encoder(record, *origin)
+        if side < (least := self.encoder.smallest_image):
+            raise UserError(
+                f"data.image_size={side} is below the model's patch size. Use {least} or more."
+            )
+        self.dtype = compute_dtype(config.train.precision)
+        self._blocks: Blocks = flatten(config.model_dump())[blocks_key] if blocks_key else "all"
+        self.trained_blocks = _trained_blocks(self.encoder, self._blocks, str(blocks_key))
+        self.module: nn.Module = self.encoder.module(dtype=self.dtype, remat=config.model.remat)
+        self.plain_blocks = 0
+        if config.store.views:
+            _check_storable(self.encoder, config, self._blocks if blocks_key else None)
+            self.plain_blocks = len(self.encoder.taps) - len(self.trained_blocks)
+            self.module = self.module.clone(plain_blocks=self.plain_blocks)
+
+    @property
+    def token_shape(self) -> tuple[int, ...]:
+        """That of one stored view."""
+        assert isinstance(self.encoder, ViTEncoder)
+        return self.encoder.shape.tokens_of(self._preprocessing.image_size)
+
+    @property
+    def gains_from_fast_products(self) -> bool:
+        """Whether the model is of the kind that a CPU's other matrix products speed up."""
+        patches = (self._preprocessing.image_size // self.encoder.smallest_image) ** 2
+        is_large = self.encoder.width >= _LARGE_WIDTH and patches >= _LARGE_PATCHES
+        is_vit = isinstance(self.encoder, ViTEncoder)
+        return is_large and is_vit and self.dtype == np.float32 and not self.plain_blocks
+
+    def input(self, images: Any) -> Any:
+        """What the module takes, for uint8 images or for stored tokens."""
+        if isinstance(images, Tokens):
+            return Tokens(unpacked(images.values))
+        return self._preprocessing.normalise(images)
+
+    def embed(self, variables: Tree, images: Any, module: nn.Module | None = None) -> Array:
+        """The class token at unit length, from our module or another with the same parameters."""
+        params = {"params": variables["params"]["backbone"]}
+        found: Any = (module or self.module).apply(params, self.input(images))
+        return unit_rows(found.cls)
+
+    def tokens(self, variables: Tree, images: Array) -> Array:
+        """The output of the frozen blocks, as it is stored."""
+        params, pixels = {"params": variables["params"]["backbone"]}, self.input(images)
+        tokens: Any = self.module.apply(params, pixels, self.plain_blocks, method="tokens")
+        return packed(tokens)
+
+    def partition(self, params: Tree) -> tuple[Tree, Tree]:
+        """The trainable parameters, and the frozen ones."""
+        if self._blocks == "all":
+            return params, {}
+        backbone, moving = params["backbone"], ("prompts", *self.trained_blocks)
+        trainable = {name: tree for name, tree in backbone.items() if name in moving}
+        frozen = {name: tree for name, tree in backbone.items() if name not in moving}
+        return params | {"backbone": trainable}, {"backbone": frozen}
 
 
 def is_pretrained(config: BaseConfig) -> bool:
@@ -54,7 +135,7 @@ def input_pipeline(
     return pretrained_pipeline(dataset, config, stored.preprocessing if stored else None)
 
 
-def trained_blocks(encoder: Encoder, blocks: Blocks, key: str) -> tuple[str, ...]:
+def _trained_blocks(encoder: Encoder, blocks: Blocks, key: str) -> tuple[str, ...]:
     """The names of the last `blocks` blocks, which the config key `key` asks to train."""
     depth = len(encoder.taps)
     if blocks != "all" and blocks > depth:
@@ -64,22 +145,16 @@ def trained_blocks(encoder: Encoder, blocks: Blocks, key: str) -> tuple[str, ...
     return encoder.taps if blocks == "all" else encoder.taps[depth - blocks :]
 
 
-def plain_blocks(encoder: Encoder, config: BaseConfig, blocks: Blocks | None) -> int:
-    """How many blocks precede the `blocks` that train, if their output is stored, and else 0."""
-    if not config.store.views:
-        return 0
-    if obstacle := why_not_storable(encoder, config, blocks):
-        raise UserError(f"Tokens cannot be stored: {obstacle}. Set store.views=0.")
-    assert isinstance(blocks, int)
-    return len(encoder.taps) - blocks
-
-
-def why_not_storable(encoder: Encoder, config: BaseConfig, blocks: Blocks | None) -> str | None:
-    """Why a method that trains these last `blocks` cannot train from stored tokens."""
+def _check_storable(encoder: Encoder, config: BaseConfig, blocks: Blocks | None) -> None:
+    """Refuses stored tokens unless a method that trains these last `blocks` can use them."""
     if blocks is None:
-        return f"{config.method} does not say which blocks it trains"
-    if not (is_pretrained(config) and isinstance(encoder, ViTEncoder)):
-        return f"{config.model.name} is not one pretrained ViT"
-    if blocks == "all" or not 0 < blocks < len(encoder.taps):
-        return "the first block must be frozen, and the last must train"
-    return None
+        obstacle = f"{config.method} does not say which blocks it trains"
+    elif not (is_pretrained(config) and isinstance(encoder, ViTEncoder)):
+        obstacle = f"{config.model.name} is not one pretrained ViT"
+    elif encoder.module().num_prompts:
+        obstacle = f"{config.model.name} has prompts"
+    elif blocks == "all" or not 0 < blocks < len(encoder.taps):
+        obstacle = "the first block must be frozen, and the last must train"
+    else:
+        return
+    raise UserError(f"Tokens cannot be stored: {obstacle}. Set store.views=0.")

@@ -4,7 +4,6 @@ import functools
 import hashlib
 import math
 from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -12,13 +11,11 @@ import numpy as np
 from graphprompt import data
 from graphprompt.data.prefetching import fitted_threads, prefetched
 from graphprompt.methods.discovering.embedder import Embedder
+from graphprompt.methods.discovering.model import DiscoveryModel
 from graphprompt.methods.discovering.token_store import DTYPE, TokenStore
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.task import Batch, Tree
 from promptcal_jax.vit import Tokens
-
-if TYPE_CHECKING:
-    from graphprompt.methods.discovering.method import DiscoveryMethod
 
 _STREAM = 3  # first word of the generators' seeds; the samplers and the loader use others
 
@@ -30,13 +27,13 @@ class StoredTokens:
     """
 
     def __init__(
-        self, method: "DiscoveryMethod", examples: data.Examples, augment: data.Augment
+        self, method: DiscoveryModel, examples: data.Examples, augment: data.Augment
     ) -> None:
         if jax.process_count() > 1:
             raise UserError("Stored tokens are for one host. Set store.views=0.")
         self._method, self._examples, self._config = method, examples, method.config
-        self._embedder = Embedder.quickest(method, "_plain_tokens")
-        views, shape = (method.summary.preprocessing, augment), method.token_shape
+        self._embedder = Embedder.quickest(method, "encoding.tokens")
+        views, shape = (method.summary.preprocessing, augment), method.encoding.token_shape
         self.store = TokenStore(
             examples,
             views,
@@ -73,14 +70,14 @@ class StoredTokens:
         self, batch: Callable[[int], Batch], keys: range, views: int
     ) -> Generator[Batch]:
         self.store.fill()
-        batch_bytes = views * DTYPE.itemsize * math.prod(self._method.token_shape)
+        batch_bytes = views * DTYPE.itemsize * math.prod(self._method.encoding.token_shape)
         yield from prefetched(batch, keys, fitted_threads(self._config.data.threads, batch_bytes))
 
     @functools.cached_property
     def _frozen(self) -> Tree:
         """The pretrained weights that the tokens depend on."""
         method = self._method
-        names = ("embedding", *method.encoder.taps[: method.plain_blocks])
+        names = ("embedding", *method.encoder.taps[: method.encoding.plain_blocks])
         return {
             name: tree
             for name, tree in method.encoder.variables()["params"].items()

@@ -1,20 +1,22 @@
 """The data and the evaluation of a category-discovery method."""
 
 import functools
-from collections.abc import Generator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Generator
+from typing import Any, Self
 
 import jax
 import numpy as np
 
 from graphprompt import data
-from graphprompt.config import BaseConfig
+from graphprompt.config import BaseConfig, flatten
 from graphprompt.data.on_device import DeviceImages, hold_images
-from graphprompt.methods.discovering.benchmark import Scored, score, true_count
-from graphprompt.methods.discovering.encoder import find_encoder
+from graphprompt.methods.discovering.benchmark import Cluster, Scored, load_split, score, true_count
+from graphprompt.methods.discovering.encoder import find_encoder, input_pipeline, is_pretrained
+from graphprompt.methods.discovering.model import DiscoveryModel
 from graphprompt.methods.discovering.stored_tokens import StoredTokens
 from graphprompt.methods.pretrained import identity, stored_identity
-from graphprompt.methods.protocol import MethodTask
+from graphprompt.methods.protocol import MethodTask, sharded
+from graphprompt.runtime.cpu_compiler import with_fast_products
 from graphprompt.runtime.devices import ShardedForward
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.task import (
@@ -27,9 +29,6 @@ from graphprompt.training.task import (
     variables_of,
 )
 
-if TYPE_CHECKING:
-    from graphprompt.methods.discovering.method import DiscoveryMethod
-
 _COLLAPSED_SPREAD = 0.01
 
 
@@ -39,12 +38,13 @@ class DiscoveryTask(MethodTask):
     Hidden labels, in `split.truth` and `split.test`, reach only the figures that are logged.
     """
 
-    method: "DiscoveryMethod"
+    method: DiscoveryModel
     split: data.DiscoverySplit
+    views = 2
 
     def __init__(
         self,
-        method: type["DiscoveryMethod"],
+        method: type[DiscoveryModel],
         config: BaseConfig,
         split: data.DiscoverySplit,
         preprocessing: data.Preprocessing,
@@ -70,11 +70,46 @@ class DiscoveryTask(MethodTask):
                 f"not say. Set {self.method.count_key}."
             )
         self.tokens = None
-        if self.method.plain_blocks:
+        if self.method.encoding.plain_blocks:
             self.tokens = StoredTokens(self.method, split.train, augment)
         if any(self.epochs.values()):  # refuses a batch larger than the data now
             self._sampler()
-        self._embed = self.method.sharded(self.method.embed)
+        self._embed = sharded(self.method, self.method.embed)
+
+    @classmethod
+    def load(cls, method: Any, config: Any, stored: DataSummary | None) -> Self:
+        return cls(method, config, *load_split(config, stored), stored)
+
+    @classmethod
+    def check(cls, method: Any, config: Any) -> None:
+        find_encoder(config, 1)
+
+    @classmethod
+    def tuned_for(cls, method: DiscoveryModel, mapped: Any) -> Callable[..., Any]:
+        return with_fast_products(mapped) if method.encoding.gains_from_fast_products else mapped
+
+    @classmethod
+    def measures(cls, method: Any, config: Any) -> dict[str, str | None]:
+        inductive = config.split.protocol == "inductive"
+        starred = None if inductive else "split.protocol=inductive"
+        held = None if inductive or config.data.validation_fraction else "data.validation_fraction"
+        own = {
+            **super().measures(method, config),
+            **dict.fromkeys(["known_star", "new_star"], starred),
+            "labelled_accuracy": None,
+            **dict.fromkeys(["validation_accuracy", "validation_silhouette"], held),
+        }
+        lacking = None if is_pretrained(config) else "a pretrained model"
+        return own | {f"frozen.{key}": need or lacking for key, need in own.items()}
+
+    @classmethod
+    def planned_input(cls, config: Any, dataset: data.Dataset) -> data.Preprocessing:
+        return input_pipeline(dataset, config)[0]
+
+    @classmethod
+    def planned_classes(cls, method: Any, config: Any) -> tuple[str | None, int | None]:
+        count = _asked_count(method, config)
+        return method.count_key, count if isinstance(count, int) else None
 
     def batches(self, start: int, stop: int, views: int = 2) -> Generator[Batch]:
         sampler, steps = self._sampler(), range(start, stop)
@@ -113,20 +148,30 @@ class DiscoveryTask(MethodTask):
         return self._embed(variables, ({"images": b["images"][:, 0]} for b in batches), len(images))
 
     def evaluate(self, stage: str, weights: Tree) -> Evaluation:
-        figures, clustering = self.measure(self._embed, variables_of(weights))
-        criteria = [figures.get(key) for key in self.method.selected_by(stage)]
+        variables, key = variables_of(weights), jax.random.key(self.config.seed)
+        cluster = functools.partial(self.method.cluster, key, variables)
+        figures, clustering = self._measure(self._embed, variables, cluster)
+        criteria = [figures.get(name) for name in self.selected_by(stage)]
         if figures.get("validation_accuracy") is None:
             criteria = [figures.get("validation_silhouette")]
         chosen_by = None if None in criteria else float(np.mean(np.array(criteria)))
         return Evaluation(figures, chosen_by, clustering.fitted, clustering.assignments)
 
-    def measure(self, forward: ShardedForward, variables: Tree) -> Scored:
-        """Clusters and scores the embeddings that `forward` gives."""
-        embed = functools.partial(self.outputs, forward, variables)
-        cluster = functools.partial(
-            self.method.cluster, jax.random.key(self.config.seed), variables
-        )
-        return score(self.config, self.split, embed, cluster, self.num_clusters)
+    def baseline(self, weights: Tree) -> Figures | None:
+        """The pretrained encoder's figures. A method's own head is untrained, so it has no say."""
+        if not is_pretrained(self.config) or not any(self.epochs.values()):
+            return None
+        cluster = functools.partial(self.method.clusterer.fit, jax.random.key(self.config.seed))
+        frozen = sharded(self.method, self.method.encoding.embed)
+        return self._measure(frozen, variables_of(weights), cluster).figures
+
+    def selected_by(self, stage: str) -> tuple[str, ...]:
+        """The validation figures whose mean selects this stage's checkpoint."""
+        return ("validation_accuracy", "validation_silhouette")
+
+    def labelled_share(self, labels: np.ndarray) -> float:
+        """How much of a training batch is labelled, on average."""
+        return 0.5
 
     def review(self, figures: Figures, baseline: Figures | None) -> list[str]:
         remedy = "Lower optimizer.learning_rate, or set optimizer.clip_norm=1."
@@ -155,14 +200,18 @@ class DiscoveryTask(MethodTask):
             "class_count": "given" if self.num_clusters else "estimated",
         }
 
+    def _measure(self, forward: ShardedForward, variables: Tree, cluster: Cluster) -> Scored:
+        embed = functools.partial(self.outputs, forward, variables)
+        return score(self.config, self.split, embed, cluster, self.num_clusters)
+
     def _sampler(self) -> data.Sampler:
         labels, config = self.split.train.labels, self.config
-        share = self.method.labelled_share(labels)
+        share = self.labelled_share(labels)
         return data.half_labelled_sampler(labels, config.train.batch_size, config.seed, share)
 
     def _given_count(self) -> int | None:
         """The number of clusters, or None if it must be estimated."""
-        count, split = self.method.asked_count(self.config), self.split
+        count, split = _asked_count(self.method, self.config), self.split
         if isinstance(count, str):
             return true_count(split) if count == "given" else None
         if not split.num_known <= count <= len(split.train):
@@ -171,3 +220,8 @@ class DiscoveryTask(MethodTask):
                 f"must lie between {split.num_known} and the {len(split.train)} images."
             )
         return count
+
+
+def _asked_count(method: Any, config: BaseConfig) -> int | str:
+    """The number of classes that the config gives, or "given" or "auto"."""
+    return flatten(config.model_dump())[method.count_key] if method.count_key else "given"

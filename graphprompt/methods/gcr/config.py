@@ -6,19 +6,15 @@ from pydantic import (
     NonNegativeFloat,
     NonNegativeInt,
     PositiveInt,
-    ValidationInfo,
-    field_validator,
     model_validator,
 )
 
 from graphprompt.config import BaseConfig, Needs
 from graphprompt.config.schema import (
     Fraction,
-    ModelConfig,
     Section,
     Taps,
     is_path_or_repository,
-    with_absolute_folders,
 )
 
 Weighting = Literal[
@@ -46,14 +42,6 @@ class GCRConfig(Section):
 
 class Schema(BaseConfig):
     gcr: GCRConfig = GCRConfig()
-
-    @field_validator("model")
-    @classmethod
-    def _gcr_model(cls, model: ModelConfig, info: ValidationInfo) -> ModelConfig:
-        """Makes the path of a pretrained model's folder absolute."""
-        if info.data.get("method") != "gcr" or not is_path_or_repository(model.name):
-            return model
-        return model.model_copy(update={"name": with_absolute_folders(model.name)})
 
     @model_validator(mode="after")
     def _frozen_blocks_are_pretrained(self) -> Self:

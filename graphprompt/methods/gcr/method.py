@@ -8,22 +8,20 @@ import jax
 from jaxtyping import Array
 
 from gcr_jax.arrays import unit_rows
-from graphprompt import data
-from graphprompt.config.schema import is_path_or_repository
-from graphprompt.methods.classifying.classifier import Classifier, build_network
+from graphprompt.methods.classifying.classifier import Classifier
 from graphprompt.methods.classifying.method import (
     ACCURACY_CHART,
     DISCOVERY_KEYS,
     ClassificationMethod,
 )
 from graphprompt.methods.classifying.pretrained import PretrainedClassifier
-from graphprompt.methods.classifying.warm_start import variables_from_run
+from graphprompt.methods.classifying.warm_start import given_variables
 from graphprompt.methods.gcr.config import Schema
 from graphprompt.methods.gcr.sections import gcr_sections
 from graphprompt.methods.gcr.step import GCRStage
 from graphprompt.methods.gcr.task import GCRTask
 from graphprompt.methods.graphs import LAYER_CHARTS, pair_chart
-from graphprompt.methods.pretrained import backbone_variables, pretrained_pipeline, say_what_trains
+from graphprompt.methods.pretrained import backbone_variables, say_what_trains
 from graphprompt.report.curves import loss_chart
 from graphprompt.report.page import Section
 from graphprompt.training.checkpoints import Checkpoint
@@ -32,6 +30,7 @@ from graphprompt.training.task import DataSummary, Tree
 
 class GCR(ClassificationMethod):
     config: Schema
+    task = GCRTask
     ignored = DISCOVERY_KEYS
     charts = (
         loss_chart(cross_entropy="cross-entropy", gcr="GCR term"),
@@ -44,28 +43,6 @@ class GCR(ClassificationMethod):
         super().__init__(config, summary)
         self.classifier = Classifier(config, summary)
 
-    @classmethod
-    def check(cls, config: Schema) -> None:
-        build_network(config, 2)
-
-    @classmethod
-    def planned_input(cls, config: Schema, dataset: data.Dataset) -> data.Preprocessing:
-        if is_path_or_repository(config.model.name):
-            return pretrained_pipeline(dataset, config)[0]
-        return super().planned_input(config, dataset)
-
-    @classmethod
-    def create_task(cls, config: Schema, stored: DataSummary | None) -> GCRTask:
-        return GCRTask(cls, config, stored)
-
-    @classmethod
-    def title(cls, config: Schema) -> str:
-        return "GCR" if config.gcr.weight else "Baseline without GCR"
-
-    @classmethod
-    def measures(cls, config: Schema) -> dict[str, str | None]:
-        return super().measures(config) | dict.fromkeys(["cohesion", "separation"])
-
     @property
     def epochs(self) -> dict[str, int]:
         return {"gcr": self.config.train.epochs}
@@ -75,13 +52,14 @@ class GCR(ClassificationMethod):
 
     def first_variables(self) -> Tree:
         classifier, model = self.classifier, self.classifier.network.model
-        classifier.check_mode()
         if isinstance(model, PretrainedClassifier):
             params = jax.eval_shape(classifier.init, jax.random.key(0))["params"]
             say_what_trains(*self._stage.partition(params))
             if self.config.model.init_from is None:
                 return backbone_variables(model.encoder)
-        return variables_from_run(self.config, self.summary, classifier.init)
+        else:
+            classifier.check_mode()
+        return given_variables(self.config, self.summary, classifier.init)
 
     def probabilities(self, variables: Tree, images: Array) -> Array:
         return jax.nn.softmax(self.classifier.logits(variables, images))

@@ -1,6 +1,7 @@
 """GCR's data and evaluation: partly labelled batches, cohesion, and the quality of guesses."""
 
 import dataclasses
+from typing import Any
 
 import numpy as np
 from jaxtyping import Array
@@ -8,6 +9,7 @@ from jaxtyping import Array
 from graphprompt import data
 from graphprompt.config.schema import is_path_or_repository
 from graphprompt.data import Examples
+from graphprompt.methods.classifying.classifier import build_network
 from graphprompt.methods.classifying.task import ClassificationTask
 from graphprompt.methods.gcr.config import Schema
 from graphprompt.methods.gcr.step import GCRStage
@@ -18,7 +20,7 @@ from graphprompt.methods.pretrained import (
     pretrained_pipeline,
     stored_identity,
 )
-from graphprompt.methods.protocol import Method
+from graphprompt.methods.protocol import Method, sharded
 from graphprompt.runtime.devices import warn
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.task import DataSummary, Evaluation, Tree, variables_of
@@ -31,28 +33,46 @@ class GCRTask(ClassificationTask):
     config: Schema
 
     def __init__(self, method: type[Method], config: Schema, stored: DataSummary | None) -> None:
-        self._stored, self._is_pretrained = stored, is_path_or_repository(config.model.name)
-        super().__init__(method, config)
+        self._is_pretrained = is_path_or_repository(config.model.name)
+        super().__init__(method, config, stored)
         stage = self.method.stage("gcr", {})  # checks the model against the data
         assert isinstance(stage, GCRStage)
         self.only_stage = stage
-        self._embed = self.method.sharded(self._classes_and_embeddings)
+        self._embed = sharded(self.method, self._classes_and_embeddings)
+
+    @classmethod
+    def check(cls, method: Any, config: Schema) -> None:
+        build_network(config, 2)
+
+    @classmethod
+    def planned_input(cls, config: Schema, dataset: data.Dataset) -> data.Preprocessing:
+        if is_path_or_repository(config.model.name):
+            return pretrained_pipeline(dataset, config)[0]
+        return super().planned_input(config, dataset)
+
+    @classmethod
+    def title(cls, method: Any, config: Schema) -> str:
+        return "GCR" if config.gcr.weight else "Baseline without GCR"
+
+    @classmethod
+    def measures(cls, method: Any, config: Schema) -> dict[str, str | None]:
+        return super().measures(method, config) | dict.fromkeys(["cohesion", "separation"])
 
     def divide(self, dataset: data.Dataset) -> data.ClassificationSplit:
         config, is_mixed = self.config, self.config.gcr.unlabelled != "drop"
         fraction = config.split.labelled_fraction
         return data.classification_split(dataset, config.data, fraction, is_mixed)
 
-    def views(self, dataset: data.Dataset) -> tuple[data.Preprocessing, data.Augment]:
+    def pipeline(self, dataset: data.Dataset) -> tuple[data.Preprocessing, data.Augment]:
         if not self._is_pretrained:
-            return super().views(dataset)
-        stored = self._stored.preprocessing if self._stored else None
+            return super().pipeline(dataset)
+        stored = self.stored.preprocessing if self.stored else None
         return pretrained_pipeline(dataset, self.config, stored)
 
     def with_model(self, summary: DataSummary) -> DataSummary:
         if not self._is_pretrained:
             return summary
-        own = stored_identity(self._stored) if self._stored else identity(load_named(self.config))
+        own = stored_identity(self.stored) if self.stored else identity(load_named(self.config))
         return dataclasses.replace(summary, **own)
 
     def sample(self, labels: np.ndarray) -> data.Sampler:

@@ -1,6 +1,7 @@
 """Masked pre-training of `mae_tiny`'s encoder (He et al., 2022). Labels take no part."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +11,9 @@ from gcr_jax.backbones.mae import MaskedAutoencoder
 from gcr_jax.collectives import row_keys
 from graphprompt import data
 from graphprompt.methods.classifying.task import ClassificationTask
-from graphprompt.methods.classifying.warm_start import variables_from_run
+from graphprompt.methods.classifying.warm_start import given_variables
 from graphprompt.methods.mae.config import Schema
-from graphprompt.methods.protocol import Method
+from graphprompt.methods.protocol import Method, sharded
 from graphprompt.report.curves import loss_chart
 from graphprompt.runtime.devices import AXIS, compute_dtype
 from graphprompt.runtime.errors import UserError, as_user_error, unknown
@@ -78,11 +79,30 @@ class MAETask(ClassificationTask):
 
     method: "MAE"
 
-    def __init__(self, method: type["MAE"], config: Schema) -> None:
-        super().__init__(method, config)
+    def __init__(self, method: type["MAE"], config: Schema, stored: DataSummary | None) -> None:
+        super().__init__(method, config, stored)
         stage = self.method.only_stage
         # Every evaluation hides the same patches.
-        self._losses = self.method.sharded(lambda v, x: stage.losses(v, x, jax.random.key(0)))
+        self._losses = sharded(self.method, lambda v, x: stage.losses(v, x, jax.random.key(0)))
+
+    @classmethod
+    def check(cls, method: Any, config: Schema) -> None:
+        build_autoencoder(config)
+
+    @classmethod
+    def title(cls, method: Any, config: Schema) -> str:
+        return "MAE pre-training"
+
+    @classmethod
+    def measures(cls, method: Any, config: Schema) -> dict[str, str | None]:
+        return dict.fromkeys(method.figures)
+
+    @classmethod
+    def why_no_predictions(cls, run: object) -> str:
+        return (
+            f"{run} only pre-trained an encoder, which names no classes. "
+            f"Fine-tune it with `graphprompt train gcr/mae_finetune model.init_from={run}`."
+        )
 
     def divide(self, dataset: data.Dataset) -> data.ClassificationSplit:
         return data.classification_split(dataset, self.config.data, keep_unlabelled=True)
@@ -93,6 +113,7 @@ class MAETask(ClassificationTask):
 
 
 class MAE(Method):
+    task = MAETask
     ignored = ("split.", "store.", "train.label_smoothing", "train.mixup", "train.cutmix")
     figures = ("reconstruction_loss",)
     charts = (loss_chart(reconstruction_loss="held-out reconstruction"),)
@@ -100,25 +121,6 @@ class MAE(Method):
     def __init__(self, config: Schema, summary: DataSummary) -> None:
         super().__init__(config, summary)
         self.only_stage = MAEStage(config, summary)
-
-    @classmethod
-    def check(cls, config: Schema) -> None:
-        build_autoencoder(config)
-
-    @classmethod
-    def create_task(cls, config: Schema, stored: DataSummary | None) -> MAETask:
-        return MAETask(cls, config)
-
-    @classmethod
-    def title(cls, config: Schema) -> str:
-        return "MAE pre-training"
-
-    @classmethod
-    def why_no_predictions(cls, run: object) -> str:
-        return (
-            f"{run} only pre-trained an encoder, which names no classes. "
-            f"Fine-tune it with `graphprompt train gcr/mae_finetune model.init_from={run}`."
-        )
 
     @property
     def epochs(self) -> dict[str, int]:
@@ -128,7 +130,7 @@ class MAE(Method):
         return self.only_stage
 
     def first_variables(self) -> Tree:
-        return variables_from_run(self.config, self.summary, self.only_stage.variables)
+        return given_variables(self.config, self.summary, self.only_stage.variables)
 
     def probabilities(self, variables: Tree, images: Array) -> Array:
-        raise UserError(self.why_no_predictions("RUN"))
+        raise UserError(MAETask.why_no_predictions("RUN"))

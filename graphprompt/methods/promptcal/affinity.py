@@ -71,7 +71,7 @@ class AffinityStage(ContrastiveStage):
 
         def objective(params: Tree) -> tuple[Array, kernels.AffinityObjective]:
             student, tokens = self.forward(state, params, batch)
-            found = kernels.affinity_objective(
+            found = self.method.affinity_objective(
                 key,
                 student,
                 teacher,

@@ -5,8 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from graphprompt.config import BaseConfig, Needs, Role
-from graphprompt.config.schema import Fraction, Location, Section, Taps
-from graphprompt.methods.discovering.config import resolving_model_folder
+from graphprompt.config.schema import Fraction, Imported, Location, Section, Taps
 
 _SEMIAG = Needs("promptcal.affinity", "semiag")
 
@@ -49,7 +48,9 @@ class PromptCALConfig(Section):
     distill_path: Annotated[Location | None, Role.FREE] = None
     distill_epochs: PositiveInt = 5
 
-    clusterer: Annotated[Literal["kmeans", "graph"], Role.EVALUATION] = "kmeans"
+    clusterer: Annotated[
+        Literal["kmeans", "plain_kmeans", "graph"] | Imported, Role.EVALUATION, Role.IMPORTED
+    ] = "kmeans"
     kmeans_restarts: Annotated[PositiveInt, Role.EVALUATION] = 10
 
     @model_validator(mode="after")
@@ -72,5 +73,3 @@ class PromptCALConfig(Section):
 
 class Schema(BaseConfig):
     promptcal: PromptCALConfig = PromptCALConfig()
-
-    _promptcal_model = resolving_model_folder("promptcal")

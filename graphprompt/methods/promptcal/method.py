@@ -3,22 +3,19 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from graphprompt.methods.discovering.benchmark import load_split
 from graphprompt.methods.discovering.encoder import is_pretrained
 from graphprompt.methods.discovering.method import CLUSTERING_CHART, DiscoveryMethod
 from graphprompt.methods.graphs import LAYER_CHARTS, pair_chart
 from graphprompt.methods.promptcal.affinity import AffinityStage
-from graphprompt.methods.promptcal.config import Schema
-from graphprompt.methods.promptcal.model import PromptedMethod
+from graphprompt.methods.promptcal.model import PromptedMethod, earlier_run
 from graphprompt.methods.promptcal.sections import promptcal_sections
 from graphprompt.methods.promptcal.task import PromptCALTask
-from graphprompt.methods.promptcal.warm_start import stage1_from_run
+from graphprompt.methods.promptcal.warm_start import variables_from_run
 from graphprompt.methods.promptcal.warmup import WarmupStage
 from graphprompt.report.curves import Chart, loss_chart
 from graphprompt.report.page import Section
 from graphprompt.training.checkpoints import Checkpoint
-from graphprompt.training.task import DataSummary, Stage, Tree
-from promptcal_jax import GraphClusterer, KMeansClusterer
+from graphprompt.training.task import Stage, Tree
 
 
 def _terms(branch: str) -> dict[str, str]:
@@ -31,6 +28,14 @@ def _branches(scalar: str) -> dict[str, str]:
 
 
 class PromptCAL(PromptedMethod):
+    """PromptCAL, to subclass. A subclass keeps the presets and the `promptcal` section.
+
+    Attributes:
+        warmup_objective: Stage 1's loss. Override it with a method of the same arguments.
+        affinity_objective: The same for stage 2.
+    """
+
+    task = PromptCALTask
     ignored = (*DiscoveryMethod.ignored, "train.epochs")
     instead: ClassVar = {"train.epochs": "promptcal.stage1_epochs and promptcal.stage2_epochs"}
     count_key = "promptcal.num_classes"
@@ -49,37 +54,18 @@ class PromptCAL(PromptedMethod):
         Chart("SemiAG's threshold", "The affinity that a pair must pass.", _branches("threshold")),
     )
 
-    def __init__(self, config: Schema, summary: DataSummary) -> None:
-        super().__init__(config, summary)
-        kmeans = KMeansClusterer(config.promptcal.kmeans_restarts)
-        self.clusterer = GraphClusterer() if config.promptcal.clusterer == "graph" else kmeans
-
-    @classmethod
-    def create_task(cls, config: Schema, stored: DataSummary | None) -> PromptCALTask:
-        return PromptCALTask(cls, config, *load_split(config, stored), stored)
-
-    @classmethod
-    def measures(cls, config: Schema) -> dict[str, str | None]:
-        own, lacking = super().measures(config), None
-        if not is_pretrained(config):
-            lacking = "a pretrained model"
-        return own | {f"frozen.{key}": need or lacking for key, need in own.items()}
-
     def stage(self, name: str, selected: Mapping[str, Tree]) -> Stage:
         if name == "stage1":
             return WarmupStage(self)
         if not selected:
             return AffinityStage(self, len(self.summary.class_names))
-        return AffinityStage(self, self.count_clusters(selected["stage1"]["fitted"]))
-
-    def selected_by(self, stage: str) -> tuple[str, ...]:
-        return ("validation_accuracy",) if stage == "stage1" else super().selected_by(stage)
+        return AffinityStage(self, self.labeller.count(selected["stage1"]["fitted"]))
 
     def first_variables(self) -> Tree:
         if is_pretrained(self.config) and any(self.epochs.values()):
             self.say_what_trains()
-        if self.config.promptcal.stage1_from:
-            return stage1_from_run(self.config, self.summary)
+        if earlier_run(self.config):
+            return variables_from_run(self.config, self.summary)
         return super().first_variables()
 
     def sections(self, task: Any, checkpoint: Checkpoint) -> list[Section]:

@@ -1,18 +1,26 @@
 """PromptCAL's prompted ViT with its heads, and which of its weights train."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PRNGKeyArray, UInt8
+from jaxtyping import PRNGKeyArray
 
 from gcr_jax import place_taps
+from graphprompt.methods.discovering.clusterers import find_clusterer
 from graphprompt.methods.discovering.method import DiscoveryMethod
 from graphprompt.methods.pretrained import say_what_trains
 from graphprompt.methods.promptcal.config import Schema
 from graphprompt.runtime.errors import UserError, as_user_error
 from graphprompt.training.task import DataSummary, Tree
-from promptcal_jax import PromptCALModel, ViTEncoder
+from promptcal_jax import (
+    Clusterer,
+    PromptCALModel,
+    ViTEncoder,
+    affinity_objective,
+    warmup_objective,
+)
 
 
 def stage_epochs(config: Schema) -> dict[str, int]:
@@ -24,25 +32,35 @@ def stage_epochs(config: Schema) -> dict[str, int]:
     return epochs
 
 
+def earlier_run(config: Schema) -> str | None:
+    """The run whose weights this one starts from. A checkpoint or an export is the encoder."""
+    start = config.model.init_from
+    return config.promptcal.stage1_from or (start if start != config.model.name else None)
+
+
 class PromptedMethod(DiscoveryMethod):
     """The model's side of `PromptCAL`, on which its stages and its report build."""
 
     config: Schema
     backbone: Any  # a `PromptedViT`, if the encoder is a ViT
     blocks_key = "promptcal.trainable_blocks"
+    warmup_objective = staticmethod(warmup_objective)
+    affinity_objective = staticmethod(affinity_objective)
 
     def __init__(self, config: Schema, summary: DataSummary) -> None:
         super().__init__(config, summary)
-        settings = config.promptcal
+        settings, encoding = config.promptcal, self.encoding
         # Prompts that nothing trains would only disturb the frozen backbone.
-        trains = settings.stage1_epochs or settings.stage2_epochs or settings.stage1_from
+        trains = settings.stage1_epochs or settings.stage2_epochs or earlier_run(config)
         self.num_prompts = 0
         if isinstance(self.encoder, ViTEncoder):
-            self.num_prompts = settings.prompts if trains else 0
+            # An encoder that was trained with prompts cannot do without them.
+            self.num_prompts = self.backbone.num_prompts or (settings.prompts if trains else 0)
+            supervised = min(settings.supervised_prompts, self.num_prompts or 1)
             self.backbone = self.backbone.clone(
-                num_prompts=self.num_prompts, supervised_prompts=settings.supervised_prompts
+                num_prompts=self.num_prompts, supervised_prompts=supervised
             )
-        elif trains and not self.trained_blocks:
+        elif trains and not encoding.trained_blocks:
             raise UserError(
                 f"{config.model.name} takes no prompts, so nothing of it would train. Set "
                 "promptcal.trainable_blocks to 1 or more."
@@ -51,22 +69,29 @@ class PromptedMethod(DiscoveryMethod):
         if settings.gcr_weight:
             with as_user_error():
                 self.aligned_blocks = place_taps(self.encoder.taps, settings.gcr_placement)
-            if not self.num_prompts and self.aligned_blocks.keys().isdisjoint(self.trained_blocks):
+            if not self.num_prompts and self.aligned_blocks.keys().isdisjoint(
+                encoding.trained_blocks
+            ):
                 raise UserError(
                     "Without prompts, nothing that trains reaches the blocks of "
                     "promptcal.gcr_placement. Choose later ones, or train more blocks."
                 )
-            if self.aligned_blocks.keys() & self.encoder.taps[: self.plain_blocks]:
+            if self.aligned_blocks.keys() & self.encoder.taps[: encoding.plain_blocks]:
                 raise UserError(
                     "With stored tokens, promptcal.gcr_placement can name only blocks that train: "
-                    f"[{','.join(self.trained_blocks)}]."
+                    f"[{','.join(encoding.trained_blocks)}]."
                 )
-        if self.plain_blocks and settings.distill_source:
+        if encoding.plain_blocks and settings.distill_source:
             raise UserError("Distillation needs fresh views. Set store.views=0.")
         heads = (settings.head_hidden, settings.head_bottleneck, settings.head_outputs)
         self.model = PromptCALModel(self.backbone, *heads, self.dtype, factored=True)
         has_prompt_loss = self.num_prompts and settings.prompt_weight
         self.branches = ("class", "prompt") if has_prompt_loss else ("class",)
+
+    @functools.cached_property
+    def clusterer(self) -> Clusterer:
+        settings = self.config.promptcal
+        return find_clusterer(settings.clusterer, settings.kmeans_restarts)
 
     @property
     def epochs(self) -> dict[str, int]:
@@ -75,13 +100,6 @@ class PromptedMethod(DiscoveryMethod):
     def init(self, key: PRNGKeyArray) -> Tree:
         """Random variables for the backbone and the heads."""
         return {"params": self.model.init(key, jnp.zeros(self.summary.image_shape(1)))["params"]}
-
-    def embed_without_prompts(
-        self, variables: Tree, images: UInt8[Array, "n side side 3"]
-    ) -> Float[Array, "n d"]:
-        """As `embed`, for the pretrained model as it came."""
-        plain = self.backbone.clone(num_prompts=0) if self.num_prompts else self.backbone
-        return self.embed_with(plain, variables, images)
 
     def say_what_trains(self) -> None:
         """Prints the parts that train, and their size."""

@@ -5,30 +5,41 @@ import functools
 import itertools
 import warnings
 from collections.abc import Generator
+from typing import Any
 
 import numpy as np
 
 from graphprompt import data
 from graphprompt.config import DataConfig
+from graphprompt.methods.discovering.clusterers import find_clusterer
 from graphprompt.methods.discovering.encoder import is_pretrained
 from graphprompt.methods.discovering.task import DiscoveryTask
 from graphprompt.methods.pair_scores import pair_quality
 from graphprompt.methods.promptcal.affinity import Guesses
 from graphprompt.methods.promptcal.config import Schema
-from graphprompt.methods.promptcal.model import PromptedMethod
-from graphprompt.methods.promptcal.warm_start import stage1_baseline
+from graphprompt.methods.promptcal.model import PromptedMethod, earlier_run
+from graphprompt.methods.promptcal.warm_start import earlier_baseline
 from graphprompt.runtime.errors import UserError
-from graphprompt.training.task import Batch, Figures, Tree, training_batches, variables_of
+from graphprompt.training.task import Batch, Figures, Tree, training_batches
 
 
 class PromptCALTask(DiscoveryTask):
     config: Schema
     method: PromptedMethod
 
+    @classmethod
+    def check(cls, method: Any, config: Schema) -> None:
+        super().check(method, config)
+        find_clusterer(config.promptcal.clusterer)
+
+    def selected_by(self, stage: str) -> tuple[str, ...]:
+        return ("validation_accuracy",) if stage == "stage1" else super().selected_by(stage)
+
     def first_variables(self) -> Tree:
         if self.config.promptcal.distill_source and self.epochs["stage1"]:
             _ = self._distillation  # refuses bad images now, not after compiling
-        is_cold = not self.epochs["stage1"] and not self.config.promptcal.stage1_from
+        is_warm = self.config.promptcal.stage1_from or self.config.model.init_from
+        is_cold = not self.epochs["stage1"] and not is_warm
         if is_cold and "stage2" in self.epochs and self.method.num_prompts:
             warnings.warn(
                 "promptcal.stage1_epochs=0 starts stage 2 from untrained prompts and heads. Raise "
@@ -49,13 +60,9 @@ class PromptCALTask(DiscoveryTask):
                 yield batch if extra is None else {**batch, "distill": extra["images"][:, 0]}
 
     def baseline(self, weights: Tree) -> Figures | None:
-        config = self.config
-        if not is_pretrained(config) or not any(self.epochs.values()):
-            return None
-        if config.promptcal.stage1_from:
-            return stage1_baseline(config)
-        frozen = self.method.sharded(self.method.embed_without_prompts)
-        return self.measure(frozen, variables_of(weights)).figures
+        if earlier_run(self.config):
+            return earlier_baseline(self.config)
+        return super().baseline(weights)
 
     def inspect(self, details: Guesses | None) -> dict[str, float]:
         if details is None:

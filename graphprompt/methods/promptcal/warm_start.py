@@ -1,11 +1,11 @@
-"""Taking stage 1 from another run, with `promptcal.stage1_from`."""
+"""Starting from another run: from its stage 1, or with `model.init_from` from its end."""
 
 from graphprompt.config import changed_keys
 from graphprompt.methods.discovering.encoder import is_pretrained
 from graphprompt.methods.pretrained import check_same_encoder
 from graphprompt.methods.promptcal.config import Schema
-from graphprompt.methods.promptcal.model import stage_epochs
-from graphprompt.methods.registry import stored_config
+from graphprompt.methods.promptcal.model import PromptedMethod, earlier_run, stage_epochs
+from graphprompt.methods.registry import method_class, stored_config
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.checkpoints import load_checkpoint, stored_summary
 from graphprompt.training.run_folder import RunFolder
@@ -21,36 +21,38 @@ _ARCHITECTURE = (
 )
 
 
-def stage1_from_run(config: Schema, summary: DataSummary) -> Tree:
-    """The variables that another run selected from its stage 1, on the same split."""
-    run = RunFolder(str(config.promptcal.stage1_from))
+def variables_from_run(config: Schema, summary: DataSummary) -> Tree:
+    """The variables that another run selected, on the same split."""
+    run, takes_stage1 = RunFolder(str(earlier_run(config))), bool(config.promptcal.stage1_from)
+    key = "promptcal.stage1_from" if takes_stage1 else "model.init_from"
     source = stored_config(run)
-    if source.method != "promptcal":
-        raise UserError(f"promptcal.stage1_from: {run} is a {source.method} run, not PromptCAL.")
+    if not issubclass(method_class(source.method), PromptedMethod):
+        raise UserError(f"{key}: {run} is a {source.method} run, not PromptCAL.")
     theirs = stored_summary(run)
     if theirs.fingerprint != summary.fingerprint:
         raise UserError(
-            f"promptcal.stage1_from: {run} was trained on another split, so it may have seen "
-            "labels that are hidden here. Use its data.* and split.* values."
+            f"{key}: {run} was trained on another split, so it may have seen "
+            "labels that are hidden here. Use its data.* and split.* values, or give its export as "
+            "model.name."
         )
-    for key, (old, _) in changed_keys(source, config).items():
-        if key.startswith(_ARCHITECTURE):
-            raise UserError(f"promptcal.stage1_from: {run} has {key}={old}. Use the same.")
+    for changed, (old, _) in changed_keys(source, config).items():
+        if changed.startswith(_ARCHITECTURE):
+            raise UserError(f"{key}: {run} has {changed}={old}. Use the same.")
     if not is_pretrained(config) and theirs.encoder != summary.encoder:
-        raise UserError(f"promptcal.stage1_from: {run} has another data.image_size. Use the same.")
+        raise UserError(f"{key}: {run} has another data.image_size. Use the same.")
     if is_pretrained(config) and theirs.preprocessing.mean != summary.preprocessing.mean:
         raise UserError(
-            f"promptcal.stage1_from: {run} standardised pixels with ImageNet's statistics, and not "
+            f"{key}: {run} standardised pixels with ImageNet's statistics, and not "
             "with its model's. Train stage 1 again."
         )
-    check_same_encoder(config, summary, theirs, f"promptcal.stage1_from: {run}")
+    check_same_encoder(config, summary, theirs, f"{key}: {run}")
     checkpoint = load_checkpoint(run)
-    evaluated = checkpoint.progress.evaluations.get("stage1", {}).get("last", {}).get("epoch", -1)
-    if evaluated < stage_epochs(source)["stage1"]:
-        raise UserError(f"promptcal.stage1_from: {run} has not finished stage 1. Resume it first.")
-    return variables_of(checkpoint.weights("stage1"))
+    stage, epochs = list(stage_epochs(source).items())[0 if takes_stage1 else -1]
+    if checkpoint.progress.evaluations.get(stage, {}).get("last", {}).get("epoch", -1) < epochs:
+        raise UserError(f"{key}: {run} has not finished stage {stage[-1]}. Resume it first.")
+    return variables_of(checkpoint.weights(stage))
 
 
-def stage1_baseline(config: Schema) -> Figures | None:
-    """The frozen backbone's figures, as the run that trained stage 1 measured them."""
-    return load_checkpoint(RunFolder(str(config.promptcal.stage1_from))).progress.baseline
+def earlier_baseline(config: Schema) -> Figures | None:
+    """The frozen backbone's figures, as the earlier run measured them."""
+    return load_checkpoint(RunFolder(str(earlier_run(config)))).progress.baseline

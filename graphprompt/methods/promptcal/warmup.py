@@ -10,15 +10,13 @@ from graphprompt.methods.promptcal.model import PromptedMethod
 from graphprompt.runtime.devices import AXIS
 from graphprompt.training.optimizer import Optimizer
 from graphprompt.training.task import Batch, Stage, StepOutput, Tree, overlay
-from promptcal_jax import Branch, Objective, warmup_objective
+from promptcal_jax import Branch, Objective
 
 _LOSS_OPTIONS = {"supervised_weight", "prompt_weight", "self_temperature", "supervised_temperature"}
 
 
 class ContrastiveStage(Stage):
     """What both stages share: the state, the forward pass and the options of the losses."""
-
-    views = 2
 
     def __init__(self, method: PromptedMethod, epochs: int) -> None:
         self.method, self.settings = method, method.config.promptcal
@@ -30,8 +28,10 @@ class ContrastiveStage(Stage):
         params = overlay(self.method.init(key), given)["params"]
         trainable, frozen = self.method.partition(params)
         state = self.optimizer.init(trainable) | {"frozen": frozen}
-        if self.settings.rewind and self.method.trained_blocks:
-            state["first"] = {x: trainable["backbone"][x] for x in self.method.trained_blocks}
+        if self.settings.rewind and self.method.encoding.trained_blocks:
+            state["first"] = {
+                x: trainable["backbone"][x] for x in self.method.encoding.trained_blocks
+            }
         return state
 
     def descend(
@@ -66,8 +66,9 @@ class WarmupStage(ContrastiveStage):
     def init(self, key: PRNGKeyArray, given: Tree) -> Tree:
         state = super().init(key, given)
         if self.settings.distill_source:  # the frozen blocks serve student and reference alike
-            pretrained = state["params"]["backbone"].items()
-            state["reference"] = {name: tree for name, tree in pretrained if name != "prompts"}
+            state["reference"] = dict(state["params"]["backbone"])
+            if not getattr(self.method.encoding.module, "num_prompts", 0):
+                state["reference"].pop("prompts", None)
         return state
 
     def step(self, state: Tree, batch: Batch, key: PRNGKeyArray) -> tuple[Tree, StepOutput]:
@@ -75,7 +76,7 @@ class WarmupStage(ContrastiveStage):
 
         def objective(params: Tree) -> Objective:
             student, _ = self.forward(state, params, batch)
-            return warmup_objective(
+            return self.method.warmup_objective(
                 student,
                 batch["labels"],
                 distilled=self._distilled(state, params, batch) if "distill" in batch else None,
@@ -91,5 +92,5 @@ class WarmupStage(ContrastiveStage):
         reference = overlay(state["frozen"], {"backbone": state["reference"]})
         return (
             self.method.embed({"params": overlay(state["frozen"], params)}, batch["distill"]),
-            self.method.embed_without_prompts({"params": reference}, batch["distill"]),
+            self.method.encoding.embed({"params": reference}, batch["distill"]),
         )

@@ -6,7 +6,6 @@ from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from graphprompt.config import BaseConfig, Role
 from graphprompt.config.schema import Fraction, Section
-from graphprompt.methods.discovering.config import resolving_model_folder
 
 
 class SelExConfig(Section):
@@ -27,5 +26,3 @@ class SelExConfig(Section):
 
 class Schema(BaseConfig):
     selex: SelExConfig = SelExConfig()
-
-    _selex_model = resolving_model_folder("selex")

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from graphprompt.methods.discovering.benchmark import load_split
 from graphprompt.methods.discovering.method import CLUSTERING_CHART, DiscoveryMethod
 from graphprompt.methods.discovering.task import DiscoveryTask
 from graphprompt.methods.selex.config import Schema
@@ -18,21 +17,31 @@ from graphprompt.methods.selex.hierarchy import (
 from graphprompt.methods.selex.step import SelExStage
 from graphprompt.report.curves import loss_chart
 from graphprompt.runtime.devices import from_primary, to_host
-from graphprompt.training.task import DataSummary, Tree, variables_of
+from graphprompt.training.task import Tree, variables_of
 from promptcal_jax import Clustering
 
 _TERMS = {"self": "self-supervised", "supervised": "supervised", "clusters": "clusters as labels"}
 
 
+class SelExTask(DiscoveryTask):
+    method: "SelEx"
+
+    def before_epoch(self, stage: str, step: int, state: Tree) -> Tree:
+        """Clusters one augmented view of every training image, at every level."""
+        points = self.augmented_embeddings(variables_of(to_host(state)), step)
+        sizes = self.method.sizes
+        finest = self.method.kmeans(step, points, self.split.train.labels, sizes[0], restarts=1)
+        return {"levels": from_primary(build_hierarchy(points, finest, sizes)._asdict())}
+
+    def labelled_share(self, labels: np.ndarray) -> float:
+        return len(labels) / (len(labels) + np.sum(labels < 0))
+
+
 class SelEx(DiscoveryMethod):
     config: Schema
     count_key, blocks_key = "selex.num_classes", "selex.trainable_blocks"
-    needs_count = True
+    task, needs_count = SelExTask, True
     charts = (loss_chart(**_TERMS), CLUSTERING_CHART)
-
-    @classmethod
-    def create_task(cls, config: Schema, stored: DataSummary | None) -> "SelExTask":
-        return SelExTask(cls, config, *load_split(config, stored), stored)
 
     @property
     def sizes(self) -> list[int]:
@@ -43,9 +52,6 @@ class SelEx(DiscoveryMethod):
 
     def stage(self, name: str, selected: Mapping[str, Tree]) -> SelExStage:
         return SelExStage(self, self.config.selex, len(self.sizes))
-
-    def labelled_share(self, labels: np.ndarray) -> float:
-        return len(labels) / (len(labels) + np.sum(labels < 0))
 
     def cluster(
         self,
@@ -67,14 +73,3 @@ class SelEx(DiscoveryMethod):
     ) -> Clusters:
         random, balance = np.random.default_rng([self.config.seed, step]), self.config.selex.balance
         return balanced_kmeans(random, points, labels, count, restarts=restarts, balance=balance)
-
-
-class SelExTask(DiscoveryTask):
-    method: SelEx
-
-    def before_epoch(self, stage: str, step: int, state: Tree) -> Tree:
-        """Clusters one augmented view of every training image, at every level."""
-        points = self.augmented_embeddings(variables_of(to_host(state)), step)
-        sizes = self.method.sizes
-        finest = self.method.kmeans(step, points, self.split.train.labels, sizes[0], restarts=1)
-        return {"levels": from_primary(build_hierarchy(points, finest, sizes)._asdict())}

@@ -6,7 +6,6 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 
 from graphprompt.config import BaseConfig
 from graphprompt.config.schema import Fraction, Section
-from graphprompt.methods.discovering.config import resolving_model_folder
 
 
 class SimGCDConfig(Section):
@@ -27,5 +26,3 @@ class SimGCDConfig(Section):
 
 class Schema(BaseConfig):
     simgcd: SimGCDConfig = SimGCDConfig()
-
-    _simgcd_model = resolving_model_folder("simgcd")

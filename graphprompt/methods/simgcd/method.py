@@ -1,20 +1,23 @@
 """SimGCD (Wen, Zhao and Qi, ICCV 2023) as a method. Its classifier takes the place of k-means."""
 
+import functools
 from collections.abc import Mapping
+from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, ArrayLike, PRNGKeyArray
+from jax.typing import DTypeLike
+from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from gcr_jax.arrays import dot_rows, unit_rows
+from gcr_jax.arrays import dot_rows, gelu, unit_rows
 from graphprompt.methods.discovering.method import CLUSTERING_CHART, DiscoveryMethod
+from graphprompt.methods.discovering.stage import LossStage
 from graphprompt.methods.simgcd.config import Schema
-from graphprompt.methods.simgcd.model import SimGCDModel
-from graphprompt.methods.simgcd.step import SimGCDStage
 from graphprompt.report.curves import loss_chart
-from graphprompt.training.task import DataSummary, Tree
-from promptcal_jax import Clustering
+from graphprompt.training.task import Batch, Stage, Tree
+from promptcal_jax import Clustering, Objective, simgcd_objective
 
 _TERMS = {
     "self": "self-supervised",
@@ -25,21 +28,66 @@ _TERMS = {
 }
 
 
+class SimGCDModel(nn.Module):
+    """Maps images to the projection `z`, and to the cosines between `h` and the "prototypes"."""
+
+    backbone: nn.Module
+    num_classes: int
+    hidden: int
+    bottleneck: int
+    dtype: DTypeLike = jnp.float32
+
+    @nn.compact
+    def __call__(self, images: Any) -> tuple[Float[Array, "n width"], Float[Array, "n classes"]]:
+        def uniform(key: PRNGKeyArray, shape: tuple[int, int]) -> Array:
+            return jax.random.uniform(key, shape, minval=-1) * shape[1] ** -0.5
+
+        dense = functools.partial(
+            nn.Dense, dtype=self.dtype, kernel_init=nn.initializers.normal(0.02)
+        )
+        token = self.backbone(images).cls
+        x = gelu(dense(self.hidden, name="hidden_0")(token))
+        x = gelu(dense(self.hidden, name="hidden_1")(x))
+        z = unit_rows(dense(self.bottleneck, name="bottleneck")(x))
+        prototypes = self.param("prototypes", uniform, (self.num_classes, token.shape[1]))
+        return z, dot_rows(unit_rows(token), unit_rows(prototypes))
+
+
 class SimGCD(DiscoveryMethod):
     config: Schema
     count_key, blocks_key = "simgcd.num_classes", "simgcd.trainable_blocks"
     needs_count = True
     charts = (loss_chart(**_TERMS), CLUSTERING_CHART)
 
-    def __init__(self, config: Schema, summary: DataSummary) -> None:
-        super().__init__(config, summary)
-        settings, count = config.simgcd, config.simgcd.num_classes
-        count = len(summary.class_names) if count == "given" else count
-        sizes = settings.head_hidden, settings.head_bottleneck
-        self.model = SimGCDModel(self.backbone, count, *sizes, self.dtype)
+    @functools.cached_property
+    def model(self) -> SimGCDModel:
+        own = self.config.simgcd
+        count = len(self.summary.class_names) if own.num_classes == "given" else own.num_classes
+        return SimGCDModel(self.backbone, count, own.head_hidden, own.head_bottleneck, self.dtype)
 
-    def stage(self, name: str, selected: Mapping[str, Tree]) -> SimGCDStage:
-        return SimGCDStage(self, self.config.simgcd, self.model)
+    def stage(self, name: str, selected: Mapping[str, Tree]) -> Stage:
+        return LossStage(self, self.model, self.loss, decay_vectors=False)
+
+    def loss(self, outputs: tuple[Array, Array], batch: Batch, state: Tree) -> Objective:
+        own = self.config.simgcd
+        return simgcd_objective(
+            *outputs,
+            batch["labels"],
+            supervised_weight=own.supervised_weight,
+            entropy_weight=own.entropy_weight,
+            student_temperature=own.student_temperature,
+            teacher_temperature=self.teacher_temperature(state["step"]),
+            self_temperature=own.self_temperature,
+            supervised_temperature=own.supervised_temperature,
+            axis_name=Stage.axis_name,
+        )
+
+    def teacher_temperature(self, step: Array) -> Array:
+        """Moves in even steps from its first value, and has its last in the ramp's last epoch."""
+        own, epoch = self.config.simgcd, step // self.steps_per_epoch
+        left = jnp.maximum(own.teacher_ramp_epochs - 1 - epoch, 0)
+        span = own.first_teacher_temperature - own.teacher_temperature
+        return own.teacher_temperature + span * left / max(own.teacher_ramp_epochs - 1, 1)
 
     def cluster(
         self,

@@ -2,6 +2,7 @@
 
 from graphprompt.runs.exporting.evaluating import evaluate_export
 from graphprompt.runs.exporting.folder import is_export
+from graphprompt.runs.exporting.for_transformers import export_for_transformers
 from graphprompt.runs.exporting.loading import ExportedModel, LabelledImages, load_export
 from graphprompt.runs.exporting.writing import export
 
@@ -10,6 +11,7 @@ __all__ = [
     "LabelledImages",
     "evaluate_export",
     "export",
+    "export_for_transformers",
     "is_export",
     "load_export",
 ]

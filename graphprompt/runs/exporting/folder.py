@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from etils import epath
@@ -59,18 +59,24 @@ def checksum(content: bytes) -> str:
 
 def check_replaceable(folder: epath.Path) -> None:
     """Accepts a new or empty folder, an earlier export, and what a killed export left."""
+    if is_export(folder):
+        read_manifest(folder)
+    else:
+        check_unused(folder, "other files than an export")
+
+
+def check_unused(folder: epath.Path, contents: str = "files already") -> None:
+    """Accepts a new or empty folder, and what a killed export left."""
     if not folder.exists():
         return
     if not folder.is_dir():
         raise UserError(f"{folder} is a file. Give --out a folder.")
-    if is_export(folder):
-        read_manifest(folder)
-    elif any(folder.iterdir()) and not (folder / _STAGING).exists():
-        raise UserError(f"{folder} holds other files than an export. Give --out a new folder.")
+    if any(folder.iterdir()) and (is_export(folder) or not (folder / _STAGING).exists()):
+        raise UserError(f"{folder} holds {contents}. Give --out a new folder.")
 
 
 @contextlib.contextmanager
-def staged(folder: epath.Path) -> Iterator[epath.Path]:
+def staged(folder: epath.Path, entries: Sequence[str] = _ENTRIES) -> Iterator[epath.Path]:
     """Gives a place to write an export's entries, and moves them into `folder` if all went well.
 
     The place is inside `folder`, which may be a mount point or hold files that the user added.
@@ -79,7 +85,7 @@ def staged(folder: epath.Path) -> Iterator[epath.Path]:
     # What a killed export left is recognised by the staging folder, so both go together.
     if staging.exists():
         if not is_export(folder):
-            _remove_entries(folder)
+            _remove_entries(folder, entries)
         staging.rmtree()
     try:
         staging.mkdir(parents=True)
@@ -93,8 +99,8 @@ def staged(folder: epath.Path) -> Iterator[epath.Path]:
             if is_new:
                 folder.rmdir()
         raise
-    _remove_entries(folder)
-    for name in _ENTRIES:
+    _remove_entries(folder, entries)
+    for name in entries:
         if (staging / name).exists():
             _move(staging / name, folder / name)
     if staging.exists():
@@ -110,8 +116,8 @@ def _manifest(folder: epath.Path) -> dict[str, Any] | None:
     return manifest if is_ours else None
 
 
-def _remove_entries(folder: epath.Path) -> None:
-    for entry in (folder / name for name in reversed(_ENTRIES)):
+def _remove_entries(folder: epath.Path, entries: Sequence[str]) -> None:
+    for entry in (folder / name for name in reversed(entries)):
         if entry.is_dir():
             entry.rmtree()
         elif entry.exists():

@@ -32,7 +32,7 @@ def trace_program(predictor: Predictor, with_novelty: bool = False) -> jax.expor
 
     `with_novelty` makes the result a pair, whose second member is float32 [batch] or None.
     """
-    predict = predictor.method.predictions if with_novelty else predictor.probabilities
+    predict = predictor.method.labeller.predict if with_novelty else predictor.probabilities
     return _trace(predictor, predict)
 
 

@@ -11,6 +11,7 @@ import safetensors.numpy
 from etils import epath
 
 from graphprompt.config import dump_config, with_values
+from graphprompt.methods.protocol import embeds
 from graphprompt.runs.exporting import folder
 from graphprompt.runs.exporting.program import flat_weights, trace_embedding, trace_program
 from graphprompt.runs.prediction import Predictor
@@ -26,20 +27,18 @@ def export(
     load: Callable[[str | os.PathLike[str]], Predictor] = Predictor.from_run,
 ) -> None:
     """Writes the model that `load` finds in `run` to `out`: a new or empty folder, or an export."""
-    target, source = as_path(out), RunFolder(run)
-    folder.check_replaceable(target)
-    predictor = _portable(load(run))
-    if (results := source.results()) is None and source.exists():
-        warnings.warn(f"{run} has not finished. Exporting its checkpoint so far.", stacklevel=2)
+    folder.check_replaceable(target := as_path(out))
+    predictor, results = _portable(load(run)), RunFolder(run).results()
+    warn_if_unfinished(run)
 
     files = {
         folder.CONFIG: dump_config(predictor.config).encode(),
         folder.PROGRAM: bytes(trace_program(predictor).serialize()),
         folder.SAFETENSORS: safetensors.numpy.save(flat_weights(predictor)),
     }
-    if predictor.method.tells_novelty(predictor.variables):
+    if predictor.method.labeller.tells_novelty(predictor.variables):
         files[folder.NOVELTY] = bytes(trace_program(predictor, with_novelty=True).serialize())
-    if predictor.method.embeds:
+    if embeds(predictor.method):
         files[folder.EMBEDDING] = bytes(trace_embedding(predictor).serialize())
     summary = predictor.summary.to_dict()
     manifest = {
@@ -69,6 +68,11 @@ def export(
                 f"Could not write the export in {target}: {cause}. An earlier one is unchanged. "
                 "Free some space, or choose another --out."
             ) from error
+
+
+def warn_if_unfinished(run: str | os.PathLike[str]) -> None:
+    if RunFolder(run).exists() and RunFolder(run).results() is None:
+        warnings.warn(f"{run} has not finished. Exporting its checkpoint so far.", stacklevel=3)
 
 
 def _portable(predictor: Predictor) -> Predictor:

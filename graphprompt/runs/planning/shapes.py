@@ -35,17 +35,17 @@ def imagined_data(config: Config) -> tuple[DataSummary, list[str]]:
     if source.startswith("tfds:"):
         name = re.split("[:/]", source)[1].removeprefix("graphprompt_")  # as `prepare` names it
         name = _TFDS_NAMES.get(name, name)
-    elif source not in data.list_sources():
+    elif ":" not in source and source not in data.list_sources():
         raise unknown("data source", source, data.list_sources())
 
     classes, size = _SIZES.get(name, _ASSUMED)
     size = min(size, config.data.limit or size) if name in _SIZES else config.data.limit or size
     method = method_class(config.method)
-    count_key, count = method.planned_classes(config)
+    count_key, count = method.task.planned_classes(method, config)
     classes = count or classes
     names = tuple(map(str, range(classes)))
     no_images = data.Examples(np.empty((0, 1, 1, 3), np.uint8), np.empty(0), [])
-    preprocessing = method.planned_input(config, data.Dataset(name, names, no_images))
+    preprocessing = method.task.planned_input(config, data.Dataset(name, names, no_images))
 
     assumed = []
     if name not in _SIZES:

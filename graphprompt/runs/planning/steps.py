@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from graphprompt.methods import Config, method_class
+from graphprompt.methods.protocol import stage_of
 from graphprompt.runtime.devices import check_batch_size
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.loop import mapped_step
@@ -27,7 +28,7 @@ def abstract_step(
 ) -> tuple[Any, tuple[Any, ...]]:
     """The function that the loop calls in stage `name`, and the shapes of its arguments."""
     check_batch_size(config.train.batch_size, len(devices))
-    stage = method_class(config.method)(config, summary).stage(name, {})
+    stage = stage_of(method_class(config.method)(config, summary), name, {})
     shaped = jax.ShapeDtypeStruct
     rows = (len(devices), config.train.batch_size // len(devices))
     batch = {

@@ -1,0 +1,32 @@
+"""What every data source and augmentation must do."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from numpy.testing import assert_equal
+
+from graphprompt.data import Dataset
+from graphprompt.data.own import check_augment, checked_dataset
+
+
+def check_source(source: Callable[[Path | None], Dataset], path: Path | None = None) -> None:
+    """Checks that a source gives a sound data set for this path, and the same one each time."""
+    first, second = (checked_dataset(source(path), _name(source)) for _ in range(2))
+
+    def contents(dataset: Dataset) -> list[object]:
+        parts = [part for part in (dataset.train, dataset.test) if part]
+        return [list(dataset.class_names), *([list(x.names), x.labels, x.images[0]] for x in parts)]
+
+    assert_equal(contents(first), contents(second), "A second call gave other data.")
+
+
+def check_augmentation(augment: Callable[[np.ndarray, np.random.Generator], np.ndarray]) -> None:
+    """Checks that an augmentation gives repeatable uint8 images, from inputs of several shapes."""
+    for shape in ((8, 8, 3), (32, 32, 3), (300, 200, 3), (40, 500, 3)):
+        image = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+        check_augment(augment, _name(augment), image)
+
+
+def _name(function: object) -> str:
+    return getattr(function, "__name__", type(function).__name__)
