@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-slow bench
+.PHONY: run test test-slow bench reference
 
 run: $(VENV)/installed ## Train both offline presets
 	$(BIN)/python train.py gcr/digits
@@ -17,6 +17,9 @@ test: $(VENV)/installed ## Lint, type-check and run the quick tests
 
 test-slow: $(VENV)/installed ## The tests that take minutes
 	$(BIN)/pytest -m slow
+
+reference: $(VENV)/installed ## Generate docs/reference.md from the docstrings
+	$(BIN)/python docs/build_reference.py > docs/reference.md
 
 bench: $(VENV)/installed ## Time against PyTorch; takes about half an hour on two cores
 	$(BIN)/python -m pip install --quiet torch==2.13.0 transformers

@@ -1,6 +1,7 @@
 """The manual's code runs, its commands are valid, and its links lead somewhere."""
 
 import re
+import runpy
 import shlex
 
 import jax
@@ -9,6 +10,7 @@ import pytest
 
 import gcr_jax
 import graphprompt
+import graphprompt.testing
 import promptcal_jax
 from gcr_jax.backbones import base, layers
 from graphprompt.cli.arguments import parsers
@@ -55,7 +57,7 @@ def test_the_class_count_page():
 
 def test_no_page_has_code_that_no_test_runs():
     tests = "".join(file.read_text("utf-8") for file in manual.ROOT.glob("tests/**/*.py"))
-    for page in manual.PAGES:
+    for page in {*manual.PAGES} - {"docs/reference.md"}:  # whose code is the doctests
         assert not manual.code(page) or re.search(rf'manual\.\w+\("{page}"', tests), page
 
 
@@ -82,25 +84,13 @@ def test_links_and_commands(page, tmp_path):
         TableRuns(load_table(arguments.table), arguments.overrides, str(tmp_path), rows)
 
 
-def test_every_public_name_is_in_the_manual():
-    text = "".join(map(manual.read, manual.PAGES))
-    names = [*gcr_jax.__all__, *promptcal_jax.__all__, *graphprompt.__all__]
-    assert [name for name in names if not re.search(rf"`(\w+\.)?{name}[`(.]", text)] == []
-
-
-def test_every_config_key_has_a_row_in_the_manual():
-    """A row names a key in full, or its table is headed "Key, after `section.`"."""
-    keys, documented, section = set(flatten(Config().model_dump())), set(), None
-    for line in "\n".join(map(manual.read, manual.PAGES)).splitlines():
-        cells = line.split("|")[1:3] if line.startswith("|") else []
-        if not cells or cells[0].startswith(" Key, after"):
-            section = cells and cells[0].split("`")[1]
-        elif section:
-            documented |= (own := {section + key for key in re.findall(r"`(\w+)`", cells[0])})
-            assert own <= keys
-        else:
-            documented.update(re.findall(r"`([\w.]+)", " ".join(cells)))
-    assert keys - documented == set()
+def test_the_reference_is_current_and_covers_every_public_name_and_key():
+    text = runpy.run_path(str(manual.ROOT / "docs" / "build_reference.py"))["reference"]()
+    assert text == manual.read("docs/reference.md"), "Run `make reference`."
+    packages = gcr_jax, promptcal_jax, graphprompt, graphprompt.testing
+    names = [f"{package.__name__}.{name}" for package in packages for name in package.__all__]
+    assert [name for name in names if f"### `{name}`" not in text] == []
+    assert [key for key in flatten(Config().model_dump()) if f"| `{key}` |" not in text] == []
 
 
 def test_every_public_name_can_be_imported():

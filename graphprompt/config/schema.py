@@ -69,6 +69,32 @@ class Section(BaseModel):
 
 
 class DataConfig(Section):
+    """Where the images come from, and how they are prepared.
+
+    Attributes:
+        source: A built-in data set, `folder`, `tfds:NAME`, or your own function as `module:name`.
+        path: The folder that holds the data set.
+        labels: With `folder`, a label file to read in place of the sub-folders.
+        path_column: That file's column of image paths, by name or number.
+        label_column: Its column of labels.
+        label_level: Which level of nested folders is the class, counted from 1.
+        no_label: Labels that mean "unlabelled".
+        limit: Trains on a fixed random subset of this size.
+        test_limit: The same for the test images.
+        image_size: The side of the model's input in pixels. By default it is the data set's or the
+            pretrained model's.
+        fit: How an image becomes square: `crop`, `pad` or `stretch`.
+        augmentation: `none`, `digits`, `cifar`, `pad_crop`, `resize_crop`, `random_crop`, `rotate`,
+            `deit`, or your own function as `module:name`. By default it is the data set's.
+        sampler: For a classifier, `shuffle` or `class_balanced`.
+        samples_per_class: With `class_balanced`, how many images of each drawn class a batch has.
+        validation_fraction: The share of the training images that is held out to select the
+            checkpoint.
+        threads: How many threads load images, or `auto`.
+        workers: How many processes load them in place of threads, or `auto`.
+        on_device: Whether the devices hold and augment the images: `true`, `false` or `auto`.
+    """
+
     source: Annotated[str, Role.IMPORTED] = "digits"
     path: Annotated[Location | None, Role.FREE] = None  # moved data is known by its fingerprint
     labels: Location | None = None
@@ -90,7 +116,18 @@ class DataConfig(Section):
 
 
 class SplitConfig(Section):
-    """Which classes are known, and which of their images are labelled."""
+    """Which classes are known, and which of their images are labelled.
+
+    Attributes:
+        protocol: `transductive` scores the unlabelled training images, and `inductive` the test
+            images.
+        setting: One of CIFAR-100's splits with few labels: `C50-L10`, `C25-L50` or `C10-L50`.
+        known_classes: The names of the known classes, such as `[cat,dog]`. By default they are the
+            published ones, or the first half.
+        known_fraction: The share of the classes that is known, in place of a list.
+        labelled_fraction: The share of a known class's images that keeps its label. By default that
+            is half in category discovery, and all for a classifier.
+    """
 
     protocol: Literal["transductive", "inductive"] = "transductive"
     setting: Literal["C50-L10", "C25-L50", "C10-L50"] | None = None
@@ -100,6 +137,19 @@ class SplitConfig(Section):
 
 
 class ModelConfig(Section):
+    """The network, and its first weights.
+
+    Attributes:
+        name: A pretrained encoder's name or folder, or an export. GCR also takes a backbone or
+            `module:factory`, and category discovery takes `tiny_vit`.
+        options: The model's own options, as in `model.options.stem=imagenet`.
+        remat: Recomputes blocks in the backward pass, to save memory. A run that does not fit turns
+            it on.
+        init_from: A PyTorch checkpoint of either paper's authors, or for GCR, MAE and PromptCAL a
+            finished run. In category discovery, a checkpoint or an export takes the place of
+            `model.name`.
+    """
+
     name: str = "small_cnn"
     options: dict[str, Any] = {}
     remat: Annotated[bool, Role.FREE] = False
@@ -107,6 +157,27 @@ class ModelConfig(Section):
 
 
 class TrainConfig(Section):
+    """The length of a run, and what it records.
+
+    Attributes:
+        batch_size: The images of one step, over all devices.
+        epochs: For every method but PromptCAL. With `model.init_from`, 0 only evaluates.
+        precision: `float32`, `bfloat16`, or `auto`, which is bfloat16 on a TPU and on GPUs that
+            have it. `float32` also makes an accelerator's products true float32, which is several
+            times slower. Weights and losses always stay float32.
+        label_smoothing: For GCR, the share of a target that is spread over all classes.
+        mixup: For GCR, the α of Mixup's Beta distribution. 0 turns it off.
+        cutmix: The same for CutMix.
+        eval_every: The epochs between evaluations. The end of a stage always has one.
+        log_every: The steps between logged rows, which hold their mean.
+        checkpoint_every: The epochs between checkpoints. The end of a stage always has one.
+        checkpoint_minutes: The longest training time between checkpoints.
+        report: Whether to write report.html at the end.
+        max_steps: Stops a trial at this step. Without it, the run resumes.
+        profile_steps: The first and last step to trace, such as `[20,25]`.
+        continue_from: A finished run to train for longer.
+    """
+
     batch_size: Annotated[PositiveInt, Role.EVALUATION] = 128
     epochs: NonNegativeInt = 10
     precision: Annotated[Literal["auto", "float32", "bfloat16"], Role.EVALUATION] = "auto"
@@ -124,6 +195,25 @@ class TrainConfig(Section):
 
 
 class OptimizerConfig(Section):
+    """The optimiser and its schedule. Each stage starts them anew.
+
+    Attributes:
+        name: `sgd` or `adamw`.
+        learning_rate: The peak rate.
+        prompt_learning_rate: Another peak rate for the prompts.
+        backbone_learning_rate: Another peak rate for a pretrained encoder, and for any parameters
+            under "backbone".
+        schedule: `cosine`, `step` or `constant`.
+        final_learning_rate: Where the cosine ends.
+        warmup_epochs: The length of a linear warm-up, which takes half of the run at most.
+        milestones: With `step`, the shares of the run at which the rate drops.
+        step_factor: What the rate is multiplied by at each milestone.
+        momentum: SGD's momentum, or AdamW's β₁.
+        beta2: AdamW's β₂.
+        weight_decay: SGD decays every parameter, and AdamW spares biases and other vectors.
+        clip_norm: The largest global norm of the gradient.
+    """
+
     name: Literal["sgd", "adamw"] = "sgd"
     learning_rate: PositiveFloat = 0.1
     prompt_learning_rate: PositiveFloat | None = None
@@ -144,7 +234,15 @@ class OptimizerConfig(Section):
 
 
 class StoreConfig(Section):
-    """Training from the stored output of a ViT's frozen blocks. With no views it is off."""
+    """Training from the stored output of a ViT's frozen blocks.
+
+    Attributes:
+        views: How many views of each image to store: the evaluation crop, and then augmented ones.
+            0 trains on fresh views.
+        path: A local folder, which runs may share. By default it is `tokens` in the cache.
+        gigabytes: The folder's cap. Other runs' tokens are dropped to keep it, and a run that needs
+            more is refused.
+    """
 
     views: NonNegativeInt = 0
     path: Annotated[Location | None, Role.FREE] = None
@@ -152,7 +250,13 @@ class StoreConfig(Section):
 
 
 class BaseConfig(Section):
-    """The sections that every method has. A method's schema adds its own."""
+    """The sections that every method has. A method's schema adds its own.
+
+    Attributes:
+        method: `gcr`, `promptcal`, `simgcd`, `selex`, `mae`, or your own class as `module:name`.
+        seed: Decides the first weights, the batches, the augmentation and k-means, but not the
+            split.
+    """
 
     method: Annotated[str, Role.IMPORTED]
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0

@@ -53,8 +53,8 @@ def warmup_objective(
     Args:
         student: `PromptCALModel`'s output for 2B rows.
         labels: The B images' classes; -1 is unlabelled.
-        supervised_weight: α.
-        prompt_weight: γ.
+        supervised_weight: α, the supervised term's share of a branch's loss.
+        prompt_weight: γ, the weight of the prompt branch beside the class token's.
         self_temperature: That of L_self.
         supervised_temperature: That of L_sup.
         distilled: The student's and the pretrained model's `h` for other images. Their mean
@@ -115,9 +115,10 @@ def affinity_objective(
         neighbours: SemiAG's K. The paper takes the memory's size / (4 · classes).
         quantile: SemiAG's threshold.
         negatives: Each row's positives and negatives together.
-        affinity_weight: β, which the paper raises from 0 over two epochs.
-        supervised_weight: α.
-        prompt_weight: γ.
+        affinity_weight: β, the affinity term's share of the rest. The paper raises it from 0 over
+            two epochs.
+        supervised_weight: α, the supervised term's share of a branch's loss.
+        prompt_weight: γ, the weight of the prompt branch beside the class token's.
         self_temperature: That of L_self.
         supervised_temperature: That of L_sup.
         affinity_temperature: That of L_CAL.

@@ -24,6 +24,28 @@ _SEMIAG = Needs("gcr.unlabelled", "semiag")
 
 
 class GCRConfig(Section):
+    """Graph consistency regularisation.
+
+    Attributes:
+        weight: λ, the weight of the GCR term. At 0 no graph is computed.
+        placement: The active taps: `early`, `mid`, `late`, `early+mid`, `mid+late`, `early+late`,
+            `full`, or a list such as `[stage4,pool]`.
+        weighting: How the taps are weighted: `equal`, `linear`, `sqrt`, `squared`, `cosine`,
+            `arccos`, `adaptive` or `adaptive_hard`.
+        reduction: `mean` or `sum` over the pairs. The sum needs a far smaller λ.
+        similarity: `cosine` or `rbf`, for the feature graphs.
+        stop_target_gradient: Treats the prediction graph as fixed.
+        stop_weight_gradient: Treats adaptive weights as fixed.
+        frozen_blocks: How many of a pretrained model's first blocks stay as they are, with a ViT's
+            patch embedding. `all` trains the head alone.
+        unlabelled: `drop` trains without the unlabelled images. `confident` and `semiag` guess
+            their pairs. With `unpaired`, the control, they reach only batch norm.
+        confidence: With `confident`, the least probability that counts as a label.
+        memory_size: With `semiag`, how many earlier embeddings are kept.
+        neighbours: SemiAG's K. By default it is the memory's size / (4 · classes).
+        quantile: SemiAG's threshold.
+    """
+
     weight: NonNegativeFloat = 1.0
     placement: Taps = "late"
     weighting: Weighting = "adaptive"

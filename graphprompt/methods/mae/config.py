@@ -9,6 +9,12 @@ from graphprompt.config.schema import Section
 
 
 class MAEConfig(Section):
+    """Masked pre-training.
+
+    Attributes:
+        mask_ratio: The share of the patches that is hidden.
+    """
+
     mask_ratio: Annotated[float, Field(gt=0, lt=1)] = 0.75
 
 

@@ -11,6 +11,53 @@ _SEMIAG = Needs("promptcal.affinity", "semiag")
 
 
 class PromptCALConfig(Section):
+    """PromptCAL's two stages.
+
+    Attributes:
+        stage1_epochs: The length of the contrastive warm-up.
+        stage2_epochs: The length of contrastive affinity learning.
+        stage1_from: A run from which to take stage 1.
+        num_classes: A number, `given` for the data set's own count, or `auto` to estimate it. A
+            partly labelled folder has no count to give, so there it is estimated.
+        prompts: The learned tokens in each block. An encoder that already has prompts keeps its
+            own.
+        supervised_prompts: How many of them form the prompt branch.
+        trainable_blocks: How many of the last blocks train. `all` also trains the embedding and the
+            final norm.
+        rewind: A stage's last step takes those blocks this share of the way back to their first
+            weights. The paper does not do this.
+        head_hidden: The width of each head's hidden layers.
+        head_bottleneck: The width of its bottleneck.
+        head_outputs: The width of its output.
+        supervised_weight: α, the supervised term's share of a branch's loss.
+        prompt_weight: γ, the weight of the prompt branch beside the class token's.
+        affinity_weight: β, the affinity term's share of stage 2's unsupervised loss.
+        affinity_ramp_epochs: The epochs over which β rises from 0.
+        self_temperature: The temperature of the self-supervised term.
+        supervised_temperature: That of the supervised term.
+        affinity_temperature: That of the affinity term.
+        affinity: How positives are guessed: `semiag`, or the ablations `neighbours` and `ranking`.
+        memory_size: By default the power of two nearest to half of the training images, from two
+            batches up to 4,096.
+        neighbours: SemiAG's K. By default it is the memory's size / (4 · classes), with the count
+            that stage 1 used.
+        negatives: A row's negatives and guessed positives together. By default a quarter of the
+            memory.
+        teacher_momentum: By default 1 − 4 / the steps of stage 2, kept between 0.99 and 0.999.
+        quantile: SemiAG's threshold.
+        diffusion_steps: SemiAG's steps of diffusion.
+        ranking_top: With `ranking`, how many of the largest coordinates must agree.
+        gcr_weight: λ of a GCR term in stage 2, which aligns blocks with SemiAG's graph.
+        gcr_placement: Its blocks: as `gcr.placement`, or a list such as `[block_10,block_11]`,
+            counted from 0.
+        distill_source: A data source on whose images stage 1 distils the pretrained model (INKD).
+        distill_path: That source's folder.
+        distill_epochs: How long the distillation lasts.
+        clusterer: `kmeans` (semi-supervised), `plain_kmeans`, `graph`, or your own class as
+            `module:name`. It serves evaluation and prediction.
+        kmeans_restarts: The runs of k-means, of which the best is kept.
+    """
+
     stage1_epochs: NonNegativeInt = 10
     stage2_epochs: NonNegativeInt = 5
     stage1_from: Annotated[Location | None, Role.EARLIER_RUN] = None

@@ -9,6 +9,24 @@ from graphprompt.config.schema import Fraction, Section
 
 
 class SelExConfig(Section):
+    """SelEx.
+
+    Attributes:
+        num_classes: A number, or `given` for the data set's own count.
+        trainable_blocks: How many of the last blocks train, or `all`.
+        head_hidden: The width of the projection's hidden layers.
+        head_bottleneck: The width of its bottleneck.
+        head_outputs: The width of its output.
+        supervised_weight: λ, the supervised terms' share of the loss.
+        smoothing: The share of the self-supervised term's targets that does not go to the other
+            view.
+        self_temperature: The temperature of the self-supervised term.
+        supervised_temperature: That of the other terms.
+        level_epochs: A coarser level of clusters joins after every so many epochs.
+        balance: Whether k-means begins with clusters of equal size.
+        kmeans_restarts: The runs of k-means in an evaluation.
+    """
+
     num_classes: PositiveInt | Literal["given"] = "given"
     trainable_blocks: NonNegativeInt | Literal["all"] = 2
     head_hidden: PositiveInt = 2048

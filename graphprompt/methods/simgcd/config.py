@@ -9,6 +9,23 @@ from graphprompt.config.schema import Fraction, Section
 
 
 class SimGCDConfig(Section):
+    """SimGCD.
+
+    Attributes:
+        num_classes: A number, or `given` for the data set's own count.
+        trainable_blocks: How many of the last blocks train, or `all`.
+        head_hidden: The width of the projection's hidden layers.
+        head_bottleneck: The width of its output.
+        supervised_weight: λ, the supervised terms' share of the loss.
+        entropy_weight: ε, the weight of the term that keeps all classes in use.
+        self_temperature: The temperature of the self-supervised term.
+        supervised_temperature: That of the supervised contrastive term.
+        student_temperature: That of the predictions.
+        teacher_temperature: That of the targets, at the end of their ramp.
+        first_teacher_temperature: That of the targets at the start.
+        teacher_ramp_epochs: The length of the ramp.
+    """
+
     num_classes: PositiveInt | Literal["given"] = "given"
     trainable_blocks: NonNegativeInt | Literal["all"] = 1
     head_hidden: PositiveInt = 2048
