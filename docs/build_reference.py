@@ -67,7 +67,9 @@ def reference() -> str:
 
 def _keys(loader: griffe.GriffeLoader, schema: type[BaseModel], prefix: str) -> Iterator[str]:
     """A table of a section's keys, and then those of the sections within it."""
-    meanings, rows, sections = {}, [], []
+    meanings: dict[str, str] = {}
+    sections: list[str] = []
+    rows = []
     for kind in (x for x in schema.__mro__ if x.__module__.startswith("graphprompt")):
         docstring = loader.modules_collection[f"{kind.__module__}.{kind.__name__}"].docstring
         listed = (x.value for x in docstring.parsed if x.kind == "attributes") if docstring else ()

@@ -54,10 +54,11 @@ def finished(tmp_path_factory):
     shared = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
 
     def run(method):
-        folder = shared / f"finished_{method}"
+        # Loading the config also lets this process open a run of a user's own method.
+        folder, config = shared / f"finished_{method}", tiny.config(method)
         with FileLock(shared / f"{method}.lock"):
             if not (folder / "results.json").exists():
-                train(tiny.config(method), folder)
+                train(config, folder)
         return folder
 
     return run

@@ -90,7 +90,7 @@ class Examples:
 
     def __post_init__(self) -> None:
         labels = np.asarray(self.labels)
-        if labels.size and (labels.dtype.kind not in "iuf" or (labels % 1 != 0).any()):
+        if labels.size and (labels.dtype.kind not in "biuf" or (labels % 1 != 0).any()):
             raise UserError("`labels` must be whole numbers that index the class names, or -1.")
         object.__setattr__(self, "labels", labels.astype(np.int32, copy=False))
         if not self.labels.shape == (len(self.images),) == (len(self.names),):

@@ -13,6 +13,7 @@ from graphprompt.methods.registry import Config
 from graphprompt.report.curves import Chart, loss_chart
 from graphprompt.report.page import Section
 from graphprompt.runtime.devices import ShardedForward, at_precision
+from graphprompt.runtime.errors import UserError
 from graphprompt.training.checkpoints import Checkpoint
 from graphprompt.training.task import DataSummary, Stage, Task, Tree
 
@@ -36,7 +37,7 @@ class MethodTask(Task):
     @classmethod
     def load(cls, method: Any, config: Any, stored: DataSummary | None) -> "MethodTask":
         """Loads and splits the data, and makes an instance of the class `method` for it."""
-        raise NotImplementedError
+        raise UserError(f"{method.__name__} is incomplete. Define its create_task.")
 
     def stage(self, name: str, selected: Mapping[str, Tree]) -> Stage:
         return stage_of(self.method, name, selected)

@@ -1,4 +1,4 @@
-"""With `axis_name`, four devices give what one gives, under pmap and under shard_map."""
+"""How SemiAG and the heads share their work among devices. test_meshes.py has every kernel."""
 
 import functools
 
@@ -8,15 +8,13 @@ import numpy as np
 import pytest
 from jax.sharding import Mesh, PartitionSpec
 
-import gcr_jax as gcr
 import promptcal_jax as cal
 from graphprompt.runs.planning.collectives import count_collectives
 from promptcal_jax.heads import Factored
 from promptcal_jax.objectives.terms import head_losses
-from tests.kernels.plain import assert_close, blobs, normal, unit
+from tests.kernels.plain import assert_close, blobs, normal
 
-# The second device has no labelled sample, and the last no real one.
-LABELS, REAL = np.array([0, 1, -1, -1, 0, 1, 2, 0]), np.arange(8) < 6
+LABELS = np.array([0, 1, -1, -1, 0, 1, 2, 0])  # The second device has no labelled sample.
 
 
 def sharded(step, devices=4):
@@ -44,51 +42,6 @@ def assert_same_on_four_devices(step, *inputs):
 def value_and_grad(loss, weights, axis):
     result = jax.value_and_grad(loss)(weights)
     return result if axis is None else (result[0], jax.lax.pmean(result[1], axis))
-
-
-@pytest.mark.parametrize(("similarity", "guessed"), [("cosine", False), ("rbf", True)])
-def test_gcr_loss(similarity, guessed):
-    def step(weights, batch, axis):
-        x, labels, real, mask = batch
-
-        def loss(weights):
-            hidden = x @ weights  # the devices divide neither tap's width
-            return gcr.gcr_loss(
-                [hidden, hidden[:, :3] ** 2],
-                hidden[:, 3:],
-                labels,
-                similarity=similarity,
-                stop_target_gradient=False,
-                stop_weight_gradient=False,
-                where=real,
-                pseudo_mask=mask if guessed else None,
-                axis_name=axis,
-            ).loss
-
-        graph = gcr.prediction_graph(x, labels, axis_name=axis)
-        return (value_and_grad(loss, weights, axis), graph), ()
-
-    mask = np.equal.outer(np.arange(8) % 2, np.arange(8) % 2)
-    assert_same_on_four_devices(step, (normal(0, 5, 7) / 3, (normal(1, 8, 5), LABELS, REAL, mask)))
-
-
-def test_contrastive_losses():
-    def step(weights, batch, axis):
-        x, labels, real, lots = batch
-
-        def loss(weights):
-            views, options = (x @ weights).swapaxes(0, 1), {"where": real, "axis_name": axis}
-            sets = unit(3, 9, 4), lots > 1, lots < 0
-            return (
-                cal.self_contrastive_loss(views, temperature=0.1, **options)
-                + cal.supervised_contrastive_loss(views, labels, keys=jnp.sin(views), **options)
-                + cal.affinity_contrastive_loss(*views, *sets, axis_name=axis)
-            )
-
-        return value_and_grad(loss, weights, axis), ()
-
-    batch = unit(1, 8, 2, 5), LABELS, REAL, normal(2, 8, 9)
-    assert_same_on_four_devices(step, (unit(0, 5, 4), batch))
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from examples.contrastive import Contrastive
 from graphprompt import (
     CategoryDiscovery,
     Dataset,
+    DiscoveryMethod,
     Examples,
     Optimizer,
     Stage,
@@ -264,6 +265,15 @@ def test_an_own_discovery_method_keeps_its_pretrained_weights_and_has_a_baseline
         "promptcal", f"model.name={model}", "promptcal.kmeans_restarts=10", *untrained
     )
     assert train(config, tmp_path / "own")["frozen"] == train(same, tmp_path / "frozen")["last"]
+
+
+class Idle(DiscoveryMethod):
+    pass
+
+
+def test_a_discovery_method_without_a_loss_is_refused():
+    with pytest.raises(UserError, match="Define its loss"):
+        create_task(tiny.config("own_discovery", f"method={__name__}:Idle"))
 
 
 def test_a_subclass_changes_promptcals_loss_and_keeps_its_keys(finished, tmp_path):

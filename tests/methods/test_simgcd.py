@@ -38,7 +38,7 @@ def test_the_clusters_are_the_classifiers_own_choices(finished):
 def test_the_targets_sharpen_as_published():
     task = create_task(tiny.config("simgcd"))
     epochs = np.array([0, 1, 28, 29, 100])
-    found = task.stage("train", {}).teacher_temperature(epochs * task.steps_per_epoch + 1)
+    found = task.method.teacher_temperature(epochs * task.steps_per_epoch + 1)
     np.testing.assert_allclose(found, 0.07 - 0.03 * np.minimum(epochs, 29) / 29, 1e-5)
 
 

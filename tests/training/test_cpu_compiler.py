@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from graphprompt.data import Preprocessing
+from graphprompt.methods.discovering.encoder import Encoding
 from graphprompt.methods.promptcal.method import PromptCAL
 from graphprompt.runs.training import train
 from graphprompt.runtime import cpu_compiler
@@ -48,7 +49,7 @@ def test_a_tuned_run_equals_a_plain_one_and_compiles_each_step_once(
     finished, tmp_path, monkeypatch, caplog
 ):
     plain = finished("promptcal")
-    monkeypatch.setattr(PromptCAL, "has_large_vit", True)
+    monkeypatch.setattr(Encoding, "gains_from_fast_products", True)
     with jax.log_compiles():
         train(tiny.config("promptcal"), tmp_path)
     assert sum("Compiling" in x and "uint8[4,4,2,8,8,3]" in x for x in caplog.messages) == 2

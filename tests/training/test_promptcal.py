@@ -102,10 +102,12 @@ def test_stage_2_computes_the_published_loss(finished):
     batch = next(task.batches(0, 1))
     pixels = task.summary.preprocessing.normalise(np.concatenate(batch["images"].swapaxes(0, 1)))
 
+    wide = task.method.model.clone(factored=False)
+
     @jax.jit
     def expected():
         student, teacher = (
-            task.method.model.apply(variables_of(state | {"params": state[who]}), pixels)
+            wide.apply(variables_of(state | {"params": state[who]}), pixels)
             for who in ("params", "teacher")
         )
         total, labels, beta = 0, batch["labels"], 0.3

@@ -15,7 +15,7 @@ from graphprompt.report.curves import Chart, loss_chart
 from graphprompt.report.page import Section
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.checkpoints import Checkpoint
-from graphprompt.training.task import Batch, Stage, Tree
+from graphprompt.training.task import Batch, DataSummary, Stage, Tree
 from promptcal_jax import Objective
 
 CLUSTERING_CHART = Chart(
@@ -53,6 +53,12 @@ class DiscoveryMethod(DiscoveryModel):
     figures: ClassVar[tuple[str, ...]] = ("all", "known", "new")
     charts: ClassVar[tuple[Chart, ...]] = (loss_chart(), CLUSTERING_CHART)
 
+    @classmethod
+    def create_task(cls, config: Any, stored: DataSummary | None) -> MethodTask:
+        if (cls.loss, cls.stage) == (DiscoveryMethod.loss, DiscoveryMethod.stage):
+            raise UserError(f"{cls.__name__} is incomplete. Define its loss, or its stage.")
+        return super().create_task(config, stored)
+
     @functools.cached_property
     def model(self) -> nn.Module:
         """The module that trains. It must hold `self.backbone` in a field named `backbone`."""
@@ -67,7 +73,7 @@ class DiscoveryMethod(DiscoveryModel):
             batch: Its "labels" are [B], with -1 for unlabelled.
             state: Its "step" counts from 0.
         """
-        raise UserError(f"{type(self).__name__} is incomplete. Define its loss, or its stage.")
+        raise NotImplementedError
 
     def stage(self, name: str, selected: Mapping[str, Tree]) -> Stage:
         """By default, minimises `loss` with the config's optimiser."""
