@@ -15,6 +15,8 @@ from pathlib import Path
 from threadpoolctl import threadpool_info, threadpool_limits
 from waitress.server import create_server
 
+from graphprompt.discovery.model import discovery_clusterer
+from graphprompt.discovery.settings import regrouping_config
 from graphprompt.review.folder import DiscoveryFolder
 from graphprompt.review.routes import create_app
 from graphprompt.review.workspace import Workspace
@@ -34,6 +36,8 @@ def serve(path: str | os.PathLike[str], *, port: int = 0, browser: bool = True) 
     if not 0 <= port < 2**16:
         raise UserError(f"--port must be from 1 to 65535, not {port}.")
     folder, token = DiscoveryFolder(path), secrets.token_urlsafe(24)
+    # A user's own clusterer is refused now, and not in the middle of a review.
+    discovery_clusterer(regrouping_config(folder.files.record()["config"]).promptcal.clusterer)
     app = create_app(workspace := Workspace(folder), token)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # thumbnails do queue up
     try:

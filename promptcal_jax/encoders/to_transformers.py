@@ -58,6 +58,9 @@ def to_transformers(
     if config["model_type"] == "vit":  # a pooler that passes the class token on
         tensors["pooler.dense.weight"] = np.eye(encoder.width, dtype=np.float32)
         tensors["pooler.dense.bias"] = np.zeros(encoder.width, np.float32)
+    if config["model_type"].startswith("dino"):  # unused, but transformers would miss it
+        leading = (1, 1) if config["model_type"] == "dinov3_vit" else (1,)
+        tensors["embeddings.mask_token"] = np.zeros((*leading, encoder.width), np.float32)
     return config, tensors | numbered.constants
 
 
@@ -71,8 +74,10 @@ class _Numbered(Weights):
         self.constants: dict[str, np.ndarray] = {}
 
     def take(self, name: str, *shape: int) -> np.ndarray:
-        if (statistic := name.rpartition(".")[2]) in _NEUTRAL:
+        layer, _, statistic = name.rpartition(".")
+        if statistic in _NEUTRAL:
             self.constants[name] = np.full(shape, _NEUTRAL[statistic], np.float32)
+            self.constants[f"{layer}.num_batches_tracked"] = np.zeros((), np.int64)
             return np.full(shape, _NEUTRAL[statistic])
         first, self.count = self.count, self.count + math.prod(shape)
         self.spans[name] = first, shape

@@ -105,9 +105,13 @@ def assert_the_card_gives_our_embedding(folder, pixels, embedding, monkeypatch):
 @pytest.mark.parity
 @pytest.mark.parametrize("name", CONFIGS)
 def test_automodel_gives_the_same_embeddings(name, tmp_path, monkeypatch):
+    from transformers import AutoModel
+
     fit = {"vit": "pad", "dinov2": "crop"}.get(name, "stretch")
     found = fine_tuned(tmp_path, name, f"data.fit={fit}")
     assert_the_card_gives_our_embedding(*found, monkeypatch)
+    _, problems = AutoModel.from_pretrained(found[0], output_loading_info=True)
+    assert not any(problems.values())
 
 
 @pytest.mark.parity

@@ -94,6 +94,8 @@ def test_discover_stores_an_own_clusterer_and_its_novelty(tmp_path, new_process,
     assert stored.labels == found.labels
     with pytest.raises(UserError, match="--trust"):
         stored.predict(draw(1))
+    assert main(["review", str(out), "--no-browser"]) == 2
+    assert "--trust" in capsys.readouterr().err
     imports.trust([LEADERS])
     assert stored.predict(draw(1)).labels == found.labels
 

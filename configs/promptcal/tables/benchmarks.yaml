@@ -3,9 +3,9 @@ source: Zhang, Khan, Shen, Naseer, Chen and Khan, PromptCAL, CVPR 2023, arXiv 22
 notes:
   - The authors select checkpoints with test labels, which flatters their figures against ours.
   - Their scripts distil on ImageNet (INKD). Ours do so only with promptcal.distill_source.
-  - Our k-means is the protocol's semi-supervised one, as in every other arm.
+  - The arm `kmeans` uses no labels, as published. The others use semi-supervised k-means.
 arms:
-  kmeans: [promptcal.prompts=0, promptcal.stage1_epochs=0, promptcal.stage2_epochs=0]
+  kmeans: [promptcal.stage1_epochs=0, promptcal.stage2_epochs=0, promptcal.clusterer=plain_kmeans]
   gcd: [promptcal.prompts=0, promptcal.stage2_epochs=0]
   stage1: [promptcal.stage2_epochs=0]
   stage2: [promptcal.stage1_from=stage1]

@@ -104,7 +104,7 @@ def _card(predictor: Predictor, encoder: Encoder, has_prompts: bool, has_norm: b
 
 
 def _tensors(tensors: dict[str, np.ndarray]) -> bytes:
-    contiguous = {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()}
+    contiguous = {name: np.asarray(tensor, order="C") for name, tensor in tensors.items()}
     return safetensors.numpy.save(contiguous, {"format": "pt"})
 
 
