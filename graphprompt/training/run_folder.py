@@ -66,8 +66,9 @@ class RunFolder:
     def manifest(self) -> dict[str, Any]:
         """The format version and the summary of the data."""
         if not self.exists():
+            cause = "it has no run.json" if self.path.exists() else "it does not exist"
             raise UserError(
-                f"{self} is not a run folder: it has no run.json. "
+                f"{self} is not a run folder: {cause}. "
                 "Give a folder that `graphprompt train` wrote."
             )
         manifest = self._read_json("run.json")

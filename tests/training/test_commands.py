@@ -56,6 +56,7 @@ def read_csv(file):
         ("train promptcal/digits model.name=dinov2-small", "facebook/dinov2-small"),
         ("train promptcal/digits promptcal.num_classes=3", "between 5 and"),
         ("evaluate .", "not a run folder"),
+        ("train gcr/digits model.init_from=typo.pt", "does not exist"),
         ("sweep gcr/digits model.name=small_cnn,resnet19 --out grid", "resnet18"),
         ("sweep gcr/digits gcr.weight=0,1 --baseline gcr.weight=2 --out grid", "gcr.weight=0"),
         ("table gcr/cifar1000 --out grid", "Did you mean gcr/cifar100"),
