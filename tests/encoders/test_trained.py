@@ -135,6 +135,7 @@ def test_an_export_serves_as_a_model(method, finished, tmp_path):
     assert_serves_as_an_encoder(tmp_path / "model")
 
 
+@pytest.mark.slow
 def test_prompts_that_trained_from_stored_tokens_stay_in_their_blocks(tmp_path):
     stored = "store.views=1", f"store.path={tmp_path}/tokens", "promptcal.stage2_epochs=0"
     train(discovering(saved(tmp_path / "base", "dinov2"), *stored), tmp_path / "run")
@@ -144,6 +145,7 @@ def test_prompts_that_trained_from_stored_tokens_stay_in_their_blocks(tmp_path):
         create_task(discovering(tmp_path / "model", *stored))
 
 
+@pytest.mark.slow
 def test_an_export_of_a_fine_tuned_export_serves_too(finished, tmp_path):
     export(finished("gcr"), tmp_path / "first")
     train(finetuning(tmp_path / "first", "train.report=false"), tmp_path / "run")

@@ -92,6 +92,7 @@ def test_an_own_method_has_every_command_and_is_imported_only_when_asked(install
     assert sum(label == str(index) for index, label in enumerate(by_run)) >= 8
 
 
+@pytest.mark.slow
 def test_an_own_loop_trains_both_stages_of_promptcal():
     optimised = os.environ | {"XLA_FLAGS": "", "JAX_DISABLE_MOST_OPTIMIZATIONS": "0"}
     command = [sys.executable, ROOT / "examples" / "promptcal_loop.py"]

@@ -111,6 +111,7 @@ def stored(tmp_path):
     return [*settings, "store.views=3", f"store.path={tmp_path / 'tokens'}"]
 
 
+@pytest.mark.slow
 def test_the_trained_model_needs_no_store_and_its_run_resumes_without_it(stored, tmp_path):
     config, run = tiny.config("promptcal", *stored), tmp_path / "run"
     train(config, run)

@@ -236,6 +236,7 @@ def test_a_sweep_tabulates_its_runs_and_skips_the_finished(tmp_path, capsys):
     assert float(mean) == pytest.approx(100 * np.mean(late), abs=0.01)
 
 
+@pytest.mark.slow
 def test_a_sweep_continues_each_seed_from_another_sweeps_run(tmp_path, capsys):
     first, second = tmp_path / "first", tmp_path / "second"
     command = ["sweep", *tiny.ARGUMENTS["promptcal"][:1], "data.limit=84", "train.report=false"]

@@ -45,6 +45,7 @@ def test_any_shape_runs_whether_or_not_xla_knows_the_options(options, monkeypatc
     assert [double(np.ones(n, np.float32)).sum() for n in (2, 3, 2)] == [4, 6, 4]
 
 
+@pytest.mark.slow
 def test_a_tuned_run_equals_a_plain_one_and_compiles_each_step_once(
     finished, tmp_path, monkeypatch, caplog
 ):

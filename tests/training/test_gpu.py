@@ -75,6 +75,7 @@ def test_auto_is_bfloat16_only_on_a_card_that_has_it(capability, dtype, card):
     ("preset", "stage"),
     [("promptcal/cifar100", "stage2"), pytest.param("gcr/imagenet", "gcr", marks=pytest.mark.slow)],
 )
+@pytest.mark.slow
 def test_the_papers_step_holds_no_scores(preset, stage, card):
     def program(capability):
         card(capability)

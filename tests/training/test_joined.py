@@ -103,6 +103,7 @@ def test_cross_entropy_is_the_mean_over_the_labelled_rows():
     assert scalars["loss"] == pytest.approx(0.8 * surprise[labels].mean() + 0.2 * surprise.mean())
 
 
+@pytest.mark.slow
 def test_promptcal_adds_the_weighted_alignment_of_its_blocks():
     def stage2(*settings):
         task = create_task(tiny.config("promptcal", *settings, "optimizer.learning_rate=1e-12"))

@@ -59,6 +59,7 @@ def test_a_step_that_does_not_fit_is_recomputed(finished, tmp_path, capsys):
     assert train(tiny.config("smooth_gcr", HUNGRY), tmp_path) == RunFolder(tmp_path).results()
 
 
+@pytest.mark.slow
 def test_a_second_stage_that_does_not_fit_keeps_the_first(finished, tmp_path, monkeypatch, capsys):
     def task_step(task, stage, task_step=loop.task_step):
         if type(stage).__name__ == "AffinityStage" and not task.method.backbone.remat:

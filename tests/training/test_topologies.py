@@ -31,7 +31,9 @@ def test_one_device_matches_four(method, finished, tmp_path):
     tiny.assert_equal_to_rounding(tmp_path, finished(method))
 
 
-@pytest.mark.parametrize("method", ["smooth_gcr", "promptcal"])
+@pytest.mark.parametrize(
+    "method", ["smooth_gcr", pytest.param("promptcal", marks=pytest.mark.slow)]
+)
 def test_two_hosts_match_one(method, finished, launch_hosts, tmp_path):
     first, second = (tiny.finish(host) for host in launch_hosts(method, tmp_path))
     assert "checkpoint:" in first
