@@ -48,9 +48,12 @@ def assert_agree(name, ours, theirs):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_gcrs_cnns(name, their_module, tmp_path):
+def test_gcrs_cnns(name, their_module, tmp_path, monkeypatch):
     import torch
 
+    # Their stochastic depth is written for TorchScript, which PyTorch no longer has.
+    monkeypatch.setattr(torch.jit, "ScriptModule", torch.nn.Module, raising=False)
+    monkeypatch.setattr(torch.jit, "script_method", lambda method: method, raising=False)
     torch.manual_seed(0)
     file, function = THEIRS.get(name, (name.rstrip("0123456789"), name))
     net, images = getattr(their_module("GCR_CODE", file), function)(), torch.randn(16, 3, 32, 32)

@@ -2,7 +2,6 @@
 
 import functools
 
-import flax.linen as nn
 import numpy as np
 import pytest
 
@@ -30,7 +29,7 @@ def test_mobilevit_without_dropout(tmp_path, monkeypatch):
 
     from benchmarks.peers import gcr
 
-    monkeypatch.setattr(nn, "Dropout", lambda *_, **__: lambda x: x)
+    monkeypatch.setattr("gcr_jax.backbones.mobilevit.Dropout", lambda *_, **__: lambda x: x)
     monkeypatch.setattr(torch.nn.functional, "dropout", lambda x, _: x)
     work = {"model": "mobilevit_xxs", "batch": 8, "side": 96}
     peer = functools.partial(gcr.step, channels_last=True)
