@@ -79,10 +79,8 @@ def test_links_and_commands(page, tmp_path):
             for value in values:
                 load_config(arguments.config, [f"{key}={value}"])
     for line in re.findall(r"^graphprompt table ([a-z]+/.*)", lines, re.M):
-        arguments = parsers()[1]["table"].parse_intermixed_args(shlex.split(line, True))
-        rows = arguments.rows.split(",") if arguments.rows else []
-        arms = arguments.arms.split(",") if arguments.arms else []
-        TableRuns(load_table(arguments.table), arguments.overrides, str(tmp_path), rows, arms)
+        asked = parsers()[1]["table"].parse_intermixed_args(shlex.split(line, True))
+        TableRuns(load_table(asked.table), asked.overrides, str(tmp_path), asked.rows, asked.arms)
 
 
 def test_the_reference_is_current_and_covers_every_public_name_and_key():

@@ -17,6 +17,13 @@ class _Version(argparse.Action):
         parser.exit()
 
 
+def _add_list(parser: argparse.ArgumentParser, flag: str, meaning: str) -> None:
+    """Adds an option whose value is names between commas."""
+    parser.add_argument(
+        flag, metavar="A,B", type=lambda x: x.split(",") if x else [], default=[], help=meaning
+    )
+
+
 def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
     """Returns the main parser, and each command's by name."""
     parser = argparse.ArgumentParser(
@@ -87,9 +94,7 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     sweep.add_argument("config", metavar="CONFIG", help=f"{_CONFIG}; by default the digits")
     overrides(sweep, "the values of each key, such as gcr.weight=0,1 seed=0,1,2", "key=a,b")
     sweep.add_argument("--out", required=True, metavar="DIR")
-    sweep.add_argument(
-        "--figures", metavar="A,B", help="what to tabulate, such as accuracy,cohesion"
-    )
+    _add_list(sweep, "--figures", "what to tabulate, such as accuracy,cohesion")
     sweep.add_argument(
         "--baseline",
         action="append",
@@ -104,8 +109,8 @@ def parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParse
     )
     overrides(table, "config values to change, such as data.path=DIR, or seed=0,1 for other seeds")
     table.add_argument("--out", metavar="DIR", help="the same command again resumes it")
-    table.add_argument("--rows", metavar="A,B", help="train only these models or data sets")
-    table.add_argument("--arms", metavar="A,B", help="train only these of the compared settings")
+    _add_list(table, "--rows", "train only these models or data sets")
+    _add_list(table, "--arms", "train only these of the compared settings")
     table.add_argument("--no-train", action="store_true", help="print what has finished so far")
 
     prepare = command("prepare", "write a config's images as a TFDS ArrayRecord data set")

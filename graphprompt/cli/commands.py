@@ -112,9 +112,8 @@ def sweep(arguments: Namespace) -> None:
     from graphprompt.runs import sweep
     from graphprompt.runtime.devices import say
 
-    figures = arguments.figures.split(",") if arguments.figures else []
     config, overrides = _given_source(arguments)
-    say(sweep.sweep(config, overrides, arguments.out, figures, arguments.baseline))
+    say(sweep.sweep(config, overrides, arguments.out, arguments.figures, arguments.baseline))
 
 
 def table(arguments: Namespace) -> None:
@@ -132,9 +131,7 @@ def table(arguments: Namespace) -> None:
     from graphprompt.runs.table import TableRuns
     from graphprompt.runtime.devices import say
 
-    rows = arguments.rows.split(",") if arguments.rows else []
-    arms = arguments.arms.split(",") if arguments.arms else []
-    runs = TableRuns(loaded, arguments.overrides, arguments.out, rows, arms)
+    runs = TableRuns(loaded, arguments.overrides, arguments.out, arguments.rows, arguments.arms)
     say(runs.text() if arguments.no_train else runs.train())
 
 

@@ -56,8 +56,9 @@ def test_the_notebooks_full_size_commands_are_valid(tmp_path):
         "promptcal",
     )
     asked = parsers()[1]["table"].parse_intermixed_args(shlex.split(given["TABLE"]))
-    chosen = [asked.rows], asked.arms.split(",")
-    runs = TableRuns(load_table(asked.table), asked.overrides, str(tmp_path), *chosen)
+    runs = TableRuns(
+        load_table(asked.table), asked.overrides, str(tmp_path), asked.rows, asked.arms
+    )
     assert "68.32" in runs.text()
 
 

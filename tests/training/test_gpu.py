@@ -71,11 +71,10 @@ def test_auto_is_bfloat16_only_on_a_card_that_has_it(capability, dtype, card):
     assert compute_dtype("bfloat16") == jnp.bfloat16
 
 
-@pytest.mark.parametrize(
-    ("preset", "stage"),
-    [("promptcal/cifar100", "stage2"), pytest.param("gcr/imagenet", "gcr", marks=pytest.mark.slow)],
-)
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("preset", "stage"), [("promptcal/cifar100", "stage2"), ("gcr/imagenet", "gcr")]
+)
 def test_the_papers_step_holds_no_scores(preset, stage, card):
     def program(capability):
         card(capability)
