@@ -7,13 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.clustering import accuracy, users
+from benchmarks.clustering import accuracy, situations, users
 from benchmarks.clustering.protocol import Figures, Images, mean
 from promptcal_jax.clusterers.neighbours import unit
 
 STUDIES: dict[str, Callable[[Images, list[int]], Iterator[Figures]]] = {
     "graph": accuracy.graph,
-    "unlabelled": accuracy.unlabelled,
+    "situations": situations.situations,
+    "suspects": situations.suspects,
     "kmeans": accuracy.kmeans,
     "umap": accuracy.umap,
     "awkward": accuracy.awkward,

@@ -25,17 +25,6 @@ def graph(images: Images, seeds: list[int]) -> Iterator[Figures]:
         yield _figures(images, labels, given.assignments, free.assignments)
 
 
-def unlabelled(images: Images, seeds: list[int]) -> Iterator[Figures]:
-    """The same images' All if the graph clusterer gets no label."""
-    clusterer, none = GraphClusterer(), np.full(len(images.truth), -1)
-    fit = functools.partial(clusterer.fit, survey=clusterer.survey(images.points))
-    for seed in seeds:
-        key = jax.random.key(seed)
-        given, free = (fit(key, images.points, none, n) for n in (images.classes, None))
-        for _, labels in _draws(images, [seed]):
-            yield _figures(images, labels, given.assignments, free.assignments)
-
-
 def kmeans(images: Images, seeds: list[int]) -> Iterator[Figures]:
     """All of semi-supervised k-means, as `discover` sets it up."""
     fit = KMeansClusterer(seeding_trials=8).fit

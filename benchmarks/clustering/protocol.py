@@ -20,11 +20,13 @@ class Images(NamedTuple):
         return int(self.truth.max()) + 1
 
 
-def draw_labels(truth: np.ndarray, seed: int, most: int | None = None) -> np.ndarray:
-    """Labels half of the images, but at most `most`, in each of half of the classes."""
+def draw_labels(
+    truth: np.ndarray, seed: int, most: int | None = None, share: float = 0.5
+) -> np.ndarray:
+    """Labels half of the images, but at most `most`, in each of that `share` of the classes."""
     random, labels = np.random.default_rng(seed), np.full(len(truth), -1)
     classes = np.unique(truth)
-    for label, known in enumerate(random.permutation(classes)[: len(classes) // 2]):
+    for label, known in enumerate(random.permutation(classes)[: int(share * len(classes))]):
         rows = random.permutation(np.flatnonzero(truth == known))
         labels[rows[: len(rows) // 2][:most]] = label
     return labels

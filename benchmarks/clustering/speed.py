@@ -24,16 +24,16 @@ WIDTH, CLASSES = 384, 100
 _FACTORS = 32  # the directions in which classes differ, and overlap
 
 
-def synthetic(size: int) -> Images:
+def synthetic(size: int, width: int = WIDTH) -> Images:
     """Overlapping Gaussian classes in a subspace, plus noise in every direction."""
     random = np.random.default_rng(0)
-    truth, points = random.integers(CLASSES, size=size), np.empty((size, WIDTH), np.float32)
+    truth, points = random.integers(CLASSES, size=size), np.empty((size, width), np.float32)
     centres = random.standard_normal((CLASSES, _FACTORS), np.float32)
-    axes = unit(random.standard_normal((_FACTORS, WIDTH), np.float32))
-    for rows in blocks(size, WIDTH):
+    axes = unit(random.standard_normal((_FACTORS, width), np.float32))
+    for rows in blocks(size, width):
         factors = centres[truth[rows]]
         factors += random.standard_normal(factors.shape, np.float32)
-        noise = random.standard_normal((len(factors), WIDTH), np.float32)
+        noise = random.standard_normal((len(factors), width), np.float32)
         points[rows] = unit(factors @ axes + 0.2 * noise)
     return Images(points, truth)
 
@@ -78,15 +78,15 @@ CASES = {"discover": whole, "umap": umap, "regroup": regrouping}
 
 
 def measure(case: str) -> None:
-    name, size = case.split(":")
-    images = synthetic(int(size))
-    print(f"{int(size):,} × {WIDTH}", flush=True)
+    name, *shape = case.split(":")
+    images = synthetic(*map(int, shape))
+    print("{:,} × {:,}".format(*images.points.shape), flush=True)
     CASES[name](images, draw_labels(images.truth, 0, 5))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="+", metavar="NAME:SIZE", help=", ".join(CASES))
+    parser.add_argument("cases", nargs="+", metavar="NAME:SIZE[:WIDTH]", help=", ".join(CASES))
     with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
         list(pool.map(measure, parser.parse_args().cases))
 

@@ -18,7 +18,8 @@ _HEADER = ("path", "label", "confidence", "unfamiliar", "novelty")
 def predict_to_csv(model: str, images: str, out: str) -> int:
     """Writes each readable image's path, label and confidence, and returns their number.
 
-    A model that can tell also says whether each image is unlike every class.
+    A model that can tell also marks the images that are far from every class. The others get no
+    "no", since many images of an unseen class lie near a seen one.
     """
     file = as_path(out)
     if file.is_dir() or is_special(file):
@@ -37,7 +38,7 @@ def predict_to_csv(model: str, images: str, out: str) -> int:
     found = predict(examples)
     columns: list[Sequence[object]] = [examples.names, found.labels, _rounded(found.confidence)]
     if (novelty := found.novelty) is not None:
-        columns += [["yes" if far > 1 else "no" for far in novelty], _rounded(novelty)]
+        columns += [["yes" if far > 1 else "" for far in novelty], _rounded(novelty)]
     write_whole(file, csv_bytes(_HEADER[: len(columns)], zip(*columns, strict=True)))
     return len(examples)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphprompt.data.labels import Labels, warn_about
 from graphprompt.discovery import clustering
-from graphprompt.discovery.clustering import JUNK
+from graphprompt.discovery.clustering import JUNK, Placed
 from graphprompt.discovery.embedding import Backbone, Collection
 from graphprompt.discovery.inputs import Inputs
 from graphprompt.discovery.judging import MIN_HELD_OUT, judge
@@ -63,11 +63,12 @@ class Candidate(NamedTuple):
 
 
 class Comparison(NamedTuple):
-    """The better candidate, each one's accuracy on held-out labels, and that in words."""
+    """The better candidate, each one's held-out accuracy, that in words, and how it placed them."""
 
     best: Candidate
     accuracies: dict[str, float]
     verdict: str | None
+    placed: Placed | None = None
 
 
 def ready_made(inputs: Inputs) -> Candidate:
@@ -121,12 +122,16 @@ def compare(
     held_out = training.held_out(frozen.images, [n if n != JUNK else None for n in labels])
     if held_out.sum() < MIN_HELD_OUT:
         return Comparison(frozen, {}, "too few are left to judge the trained model by")
-    right: dict[str, np.ndarray] = {
+    placed: dict[str, Placed] = {
         model.kept: clustering.place_held_out(model.points, labels, held_out, count, config, cache)
         for model in (frozen, trained)
     }
-    scores = {name: float(placed.mean()) for name, placed in right.items()}
+    scores = {name: float(each.right.mean()) for name, each in placed.items()}
     shares = ", ".join(f"{name} {score:.1%}" for name, score in scores.items())
-    keeps_trained, reason = judge(right["frozen"], right["trained"], training.is_trusted())
-    verdict = f"{shares} right, of {held_out.sum():,}; {reason}"
-    return Comparison(trained if keeps_trained else frozen, scores, verdict)
+    keeps_trained, reason = judge(
+        placed["frozen"].right, placed["trained"].right, training.is_trusted()
+    )
+    best = trained if keeps_trained else frozen
+    return Comparison(
+        best, scores, f"{shares} right, of {held_out.sum():,}; {reason}", placed[best.kept]
+    )

@@ -18,21 +18,34 @@ from promptcal_jax.class_count import ClassCountCurve
 
 JUNK = "(junk)"  # the label of images that are left out of every class
 
-_SURVEY_VERSION = 2
+_SURVEY_VERSION = 3
+_MOST_ANCHORS = 50  # in a cluster
 
 
 class Clusters(NamedTuple):
-    """`assignments` index `model.names`, in which the known classes come first. Junk has -1."""
+    """`assignments` index `model.names`, in which the known classes come first. Junk has -1.
+
+    `anchors` has the name of each row that was held in its novel cluster, and otherwise None.
+    """
 
     assignments: np.ndarray
     confidence: np.ndarray
     model: ClusterModel
     curve: ClassCountCurve | None
+    count_range: tuple[int, int] | None
+    anchors: Labels
 
     @property
     def labels(self) -> list[str]:
         names = (*self.model.names, JUNK)
         return [names[place] for place in self.assignments]
+
+
+class Placed(NamedTuple):
+    """Whether each image whose label was hidden joined its own class, and with what confidence."""
+
+    right: np.ndarray
+    confidence: np.ndarray
 
 
 def encode(labels: Labels) -> tuple[list[str], np.ndarray]:
@@ -63,7 +76,9 @@ def cluster(
     known, ids = encode(labels)
     history = history or History([None] * len(labels))
     rows = _without_junk(labels)
-    found = _fit(points[rows], _anchored(points, ids, known, history)[rows], count, config, cache)
+    anchors = _anchors(points, ids, known, history)
+    ids = encode([label or anchor for label, anchor in zip(labels, anchors, strict=True)])[1]
+    found = _fit(points[rows], ids[rows], count, config, cache)
     assignments, confidence = np.full(len(labels), -1), np.ones(len(labels), np.float32)
     assignments[rows], confidence[rows] = found.assignments, found.confidence
 
@@ -73,7 +88,7 @@ def cluster(
     places[order] = range(len(order))
     fitted = {**found.fitted, ORDER: order.astype(np.int32)}
     model = ClusterModel(config.promptcal.clusterer, fitted, (*known, *novel), points.shape[1])
-    return Clusters(places[assignments], confidence, model, found.curve)
+    return Clusters(places[assignments], confidence, model, found.curve, found.count_range, anchors)
 
 
 def place_held_out(
@@ -83,12 +98,12 @@ def place_held_out(
     count: int | None,
     config: Config,
     cache: OutputFolder | None = None,
-) -> np.ndarray:
-    """Returns whether each `held` image joins its own class when all their labels are hidden."""
+) -> Placed:
+    """Clusters without the labels of the `held` images."""
     rows = _without_junk(labels)
     ids, held = encode(labels)[1][rows], held[rows]
     found = _fit(points[rows], np.where(held, -1, ids), count, config, cache)
-    return found.assignments[held] == ids[held]
+    return Placed(found.assignments[held] == ids[held], found.confidence[held])
 
 
 def split(points: np.ndarray, parts: int = 2) -> np.ndarray:
@@ -132,13 +147,19 @@ def _survey(kind: str, clusterer: Any, points: np.ndarray, folder: OutputFolder)
     return survey
 
 
-def _anchored(
-    points: np.ndarray, ids: np.ndarray, known: Sequence[str], history: History
-) -> np.ndarray:
-    """Labels the core of each novel cluster to which an image was moved, so that it stays put."""
-    ids, before = ids.copy(), np.array(history.suggestions, object)
-    for place, name in enumerate(known):
-        if is_novel(name) and len(members := np.flatnonzero((before == name) & (ids < 0))):
+def _anchors(points: np.ndarray, ids: np.ndarray, known: Sequence[str], history: History) -> Labels:
+    """Labels the core of each novel cluster to which an image was moved, so that it stays put.
+
+    A core is chosen once. Choosing it anew from each result would move images without an edit.
+    """
+    anchors = np.full(len(ids), None, object)
+    before, held = np.array(history.suggestions, object), np.array(history.anchors or anchors)
+    for name in filter(is_novel, known):
+        members = np.flatnonzero((before == name) & (ids < 0))
+        core = members[held[members] == name]
+        if len(members) and not len(core):
             distances = np.linalg.norm(points[members] - points[members].mean(0), axis=1)
-            ids[members[distances <= np.median(distances)]] = place
-    return ids
+            core = members[np.argsort(distances)[: (len(members) + 1) // 2]]
+            core = core[:: -(-len(core) // _MOST_ANCHORS)]
+        anchors[core] = name
+    return anchors.tolist()

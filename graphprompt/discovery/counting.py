@@ -31,8 +31,10 @@ class ClassCount:
     merges: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, classes: Classes, record: Mapping[str, Any]) -> Self:
+    def of(cls, classes: Classes | Self, record: Mapping[str, Any]) -> Self:
         """Joins the argument of this run to the record of the last."""
+        if isinstance(classes, cls):
+            return classes
         earlier, merges = record.get("classes"), tuple(record.get("merges", ()))
         if classes is None:
             return cls(earlier, True, True, merges)
@@ -92,7 +94,9 @@ class ClassCount:
         known = len(encode(labels)[0])
         return min(max(self.asked - len(self.merges), known, 1), known + labels.count(None))
 
-    def describe(self) -> str:
+    def describe(self, likely: tuple[int, int] | None = None) -> str:
+        if not self.asked and likely and likely[0] < likely[1]:
+            return f"count estimated; probably {likely[0]:,} to {likely[1]:,} classes in all"
         if not self.asked:
             return "count estimated"
         how = f"--classes {self.asked} remembered" if self.is_remembered else "count given"

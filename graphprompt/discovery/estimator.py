@@ -34,7 +34,7 @@ class CategoryDiscovery(ClusterMixin, BaseEstimator):
             highest. If `y` holds names, novel classes are called novel_01 and so on.
         classes_: The known classes, then the novel ones: the columns of `predict_proba`.
         n_classes_: Their number.
-        confidence_: From 0 to 1 for each sample. It ranks them, and is not calibrated.
+        confidence_: The probability that a sample's class is right; with k-means, only a rank.
     """
 
     def __init__(

@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 
-from graphprompt.discovery import clustering
+from graphprompt.discovery import clustering, held_out
 from graphprompt.discovery.candidates import Candidate, Comparison, compare
 from graphprompt.discovery.clustering import JUNK
 from graphprompt.discovery.counting import ClassCount, Classes
@@ -26,7 +26,7 @@ class Grouping:
     """What stays the same from one clustering to the next.
 
     Attributes:
-        classes: the argument of `discover`.
+        classes: the argument of `discover`, or a count that overrules what the folder remembers.
         is_kept: whether `folder` is the user's, so that results are worth writing.
         report: whether to write the report with them.
     """
@@ -35,7 +35,7 @@ class Grouping:
     config: Config
     inputs: Inputs
     labels: CurrentLabels
-    classes: Classes
+    classes: Classes | ClassCount
     is_kept: bool
     report: bool = True
 
@@ -70,14 +70,23 @@ class Grouping:
         count = self._less_merges(ClassCount.of(self.classes, record), suggestions)
         count.check(labels)
         wanted, cache = count.value(labels), self.folder if self.is_kept or trained else None
-        best, accuracies, verdict = Comparison(first, {}, None)
-        if first.record:
-            accuracies = first.record["held_out_accuracy"]
-            verdict = first.record.get("facts", {}).get("Held-out labels")
+        best, accuracies, verdict, placed = Comparison(first, {}, None)
+        calibration = held_out.Calibration()
         if trained:
-            best, accuracies, verdict = compare(first, *trained, labels, wanted, self.config, cache)
+            best, accuracies, verdict, placed = compare(
+                first, *trained, labels, wanted, self.config, cache
+            )
+        elif first.record and (accuracies := first.record["held_out_accuracy"]):
+            # Training has seen the other labels, so only its own comparison can judge the result.
+            verdict = first.record.get("facts", {}).get("Held-out labels")
+            calibration = held_out.Calibration(*first.record.get("calibration", ()))
         used = max(record.get("last_novel_number", 0), last_number(record.get("class_names", ())))
-        history = History([suggestions.get(path) for path in best.paths], used)
+        anchors = record.get("anchors", {})
+        history = History(
+            [suggestions.get(path) for path in best.paths],
+            used,
+            [anchors.get(path) for path in best.paths],
+        )
         clusters = clustering.cluster(best.points, labels, wanted, self.config, history, cache)
         # A few typed rows can take the rest of their novel cluster with them: a merge, too.
         dissolved = {*filter(is_novel, history.suggestions)} - {*clusters.model.names}
@@ -86,11 +95,17 @@ class Grouping:
         if (merged := self._less_merges(count, suggestions | moved)).value(labels) != wanted:
             count, wanted = merged, merged.value(labels)
             clusters = clustering.cluster(best.points, labels, wanted, self.config, history, cache)
+        classes, given = len(clusters.model.names), np.array([name is not None for name in labels])
+        if not accuracies:
+            placed = held_out.hold_out(best.points, labels, classes, self.config, cache)
+            verdict = held_out.describe(placed) if placed else verdict
+        if placed:
+            calibration = held_out.Calibration.fit(placed)
         found = Discovery(
             best.paths,
             clusters.labels,
-            np.array([label is not None for label in labels]),
-            clusters.confidence,
+            given,
+            np.where(given, clusters.confidence, calibration.apply(clusters.confidence)),
             best.points,
             clusters.model.names,
             best.kept,
@@ -101,13 +116,18 @@ class Grouping:
             best.image_model(),
         )
         known = len({*labels} - {None, JUNK})
-        novel = len(found.class_names) - known
+        novel = classes - known
         facts = {
-            "Classes": f"{known} known and {novel} novel ({count.describe()})",
+            "Classes": f"{known} known and {novel} novel ({count.describe(clusters.count_range)})",
             "Kept": best.describe(self.config),
             **({"Held-out labels": verdict} if verdict else {}),
         }
-        remembered = count.to_record() | {"last_novel_number": used}
+        held = {path: name for path, name in zip(best.paths, clusters.anchors, strict=True) if name}
+        remembered = count.to_record() | {
+            "last_novel_number": used,
+            "anchors": held,
+            "calibration": calibration,
+        }
         understood = self.labels.understood(best.paths)
         return Outcome(found, clusters, best, wanted, remembered, understood, facts)
 

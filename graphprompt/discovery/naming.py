@@ -20,10 +20,12 @@ class History(NamedTuple):
     Attributes:
         suggestions: The last result's class for each image that has no label, or None.
         last_number: The highest number that a novel name has had.
+        anchors: The novel name that the last result held each image to, or None.
     """
 
     suggestions: Labels
     last_number: int = 0
+    anchors: Labels | None = None
 
 
 def is_novel(name: str | None) -> bool:

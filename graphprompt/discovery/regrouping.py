@@ -9,6 +9,7 @@ from graphprompt import data
 from graphprompt.data.images import FileImages
 from graphprompt.data.labels import ImageIndex, LabelOptions, Labels
 from graphprompt.discovery.candidates import Candidate
+from graphprompt.discovery.counting import ClassCount, Classes
 from graphprompt.discovery.grouping import Grouping
 from graphprompt.discovery.inputs import Inputs
 from graphprompt.discovery.labels import CurrentLabels
@@ -19,10 +20,13 @@ from graphprompt.discovery.stored import read_result
 from graphprompt.runtime.errors import UserError
 
 
-def regroup(path: str | os.PathLike[str], *, report: bool = False) -> Discovery:
+def regroup(
+    path: str | os.PathLike[str], *, classes: Classes = None, report: bool = False
+) -> Discovery:
     """Clusters a folder's stored embeddings under the current corrections, and writes the result.
 
-    It opens no model and no label file. Only the report needs the images.
+    It opens no model and no label file. Only the report needs the images. `classes` is as
+    in `discover`.
     """
     folder = OutputFolder(path)
     if not folder.record():
@@ -32,7 +36,8 @@ def regroup(path: str | os.PathLike[str], *, report: bool = False) -> Discovery:
         inputs = _inputs(last, record, _uncorrected_labels(last, folder))
         config, labels = regrouping_config(record["config"]), CurrentLabels(folder, inputs)
         stored = Candidate(record["kept"], last.embeddings, last.paths, [], record=record)
-        grouping = Grouping(folder, config, inputs, labels, None, True, report)
+        count = ClassCount.of(classes, record if classes is None else {})
+        grouping = Grouping(folder, config, inputs, labels, count, True, report)
         return grouping.cluster_and_write(stored)
 
 

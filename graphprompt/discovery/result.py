@@ -18,11 +18,14 @@ from graphprompt.runs.exporting.loading import Images, as_examples
 from graphprompt.runs.prediction import Predictions, Predictor
 from graphprompt.runtime.errors import UserError
 from promptcal_jax.clusterers.questions import choose_questions
+from promptcal_jax.clusterers.survey import duplicate_rows
 
 if TYPE_CHECKING:
     import pandas
 
 Kept = Literal["frozen", "trained", "embeddings"]
+
+_SUSPECT_BELOW = 0.5
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -33,7 +36,7 @@ class Discovery:
         paths: relative to the folder, or as they were listed; row numbers for embeddings.
         labels: the user's own names, or novel_01 and so on.
         given: whether the label is the user's.
-        confidence: from 0 to 1. It ranks images, and is not calibrated.
+        confidence: the estimated probability that the label is right.
         embeddings: float32 [n, d], those that were clustered.
         class_names: the known classes, then the novel ones.
         kept: whose embeddings these are.
@@ -70,6 +73,15 @@ class Discovery:
         is_named = [label in known for label in self.labels]
         return choose_questions(self._directions, labelled, self.confidence * is_named, n).tolist()
 
+    def suspects(self) -> list[int]:
+        """Returns the rows whose given label looks wrong, the likeliest first."""
+        rows = np.flatnonzero(self.given & (self.confidence < _SUSPECT_BELOW))
+        return rows[np.argsort(self.confidence[rows], kind="stable")].tolist()
+
+    def duplicates(self) -> list[list[int]]:
+        """Returns the groups of rows that are copies or near-copies, the largest first."""
+        return duplicate_rows(self.embeddings)
+
     def neighbours(self, row: int, n: int) -> list[int]:
         """Returns the rows of the `n` images most like the one in `row`, the nearest first."""
         closeness = self._directions @ self._directions[row]
@@ -77,7 +89,9 @@ class Discovery:
         return np.argsort(-closeness, kind="stable")[:-1][:n].tolist()
 
     def predict(self, new: Images | ArrayLike) -> Predictions:
-        """Returns `labels`, `confidence` and `unfamiliar`: whether each is unlike every class.
+        """Returns `labels`, `confidence` and `unfamiliar`: whether each is far from every class.
+
+        False is no verdict: many images of an unseen class lie near a seen one.
 
         Args:
             new: [m, d] embeddings like those of this result. If it was made from images, also a

@@ -52,6 +52,10 @@ class _Edit(pydantic.BaseModel):
     changes: list[_Change]
 
 
+class _Regroup(pydantic.BaseModel):
+    classes: pydantic.PositiveInt | Literal["auto"] | None = None
+
+
 class _Sort(pydantic.BaseModel):
     out: str = pydantic.Field(min_length=1, pattern=r"^[^\x00]*$")
     copies: bool = False
@@ -214,7 +218,8 @@ def _add_writing(app: flask.Flask, workspace: Workspace) -> None:
 
     @app.post("/api/regroup")
     def start_regrouping() -> Json:
-        jobs["regroup"].start(lambda: regroup(workspace.folder.files.path))
+        asked = _Regroup.model_validate(flask.request.get_json() if flask.request.data else {})
+        jobs["regroup"].start(lambda: regroup(workspace.folder.files.path, classes=asked.classes))
         return jobs["regroup"].status
 
     @app.post("/api/sort")

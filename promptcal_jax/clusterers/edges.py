@@ -1,14 +1,16 @@
 """The sparse graph between points, and labels spread over it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
 from scipy.sparse import csr_array
+from scipy.special import softmax
 
 from promptcal_jax.clusterers.neighbours import blocks, membership
+from promptcal_jax.clusterers.progress import progress
 
 _VOTE_POWER = 2.0
 _VOTE_FLOOR = 0.02
@@ -52,6 +54,15 @@ def contract(graph: csr_array, groups: np.ndarray) -> csr_array:
     return (members.T.tocsr() @ graph @ members).tocsr()
 
 
+def communities(graph: csr_array, resolution: float) -> Int[np.ndarray, " n"]:
+    """Louvain communities, from scikit-network. A higher resolution gives more of them."""
+    from sknetwork.clustering import Louvain  # slow to import
+
+    parts = graph.data, graph.indices.astype(np.int32), graph.indptr.astype(np.int32)
+    louvain = Louvain(resolution, modularity="newman", return_probs=False, return_aggregate=False)
+    return louvain.fit_predict(scipy.sparse.csr_matrix(parts, shape=graph.shape))
+
+
 def random_walk(graph: csr_array) -> csr_array:
     """The graph with each row summing to 1."""
     return (scipy.sparse.diags_array(1 / np.maximum(graph.sum(1), 1e-9)) @ graph).tocsr()
@@ -90,23 +101,32 @@ def refine_shares(
 ) -> csr_array:
     """Lets each point's neighbours and the clusters' centres revise its shares in the clusters.
 
-    A point with a cluster in `held` keeps it. A point does not count towards the centre that it is
-    compared with, or a small cluster would always keep its members.
+    A point with a cluster in `held` keeps it.
     """
-    walk, count = random_walk(graph), shares.shape[1]
     for _ in range(rounds):
-        sums = shares.T @ points
-        squares, revised = np.square(sums).sum(1), []
-        for rows in blocks(len(points), 4 * count):
-            own, dots = shares[rows].toarray(), points[rows] @ sums.T
-            lengths = np.sqrt(np.maximum(squares - 2 * own * dots + own * own, 1e-3))
-            scores = cluster_scores((walk[rows] @ shares).toarray(), (dots - own) / lengths)
-            new = np.exp(scores - scores.max(1, keepdims=True))
-            total = new.sum(1, keepdims=True)
-            new = np.where(new < _LEAST_SHARE, 0, new / total)
+        revised = []
+        for rows, new in opinions(graph, points, shares):
+            new[new < _LEAST_SHARE * new.max(1, keepdims=True)] = 0
             fixed = np.flatnonzero(held[rows] >= 0)
             new[fixed] = 0
             new[fixed, held[rows][fixed]] = 1
             revised.append(csr_array(new))
         shares = scipy.sparse.vstack(revised, format="csr")
     return shares
+
+
+def opinions(
+    graph: csr_array, points: np.ndarray, shares: csr_array
+) -> Iterator[tuple[slice, np.ndarray]]:
+    """Blocks of rows, with the shares that the other points would give them.
+
+    A point does not count towards the centre that it is compared with, or a small cluster would
+    always keep its members.
+    """
+    walk, sums = random_walk(graph), shares.T @ points
+    squares = np.square(sums).sum(1)
+    for rows in progress(blocks(len(points), 4 * len(sums)), "refining"):
+        own, dots = shares[rows].toarray(), points[rows] @ sums.T
+        lengths = np.sqrt(np.maximum(squares - 2 * own * dots + own * own, 1e-3))
+        scores = cluster_scores((walk[rows] @ shares).toarray(), (dots - own) / lengths)
+        yield rows, softmax(scores, axis=1)

@@ -1,13 +1,10 @@
-"""Points that belong together whatever the labels say: near-duplicates, and lone blobs."""
+"""Points that belong together whatever the labels say: near-duplicates, and islands."""
 
 import numpy as np
-import scipy.linalg
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components, minimum_spanning_tree
 
-from promptcal_jax.clusterers.communities import communities
-from promptcal_jax.clusterers.edges import contract, cut_between, neighbour_graph
-from promptcal_jax.clusterers.neighbours import Neighbours, most_similar, nearest_neighbours
+from promptcal_jax.clusterers.neighbours import Neighbours, nearest_neighbours
 
 _DUPLICATE_RADIUS = 0.25  # of the distance between neighbours in a sparse sample
 _BURST_REACH = 0.02  # of 1 - cosine between distant points
@@ -15,13 +12,7 @@ _KIN_REACH = 0.5  # of that between most bursts
 _LEAST_BURSTS = 10
 _LONGEST_USUAL_BURST = 50
 _CLEAR_GAP = 1.3  # between two successive lengths in the spanning tree
-_ISLAND_NEIGHBOURS = 4
-_ISLAND_RESOLUTION = 0.2
-_MOST_LEAK = 0.03
 _TESTED_POINTS = 400
-_TESTED_ISLANDS = 200
-_LEAST_TESTED = 30
-_LEAST_GAP = 0.6  # of a Gaussian's
 
 
 def duplicate_groups(points: np.ndarray, neighbours: Neighbours) -> np.ndarray:
@@ -75,50 +66,3 @@ def separate_islands(neighbours: Neighbours) -> np.ndarray:
     tree.data[tree.data > upper[:-1][upper[1:] > _CLEAR_GAP * upper[:-1]].min(initial=2)] = 0
     tree.eliminate_zeros()
     return connected_components(tree, directed=False)[1]
-
-
-def lone_blobs(points: np.ndarray, neighbours: np.ndarray, islands: np.ndarray) -> np.ndarray:
-    """Numbers the isolated parts of the graph that have no inner structure. Other points get -1.
-
-    Spectral clustering and modularity would both rather halve a large blob than keep two small
-    ones apart. A part is a blob if it is about as hard to cut as a Gaussian of its shape.
-    """
-    graph = cut_between(neighbour_graph(neighbours[:, :_ISLAND_NEIGHBOURS]), islands)
-    blobs = _blobs(points, graph, islands, np.ones(len(points), bool))
-    if (blobs >= 0).all():
-        return blobs
-    # Communities find a part with a few bridges; components, one that is easy to halve.
-    finer = communities(graph, _ISLAND_RESOLUTION), connected_components(graph, directed=False)[1]
-    for parts in finer:
-        found = _blobs(points, graph, parts, blobs < 0)
-        blobs = np.where(found >= 0, blobs.max() + 1 + found, blobs)
-    return blobs
-
-
-def _blobs(
-    points: np.ndarray, graph: csr_array, islands: np.ndarray, open_points: np.ndarray
-) -> np.ndarray:
-    """The islands that are blobs. Those with a point outside `open_points` are not tested."""
-    between, sizes = contract(graph, islands), np.bincount(islands)
-    lone = between.diagonal() >= (1 - _MOST_LEAK) * between.sum(1)
-    lone[islands[~open_points]] = False
-    blob, random = lone & (sizes < _LEAST_TESTED), np.random.default_rng(0)
-    for island in np.argsort(-sizes * lone)[:_TESTED_ISLANDS]:
-        if lone[island] and not blob[island]:
-            sample = points[random.permutation(np.flatnonzero(islands == island))[:_TESTED_POINTS]]
-            sample = sample - sample.mean(0)
-            spread = np.linalg.svd(sample, compute_uv=False)
-            noise = random.standard_normal((len(sample), len(spread)), np.float32) * spread
-            blob[island] = _spectral_gap(sample) > _LEAST_GAP * _spectral_gap(noise)
-    return np.where(blob[islands], islands, -1)
-
-
-def _spectral_gap(points: np.ndarray) -> float:
-    """The second eigenvalue of the normalised Laplacian: small if the graph is easy to cut."""
-    lengths = np.square(points).sum(1, keepdims=True)
-    queries = np.hstack([points, np.ones_like(lengths)])
-    near = most_similar(queries, np.hstack([points, -lengths / 2]), 11).indices[:, 1:]
-    graph = neighbour_graph(near).toarray()
-    scale = graph.sum(1) ** -0.5
-    second = [len(graph) - 2] * 2
-    return 1 - scipy.linalg.eigvalsh(graph * scale * scale[:, None], subset_by_index=second)[0]

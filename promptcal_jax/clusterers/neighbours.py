@@ -6,6 +6,8 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
 
+from promptcal_jax.clusterers.progress import progress
+
 _MOST_EXACT = 12_000  # points; above this, cells are cheaper than all pairs
 _POINTS_A_CELL = 400
 _PROBED_CELLS = 12
@@ -46,7 +48,7 @@ def nearest_neighbours(points: Float[np.ndarray, "n d"], k: int) -> Neighbours:
 def most_similar(queries: np.ndarray, points: np.ndarray, k: int) -> Neighbours:
     """The `k` points with the greatest dot product, for each query."""
     indices, similarities = np.zeros((len(queries), k), np.int32), np.zeros((len(queries), k), "f4")
-    for rows in blocks(len(queries), len(points)):
+    for rows in progress(blocks(len(queries), len(points)), "finding neighbours"):
         indices[rows], similarities[rows] = _top(queries[rows] @ points.T, k)
     return Neighbours(indices, similarities)
 
@@ -81,6 +83,25 @@ def largest_columns(shares: scipy.sparse.csr_array) -> np.ndarray:
     return np.concatenate([shares[rows].toarray().argmax(1) for rows in blocks(*shares.shape)])
 
 
+def silhouettes(
+    points: np.ndarray, clusters: np.ndarray, sums: np.ndarray, sizes: np.ndarray
+) -> np.ndarray:
+    """Each unit vector's silhouette by cosine distance (Rousseeuw, 1987), in linear time.
+
+    The mean distance to a cluster's points needs only their sum and their number.
+    """
+    found = []
+    for rows in blocks(len(points), len(sums)):
+        dots, size = points[rows] @ sums.T, sizes[clusters[rows]]
+        place = np.arange(len(dots)), clusters[rows]
+        own = (size - dots[place]) / np.maximum(size - 1, 1)
+        distances = np.where(sizes > 0, 1 - dots / np.maximum(sizes, 1, dtype=np.float32), 2)
+        distances[place] = 2
+        other = distances.min(1)
+        found.append((size > 1) * (other - own) / np.maximum(own, other).clip(1e-6))
+    return np.concatenate(found).clip(-1, 1)
+
+
 def _top(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     columns = np.argpartition(scores, -k, axis=1)[:, -k:] if k > 1 else scores.argmax(1)[:, None]
     values = np.take_along_axis(scores, columns, 1)
@@ -98,7 +119,9 @@ def _search_cells(points: np.ndarray, k: int) -> Neighbours:
     # A point's own cell comes first, so that most others hold nothing better and are not sorted.
     for probes in (probed[:, :1], probed[:, 1:]):
         visitors = membership(probes.ravel(), len(centres)).T.tocsr()
-        for cell in np.flatnonzero(np.diff(members.indptr)):
+        for cell in progress(
+            np.flatnonzero(np.diff(members.indptr)).tolist(), "finding neighbours"
+        ):
             inside = members.indices[members.indptr[cell] : members.indptr[cell + 1]]
             asking = visitors.indices[visitors.indptr[cell] : visitors.indptr[cell + 1]]
             candidates = points[inside].T

@@ -19,10 +19,11 @@ class Clustering:
 
     Attributes:
         assignments: Each point's cluster, below `num_clusters`.
-        confidence: From 0 to 1. It ranks points, and is not calibrated.
+        confidence: From 0 to 1. `GraphClusterer` gives the probability that the cluster is right.
         num_clusters: Known and novel clusters together.
         fitted: The named arrays that `Clusterer.probabilities` needs for new points.
         curve: The counts that were tried and their scores, if the count was estimated.
+        count_range: The lowest and the highest likely count, if the clusterer can tell.
     """
 
     assignments: Int[np.ndarray, " n"]
@@ -30,6 +31,7 @@ class Clustering:
     num_clusters: int
     fitted: Mapping[str, np.ndarray]
     curve: ClassCountCurve | None = None
+    count_range: tuple[int, int] | None = None
 
 
 class Clusterer(Protocol):

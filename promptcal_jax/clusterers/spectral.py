@@ -1,5 +1,7 @@
 """A graph divided into a given number of clusters, by a vote among spectral k-means runs."""
 
+import functools
+
 import numpy as np
 import scipy.sparse
 from jaxtyping import Float, Int
@@ -8,12 +10,14 @@ from scipy.sparse import csr_array
 
 from promptcal_jax.clusterers.edges import contract
 from promptcal_jax.clusterers.neighbours import membership, unit
+from promptcal_jax.clusterers.progress import progress
 
 _LABEL_WEIGHT = 0.3  # of a node's degree, which joins it to the rest of its class
 _DIFFUSION_STEPS = (5, 7, 10)
-_LAST_DECAY = 1.0
+_VECTORS = 200
+_ROUNDS = 4  # of subspace iteration
 _LEAST_EIGENVALUE = 0.5  # or diffusion would erase a graph of a few nodes
-_RUNS = 12
+_RUNS_EACH = 4
 _SEEDING_TRIALS = 8
 _MOST_ITERATIONS = 30
 
@@ -37,21 +41,49 @@ def spectral_shares(
         surplus: k-means favours equal sizes. It is asked for this share more clusters, and the
             best connected are then merged, which lets large classes be whole.
     """
-    most = labels.max() + 1 + (labels < 0).sum()
-    values, vectors = _eigenvectors(random, graph, labels, min(2 * count + 2, len(labels)))
-    # On a large graph, a few steps of diffusion damp nothing.
-    stretch = max(_LAST_DECAY / max(1 - values[0], 1e-3) / _DIFFUSION_STEPS[1], 1)
-    runs = []
-    for run in range(_RUNS):
-        steps = stretch * _DIFFUSION_STEPS[run % len(_DIFFUSION_STEPS)]
-        points = unit(vectors * np.maximum(values, _LEAST_EIGENVALUE) ** np.float32(steps))
-        found = _kmeans(random, points, labels, sizes, min(round(count * (1 + surplus)), most))
-        runs.append(_merge(graph, found, labels.max() + 1, count))
-    return _vote(runs, sizes, labels.max() + 1, count)
+    return Spectrum(random, graph, labels, sizes).votes(count, surplus)
 
 
-def _eigenvectors(
-    random: np.random.Generator, graph: csr_array, labels: np.ndarray, count: int
+class Spectrum:
+    """A graph's eigenvectors, computed once for divisions into any number of clusters.
+
+    The arguments are those of `spectral_shares`.
+    """
+
+    def __init__(
+        self, random: np.random.Generator, graph: csr_array, labels: np.ndarray, sizes: np.ndarray
+    ) -> None:
+        self.labels, self._known = labels, int(labels.max()) + 1
+        self._random, self._graph, self._sizes = random, graph, sizes
+        self._eigenpairs = functools.cache(functools.partial(_eigenpairs, random, graph, labels))
+
+    def divide(
+        self, count: int, surplus: float = 0.0, steps: int = _DIFFUSION_STEPS[1]
+    ) -> np.ndarray:
+        """Each node's cluster in one run of k-means, after `steps` of diffusion."""
+        # Of a graph with more clusters than vectors, the leading vectors would show only the
+        # largest groups. Briefly diffused random vectors show all of them.
+        values, vectors = self._eigenpairs(_ROUNDS if count < 0.75 * _VECTORS else 1)
+        values, vectors = values[-2 * count - 2 :], vectors[:, -2 * count - 2 :]
+        # On a large graph, a few steps of diffusion damp nothing.
+        stretch = max(1 / max(1 - values[0], 1e-3) / _DIFFUSION_STEPS[1], 1)
+        points = unit(
+            vectors * np.maximum(values, _LEAST_EIGENVALUE) ** np.float32(stretch * steps)
+        )
+        wanted = min(round(count * (1 + surplus)), self._known + (self.labels < 0).sum())
+        found = _kmeans(self._random, points, self.labels, self._sizes, wanted)
+        return _merge(self._graph, found, self._known, count) if found.max() >= count else found
+
+    def votes(self, count: int, surplus: float = 0.0) -> csr_array:
+        """Each node's share of the votes of several runs."""
+        steps = progress(_DIFFUSION_STEPS * _RUNS_EACH, "clustering")
+        return _vote(
+            [self.divide(count, surplus, n) for n in steps], self._sizes, self._known, count
+        )
+
+
+def _eigenpairs(
+    random: np.random.Generator, graph: csr_array, labels: np.ndarray, rounds: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """The leading eigenpairs, ascending, of the normalised graph with each class joined up.
 
@@ -65,13 +97,13 @@ def _eigenvectors(
     def step(vectors: np.ndarray) -> np.ndarray:
         return walk @ vectors + ties @ (ties.T @ vectors)
 
-    vectors = random.standard_normal((len(labels), min(count + 20, len(labels))), np.float32)
-    for _ in range(6):
+    vectors = random.standard_normal((len(labels), min(_VECTORS, len(labels))), np.float32)
+    for _ in progress(range(rounds), "finding eigenvectors"):
         for _ in range(8):
             vectors = step(vectors) + vectors / 2  # the shift keeps eigenvalues near -1 out
         vectors = np.linalg.qr(vectors)[0]
     values, rotation = np.linalg.eigh(vectors.T @ step(vectors))
-    return values[-count:], vectors @ rotation[:, -count:]
+    return values, vectors @ rotation
 
 
 def _kmeans(

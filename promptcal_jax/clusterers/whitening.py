@@ -3,14 +3,16 @@
 from collections.abc import Callable
 
 import numpy as np
+import scipy.linalg
 from jaxtyping import Bool, Float, Int
 
 from promptcal_jax.clusterers.neighbours import blocks, group_means, unit
 
-_RESIDUAL_NEIGHBOURS = 3
+RESIDUAL_NEIGHBOURS = 3
 _SHRINKAGE = 0.5  # the identity's trace, beside 1 for the neighbours' and up to 1 for the labels'
 _HALF_TRUSTED = 20  # label residuals at which their covariance has half of its weight
 _MOST_RESIDUALS = 20_000
+_MOST_WIDTH = 512
 _MOST_DIRECTIONS = 128
 
 
@@ -25,7 +27,7 @@ def within_class_whitening(
 
     It whitens the residuals of the points about their three nearest neighbours, and of the
     labelled ones about their class means. Directions in which the whitened points then vary little
-    are damped, and at most 128 are kept.
+    are damped, and at most 128 are kept. Points wider than 512 are first reduced to that width.
 
     Args:
         points: Centred embeddings.
@@ -33,8 +35,11 @@ def within_class_whitening(
         labels: Classes; -1 is unlabelled.
         where: The points to learn from; by default all.
     """
-    width, near = points.shape[1], neighbours[:, :_RESIDUAL_NEIGHBOURS]
+    width, near = points.shape[1], neighbours[:, :RESIDUAL_NEIGHBOURS]
     everyone = np.arange(len(points)) if where is None else np.flatnonzero(where)
+    if width > _MOST_WIDTH:  # the work below grows with the cube of the width
+        basis = _leading_subspace(points[_sample(everyone)])
+        return basis @ within_class_whitening(points @ basis, neighbours, labels, where=where)
     within = np.eye(width) * _SHRINKAGE / width
     within += _scatter(lambda rows: points[rows] - points[near[rows]].mean(1), everyone, width)
     if labels is not None and len(given := everyone[labels[everyone] >= 0]):
@@ -56,11 +61,23 @@ def project(points: np.ndarray, projection: np.ndarray) -> np.ndarray:
     return unit(points @ projection)
 
 
+def _sample(rows: np.ndarray) -> np.ndarray:
+    return np.random.default_rng(0).permutation(rows)[:_MOST_RESIDUALS]
+
+
+def _leading_subspace(points: np.ndarray) -> np.ndarray:
+    """Orthonormal columns that roughly span the leading principal components."""
+    basis = np.random.default_rng(0).standard_normal((points.shape[1], _MOST_WIDTH), np.float32)
+    for _ in range(2):
+        basis = scipy.linalg.qr(points.T @ (points @ basis), mode="economic")[0]
+    return basis
+
+
 def _scatter(
     residuals: Callable[[np.ndarray], np.ndarray], rows: np.ndarray, width: int
 ) -> np.ndarray:
     """The second moment of a sample of the rows' residuals, with a trace of 1."""
-    rows = np.random.default_rng(0).permutation(rows)[:_MOST_RESIDUALS]
+    rows = _sample(rows)
     scatter = np.zeros((width, width))
     for block in blocks(len(rows), width):
         values = residuals(rows[block])

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from sklearn.metrics import silhouette_samples
 
 from benchmarks.clustering.protocol import draw_labels, score
 from promptcal_jax import (
@@ -13,7 +14,7 @@ from promptcal_jax import (
     spread_labels,
     within_class_whitening,
 )
-from promptcal_jax.clusterers import neighbours
+from promptcal_jax.clusterers import dividing, neighbours
 from promptcal_jax.clusterers.neighbours import unit
 from tests import manual
 
@@ -42,6 +43,60 @@ def test_classes_of_very_unequal_size_stay_whole(sizes, is_labelled, is_counted)
     points, truth = classes(sizes)
     labels = None if is_labelled else np.full(len(truth), -1)
     assert accuracy(points, truth, len(sizes) if is_counted else None, labels) > 99
+
+
+@pytest.mark.parametrize("known", [0.5, 1])
+def test_one_label_a_class_invents_no_classes(known):
+    points, truth = classes([60] * 8, noise=1.6)
+    found = GraphClusterer().fit(KEY, points, draw_labels(truth, 0, 1, known))
+    assert found.num_clusters == 8
+    assert found.count_range[0] <= 8 <= found.count_range[1] < 16
+
+
+@pytest.mark.parametrize("count", [4, None])
+def test_a_varied_class_with_many_labels_stays_whole(count):
+    """Twelve kinds of empty frame are one class. Another class is known, and two are novel."""
+    points, kinds = classes([60] * 15, noise=1.2)
+    truth = np.maximum(kinds - 11, 0)
+    labels = np.where((truth < 2) & (np.arange(900) % 8 == 0), truth, -1)
+    assert accuracy(points, truth, count, labels) > 99
+
+
+@pytest.mark.parametrize("noise", [0.4, 1.1])
+@pytest.mark.parametrize("count", [200, pytest.param(2000, marks=pytest.mark.slow)])
+def test_many_small_classes_are_counted(count, noise):
+    points, truth = classes([10] * count, width=128, noise=noise)
+    found = GraphClusterer().fit(KEY, points, labels := draw_labels(truth, 0, 2))
+    assert abs(found.num_clusters - count) < 0.1 * count
+    assert score(truth, found.assignments, labels < 0) > 90
+
+
+def test_wide_embeddings_keep_their_classes():
+    points, truth = classes([40] * 5, width=2048, noise=2)
+    found = GraphClusterer().fit(KEY, points[::2], draw_labels(truth[::2], 0, 5))
+    placed = GraphClusterer().probabilities(found.fitted, points[1::2]).argmax(1)
+    assert score(truth[1::2], np.asarray(placed), np.ones(100, bool)) == 100
+
+
+def test_novelty_ranks_as_the_cosine_to_the_nearest_point():
+    points, truth = classes([60] * 4, noise=1.5)
+    found = GraphClusterer().fit(KEY, points[:150], draw_labels(truth[:150], 0))
+    novelty = GraphClusterer().novelty(found.fitted, points[150:]) * found.fitted["reach"]
+    np.testing.assert_allclose(novelty, 1 - (points[150:] @ points[:150].T).max(1), atol=1e-5)
+
+
+def test_novelty_from_the_arrays_of_version_0_1():
+    """They hold no directions. Novelty is the mean distance to three exemplars, over `reach`."""
+    fitted = {"origin": np.zeros(2), "lift": 0.0, "centre": np.zeros(3), "projection": np.eye(3, 2)}
+    fitted |= {"exemplars": np.array([[1.0, 0], [0, 1], [0, -1], [-1, 0]]), "reach": 0.5}
+    np.testing.assert_allclose(GraphClusterer().novelty(fitted, [[2, 0]]), [4 / 3], rtol=1e-6)
+
+
+def test_silhouettes_are_those_of_scikit_learn():
+    points, truth = classes([30, 12, 1, 7], noise=2)
+    sums = neighbours.membership(truth).T @ points
+    found = neighbours.silhouettes(points, truth, sums, np.bincount(truth))
+    np.testing.assert_allclose(found, silhouette_samples(points, truth, metric="cosine"), atol=1e-5)
 
 
 @pytest.mark.parametrize("count", [4, None])
@@ -90,9 +145,8 @@ def test_very_tight_classes_are_no_bursts():
 
 
 def test_about_one_in_twenty_like_points_is_unfamiliar():
-    """With few points in many dimensions, the metric fits the clustered ones far too well."""
     clusterer, flagged = GraphClusterer(), []
-    for seed in range(4):  # one draw's threshold rests on only 80 probes
+    for seed in range(4):  # one draw's threshold is noisy
         points, truth = classes([200] * 4, width=256, noise=1.5, seed=seed)
         found = clusterer.fit(KEY, points[::2], draw_labels(truth[::2], 0), 4)
         flagged.append(jax.jit(clusterer.novelty)(found.fitted, points[1::2]) > 1)
@@ -120,10 +174,11 @@ def test_cells_find_nearly_all_neighbours(monkeypatch):
 
 
 def test_a_large_graph_is_divided_through_its_communities(monkeypatch):
-    monkeypatch.setattr("promptcal_jax.clusterers.survey._MOST_NODES", 100)
-    monkeypatch.setattr("promptcal_jax.clusterers.survey._COARSE_RESOLUTION", 30)
+    monkeypatch.setattr(dividing, "_MOST_NODES", 100)
+    monkeypatch.setattr(dividing, "_COARSE_RESOLUTION", 30)
     points, truth = classes([150] * 6, noise=1.6)
-    assert GraphClusterer().survey(points).nodes.max() < 400
+    graph = neighbour_graph(nearest_neighbours(points, 20).indices)
+    assert dividing._nodes(graph, np.full(900, -1), 6)[0].max() < 400
     assert accuracy(points, truth, 6) > 97
 
 

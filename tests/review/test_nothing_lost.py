@@ -88,6 +88,16 @@ def test_regrouping_shows_what_moved(tab):
     assert (tab["blue29"], tab.images["blue29"]["from"]) == (("sky", False), novel)
 
 
+def test_regrouping_into_a_count_keeps_the_edits(tab):
+    tab.move("blue00", "sky")
+    assert tab.post("/api/regroup", classes=0).status_code == 400
+    assert tab.post("/api/regroup", classes=2).status_code == 200
+    assert "fewer than the 3" in wait(tab)
+    assert tab.post("/api/regroup", classes=6).status_code == 200
+    assert wait(tab) is None
+    assert (len(tab.state["classes"]), tab["blue00"]) == (6, ("sky", True))
+
+
 def test_undo_and_redo(tab, found):
     before = tab["blue00"]
     first, second = tab.move("blue00", "owl"), tab.move("red00", "owl")

@@ -210,6 +210,17 @@ def test_questions_and_regrouping(page, tab):
     assert all(tab.look()[name][0] == name[:-2] for name in ("blue29", "yellow29", "red29"))
 
 
+def test_asking_for_more_and_fewer_classes(page):
+    cards = page.locator(".card")
+    expect(cards).to_have_count(4)
+    for button, count in ("More classes", 5), ("Fewer classes", 4), ("Fewer classes", 3):
+        page.get_by_role("button", name=button).click()
+        expect(cards).to_have_count(count)
+    page.get_by_role("button", name="Estimate").click()
+    expect(cards).to_have_count(4)
+    expect(page.get_by_role("button", name="Estimate")).to_be_disabled()
+
+
 def test_sort_from_the_page(page, tmp_path):
     pick(page, "f", "")
     expect(page.locator("dialog")).to_contain_text("Linked 120 images into 4 folders")

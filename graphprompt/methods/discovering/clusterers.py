@@ -79,6 +79,7 @@ class CheckedClusterer:
             int(found.num_clusters),
             {name: np.asarray(array) for name, array in found.fitted.items()},
             found.curve,
+            found.count_range,
         )
         self._check_result(found, labels, num_clusters)
         for rows in (np.flatnonzero(labels >= 0), np.flatnonzero(labels < 0)):

@@ -30,8 +30,11 @@ export async function keepInSync() {
   setTimeout(keepInSync, 1000);
 }
 
-export async function regroup() {
-  await post("regroup").catch((error) => toast(error.message));
+export const regroup = () => regroupInto(null);
+
+/** `classes` is a number, "auto" to estimate it, or null to go on as before. */
+export async function regroupInto(classes) {
+  await post("regroup", { classes }).catch((error) => toast(error.message));
   await refresh();
 }
 

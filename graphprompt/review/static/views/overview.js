@@ -9,6 +9,7 @@ import { useKeys } from "../keys.js";
 import { Picture } from "../picture.js";
 import { link } from "../route.js";
 import { openDialog, state } from "../store.js";
+import { regroupInto } from "../sync.js";
 import { html, useLayoutEffect, useMemo, useRef, useState } from "../vendor/htm-preact.js";
 
 let scrolled = 0; // kept while a class is open
@@ -62,12 +63,39 @@ export function Overview() {
       <span class="name">Labels: ${new Map(summary).get("Labels")}</span>
       <${Button} kind="quiet" shortcut="I" onClick=${() => openDialog(Summary)}>What was understood<//>
     </p>
+    <${ClassCount} />
     ${sections}
     ${
       !classes.length &&
       html`<${Empty} icon="junk" title="Every image is junk">Open Junk to bring some back.<//>`
     }
   </div>`;
+}
+
+const STEP = 1.2; // the factor by which one click changes the number of classes
+
+/** Regroups into fewer or more classes. The user's own classes always stay. */
+function ClassCount() {
+  const { classes, total, confirmed, summary, jobs } = state.discovery;
+  const now = classes.length;
+  const kept = classes.filter((entry) => entry.confirmed).length;
+  const fewer = Math.max(Math.min(Math.round(now / STEP), now - 1), kept, 1);
+  const more = Math.min(Math.max(Math.round(now * STEP), now + 1), kept + total - confirmed);
+  const text = new Map(summary).get("Classes") ?? "";
+  const ask = (label, classes, useful, title) =>
+    html`<${Button}
+      kind="quiet"
+      title=${title}
+      disabled=${!useful || jobs.regroup.running}
+      onClick=${() => regroupInto(classes)}
+      >${label}<//
+    >`;
+  return html`<p class="understood">
+    <span class="name">Classes: ${text}</span>
+    ${ask("Fewer classes", fewer, fewer < now, `Regroup into ${count(fewer, "class")}`)}
+    ${ask("More classes", more, more > now, `Regroup into ${count(more, "class")}`)}
+    ${ask("Estimate", "auto", !text.includes("estimated"), "Regroup, and estimate the number of classes")}
+  </p>`;
 }
 
 const Section = ({ title, classes, children }) =>

@@ -1,0 +1,154 @@
+"""Divides the graph of a collection into classes: how many, and which points each one gets."""
+
+import numpy as np
+import scipy.sparse
+from scipy.sparse import csr_array
+from scipy.special import logit
+
+from promptcal_jax.clusterers import edges
+from promptcal_jax.clusterers.counting import CountEstimate, Trial, estimate_count
+from promptcal_jax.clusterers.neighbours import largest_columns, membership, silhouettes, unit
+from promptcal_jax.clusterers.spectral import Spectrum
+
+_MOST_NODES = 5000
+_COARSE_RESOLUTION = 1000
+_LABELS_A_PART = 6
+_MOST_PARTS = 100
+_LEAST_VOTE = 0.03
+_CLAIMING_DENSITY = 1 / 3  # of that in the class's main part
+_LEAST_CLASS = 4  # points, on average, at the highest count tried
+_JUDGES = 4000  # points whose silhouettes judge a division
+# The log-odds of a division. These were fitted to real collections, as the manual describes.
+_SILHOUETTE_WEIGHT, _NOVEL_COST, _MERGING_COST = 9.3, 0.6, 0.5
+_STRAY_LABELS_COST, _GATHERED_LABELS_WEIGHT = 42, 20
+_HALF_TRUSTED = 3  # well labelled classes at which the last weight counts half
+_ONE_CLASS_SILHOUETTE = 0.05
+
+
+class Divider:
+    """Divides a graph into the known classes and novel ones. Cluster c holds the label c.
+
+    It works on nodes. A node is a point or, in a large graph, a small community of points.
+    """
+
+    def __init__(
+        self,
+        random: np.random.Generator,
+        graph: csr_array,
+        points: np.ndarray,
+        labels: np.ndarray,
+        novel: int | None,
+    ) -> None:
+        self._random, self._known = random, int(labels.max()) + 1
+        self._nodes, self._labels = _nodes(graph, labels, self._known + (novel or 0))
+        members = membership(self._nodes).T.tocsr()
+        self._graph, self._sizes = edges.contract(graph, self._nodes), members.sum(1)
+        self._sums, judges = members @ points, random.permutation(len(points))[:_JUDGES]
+        self._judges, self._judges_nodes = points[judges], self._nodes[judges]
+        self._spread = None
+        if self._known > 1:
+            spread = edges.spread_labels(self._graph, self._labels)
+            self._spread = csr_array(
+                spread * (spread >= _LEAST_VOTE * spread.max(1, keepdims=True))
+            )
+        self._spectrum = Spectrum(random, self._graph, self._labels, self._sizes)
+        claimed = self._with_claimed_parts()
+        if (novel or 0) <= (claimed < 0).sum() < (self._labels < 0).sum():
+            self._spectrum = Spectrum(random, self._graph, claimed, self._sizes)
+
+    @property
+    def most_novel(self) -> int:
+        """The number of nodes that no known class holds."""
+        return int(np.sum(self._spectrum.labels < 0))
+
+    def estimate(self, least_novel: int) -> CountEstimate:
+        """Estimates the number of classes, known and novel together."""
+        least = max(self._known + min(least_novel, self.most_novel), 1)
+        most = min(self._known + self.most_novel, len(self._nodes) // _LEAST_CLASS)
+        return estimate_count(
+            lambda count: self._judge(membership(self._spectrum.divide(count), count)),
+            least,
+            max(most, least),
+        )
+
+    def votes(self, count: int) -> csr_array:
+        """Each point's share of the votes for each cluster.
+
+        k-means favours equal sizes, so a second ballot makes twice the clusters and merges them.
+        It is kept if it clearly fits the points better.
+        """
+        plain, merged = (self._spectrum.votes(count, surplus) for surplus in (0, 1))
+        gain = self._judge(merged).log_odds - self._judge(plain).log_odds
+        return self._follow_labels(merged if gain > _MERGING_COST else plain)[self._nodes]
+
+    def _judge(self, votes: csr_array) -> Trial:
+        """Scores a division by how tight and separate its clusters are, and by the labels."""
+        if votes.shape[1] == 1:
+            return Trial(_SILHOUETTE_WEIGHT * logit(_ONE_CLASS_SILHOUETTE), 0)
+        graph, labels = self._graph, self._labels
+        shares = edges.refine_shares(graph, unit(self._sums), self._follow_labels(votes), labels, 1)
+        found = largest_columns(shares)
+        members = membership(found).T
+        sums, sizes = members @ self._sums, members @ self._sizes
+        fit = silhouettes(self._judges, found[self._judges_nodes], sums, sizes).mean()
+        odds = _SILHOUETTE_WEIGHT * logit(np.clip(fit, 0.01, 0.999))
+        odds -= _NOVEL_COST * np.log1p(votes.shape[1] - self._known)
+        if self._known:
+            odds += self._evidence_of_labels(found >= self._known)
+        between = edges.contract(graph, found)
+        strongest = (between - scipy.sparse.diags_array(between.diagonal())).max(1)
+        return Trial(float(odds), float(strongest.sum() / max(between.sum(), 1e-9)))
+
+    def _evidence_of_labels(self, is_novel: np.ndarray) -> float:
+        """Novel clusters are likelier the more of the graph they cover without touching a label."""
+        classes = membership(self._labels).T
+        given = classes @ self._sizes
+        # A class with few labels most easily loses its images to a novel cluster.
+        strays = np.mean(edges.random_walk(classes @ self._graph) @ is_novel / np.sqrt(given))
+        # A single label lies within its own cluster however small that is, and so proves nothing.
+        trusted = np.sum((given - 1) / (given + 1))
+        gathered = np.average(is_novel, weights=self._sizes) ** 2
+        gathered *= trusted / (trusted + _HALF_TRUSTED)
+        return _GATHERED_LABELS_WEIGHT * gathered - _STRAY_LABELS_COST * strays
+
+    def _with_claimed_parts(self) -> np.ndarray:
+        """The labels, extended to each part of the graph in which a class's labels lie densely.
+
+        A varied class, such as empty frames, falls into many parts. They would look novel, because
+        k-means gives each class one centre.
+        """
+        labels, known = self._labels, self._known
+        could_fill = (membership(labels).T @ self._sizes) // _LABELS_A_PART
+        extra = int(min(could_fill.max(initial=0), _MOST_PARTS, (labels < 0).sum()))
+        if extra < 2:
+            return labels
+        parts = np.where(labels < 0, self._spectrum.divide(known + extra), -1)
+        # The share of a part's edges that end at a class's labels is their density there.
+        density = edges.random_walk(membership(parts, known + extra).T @ self._graph)
+        density = (density @ membership(labels)).toarray() * (could_fill >= 2)
+        owners = density.argmax(1)
+        is_claimed = density.max(1) > _CLAIMING_DENSITY * density.diagonal()[owners]
+        return np.where((parts >= known) & is_claimed[parts], owners[parts], labels)
+
+    def _follow_labels(self, votes: csr_array) -> csr_array:
+        """Shares out each node's votes for known classes anew, as the labels spread.
+
+        k-means tells known from novel well, but it draws the borders between known classes halfway
+        between their centres, wherever their labels lie.
+        """
+        if self._spread is None:
+            return votes
+        old = votes[:, : self._known]
+        is_free = (self._labels < 0) & (self._spread.sum(1) > 0)
+        new = self._spread * (old.sum(1) * is_free)[:, None] + old * ~is_free[:, None]
+        return scipy.sparse.hstack([new, votes[:, self._known :]], format="csr", dtype=np.float32)
+
+
+def _nodes(graph: csr_array, labels: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's node, and each node's label. Points with different labels never share one."""
+    nodes = np.arange(len(labels))
+    if len(labels) > max(_MOST_NODES, 8 * count):
+        nodes = edges.communities(graph, max(_COARSE_RESOLUTION, 2 * count))
+    pairs = nodes * (labels.max() + 2) + labels + 1
+    _, first, nodes = np.unique(pairs, return_index=True, return_inverse=True)
+    return nodes, labels[first]
