@@ -15,7 +15,7 @@ _COARSE_RESOLUTION = 1000
 _LABELS_A_PART = 6
 _MOST_PARTS = 100
 _LEAST_VOTE = 0.03
-_CLAIMING_DENSITY = 1 / 3  # of that in the class's main part
+_CLAIMING_DENSITY = 1 / 3  # of that around the class's labels
 _LEAST_CLASS = 4  # points, on average, at the highest count tried
 _JUDGES = 4000  # points whose silhouettes judge a division
 # The log-odds of a division. These were fitted to real collections, as the manual describes.
@@ -45,16 +45,16 @@ class Divider:
         self._graph, self._sizes = edges.contract(graph, self._nodes), members.sum(1)
         self._sums, judges = members @ points, random.permutation(len(points))[:_JUDGES]
         self._judges, self._judges_nodes = points[judges], self._nodes[judges]
-        self._spread = None
-        if self._known > 1:
-            spread = edges.spread_labels(self._graph, self._labels)
-            self._spread = csr_array(
-                spread * (spread >= _LEAST_VOTE * spread.max(1, keepdims=True))
-            )
         self._spectrum = Spectrum(random, self._graph, self._labels, self._sizes)
         claimed = self._with_claimed_parts()
         if (novel or 0) <= (claimed < 0).sum() < (self._labels < 0).sum():
             self._spectrum = Spectrum(random, self._graph, claimed, self._sizes)
+        self._spread = None
+        if self._known > 1:
+            spread = edges.spread_labels(self._graph, self._spectrum.labels)
+            self._spread = csr_array(
+                spread * (spread >= _LEAST_VOTE * spread.max(1, keepdims=True))
+            )
 
     @property
     def most_novel(self) -> int:
@@ -123,12 +123,17 @@ class Divider:
         if extra < 2:
             return labels
         parts = np.where(labels < 0, self._spectrum.divide(known + extra), -1)
-        # The share of a part's edges that end at a class's labels is their density there.
-        density = edges.random_walk(membership(parts, known + extra).T @ self._graph)
-        density = (density @ membership(labels)).toarray() * (could_fill >= 2)
-        owners = density.argmax(1)
-        is_claimed = density.max(1) > _CLAIMING_DENSITY * density.diagonal()[owners]
-        return np.where((parts >= known) & is_claimed[parts], owners[parts], labels)
+
+        def density(groups: csr_array) -> np.ndarray:
+            """The share of each group's edges that end at each class's labels."""
+            return (edges.random_walk(groups.T @ self._graph) @ membership(labels)).toarray()
+
+        usual = density(membership(labels)).diagonal()
+        found = density(membership(parts, known + extra)) * (could_fill >= 2)
+        owners = found.argmax(1)
+        is_claimed = found.max(1) > _CLAIMING_DENSITY * usual[owners]
+        is_claimed &= np.isin(owners, owners[known:][is_claimed[known:]])  # or one centre will do
+        return np.where((parts >= 0) & is_claimed[parts], owners[parts], labels)
 
     def _follow_labels(self, votes: csr_array) -> csr_array:
         """Shares out each node's votes for known classes anew, as the labels spread.
@@ -139,7 +144,7 @@ class Divider:
         if self._spread is None:
             return votes
         old = votes[:, : self._known]
-        is_free = (self._labels < 0) & (self._spread.sum(1) > 0)
+        is_free = (self._spectrum.labels < 0) & (self._spread.sum(1) > 0)
         new = self._spread * (old.sum(1) * is_free)[:, None] + old * ~is_free[:, None]
         return scipy.sparse.hstack([new, votes[:, self._known :]], format="csr", dtype=np.float32)
 

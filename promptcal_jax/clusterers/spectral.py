@@ -15,10 +15,11 @@ from promptcal_jax.clusterers.progress import progress
 _LABEL_WEIGHT = 0.3  # of a node's degree, which joins it to the rest of its class
 _DIFFUSION_STEPS = (5, 7, 10)
 _VECTORS = 200
+_MANY_CLUSTERS = 150
 _ROUNDS = 4  # of subspace iteration
 _LEAST_EIGENVALUE = 0.5  # or diffusion would erase a graph of a few nodes
 _RUNS_EACH = 4
-_SEEDING_TRIALS = 8
+_SEEDING_TRIALS, _SEEDING_ROUNDS = 8, 64
 _MOST_ITERATIONS = 30
 
 
@@ -63,7 +64,7 @@ class Spectrum:
         """Each node's cluster in one run of k-means, after `steps` of diffusion."""
         # Of a graph with more clusters than vectors, the leading vectors would show only the
         # largest groups. Briefly diffused random vectors show all of them.
-        values, vectors = self._eigenpairs(_ROUNDS if count < 0.75 * _VECTORS else 1)
+        values, vectors = self._eigenpairs(_ROUNDS if count < _MANY_CLUSTERS else 1)
         values, vectors = values[-2 * count - 2 :], vectors[:, -2 * count - 2 :]
         # On a large graph, a few steps of diffusion damp nothing.
         stretch = max(1 / max(1 - values[0], 1e-3) / _DIFFUSION_STEPS[1], 1)
@@ -76,7 +77,8 @@ class Spectrum:
 
     def votes(self, count: int, surplus: float = 0.0) -> csr_array:
         """Each node's share of the votes of several runs."""
-        steps = progress(_DIFFUSION_STEPS * _RUNS_EACH, "clustering")
+        repeats = _RUNS_EACH if count < _MANY_CLUSTERS else 1
+        steps = progress(_DIFFUSION_STEPS * repeats, "clustering")
         return _vote(
             [self.divide(count, surplus, n) for n in steps], self._sizes, self._known, count
         )
@@ -129,12 +131,15 @@ def _kmeans(
 
     centres = means(labels, count)
     nearest = distances(centres[:known]).min(1, initial=4)
-    for cluster in range(known, count):
-        odds = np.cumsum(nearest * weights, dtype=float)
-        drawn = np.searchsorted(odds, random.random(_SEEDING_TRIALS) * odds[-1])
-        after = np.minimum(nearest[:, None], distances(loose[drawn]))
-        best = (weights @ after).argmin()
-        centres[cluster], nearest = loose[drawn[best]], after[:, best]
+    # Of many centres, several have their candidates drawn at once, which makes one large product.
+    for first in range(known, count, batch := 1 + count // _SEEDING_ROUNDS):
+        odds, clusters = np.cumsum(nearest * weights, dtype=float), range(first, count)[:batch]
+        drawn = np.searchsorted(odds, random.random((len(clusters), _SEEDING_TRIALS)) * odds[-1])
+        offered = (2 - 2 * (loose[drawn.ravel()] @ loose.T)).reshape(*drawn.shape, -1)
+        for cluster, candidates, far in zip(clusters, drawn, offered, strict=True):
+            after = np.clip(far, 1e-7, nearest)
+            best = (after @ weights).argmin()
+            centres[cluster], nearest = loose[candidates[best]], after[best]
     for _ in range(_MOST_ITERATIONS):
         if np.array_equal(moved := distances(centres).argmin(1), found[free]):
             break
@@ -150,13 +155,17 @@ def _merge(graph: csr_array, found: np.ndarray, known: int, count: int) -> np.nd
     cuts[:known, :known] = -np.inf
     np.fill_diagonal(cuts, -np.inf)
     scores = cuts / volumes + cuts / volumes[:, None]
+    rows, partners = np.arange(len(cuts)), scores.argmax(1)
     for _ in range(len(cuts) - count):
-        kept, gone = sorted(divmod(int(scores.argmax()), len(cuts)))
+        best = int(scores[rows, partners].argmax())
+        kept, gone = sorted((best, partners[best]))
         cuts[kept] = cuts[:, kept] = cuts[kept] + cuts[gone]
         volumes[kept] += volumes[gone]
         scores[kept] = scores[:, kept] = cuts[kept] * (1 / volumes + 1 / volumes[kept])
         cuts[gone] = cuts[:, gone] = scores[gone] = scores[:, gone] = -np.inf
         owner[owner == gone] = kept
+        stale = np.isin(partners, (kept, gone)) & (owner == rows) | (rows == kept)
+        partners[stale] = scores[stale].argmax(1)
     return np.unique(owner, return_inverse=True)[1][found]
 
 
