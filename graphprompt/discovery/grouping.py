@@ -69,7 +69,7 @@ class Grouping:
         suggestions = self.labels.corrections.suggestions
         count = self._less_merges(ClassCount.of(self.classes, record), suggestions)
         count.check(labels)
-        wanted, cache = count.value(labels), self.folder if self.is_kept or trained else None
+        wanted, cache = count.value(labels), self.folder
         best, accuracies, verdict, placed = Comparison(first, {}, None)
         calibration = held_out.Calibration()
         if trained:

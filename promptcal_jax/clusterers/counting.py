@@ -10,7 +10,7 @@ from promptcal_jax.clusterers.progress import progress
 
 _COUNTS_AN_OCTAVE = 3
 _CLASS_LINK = 0.045  # the share of a class's edges that typically lead to the nearest other class
-_PRIOR_WEIGHT, _PRIOR_WIDTH = 14, 6  # of a heavy-tailed prior on the logarithm of the count
+_PRIOR_WEIGHT, _PRIOR_WIDTH = 15, 6  # of a heavy-tailed prior on the logarithm of the count
 _SHARP = 2  # a peak is sharp if all counts together have less than this multiple of its odds
 _RANGE_TEMPERATURE = 2  # widens the range until it holds most true counts of real collections
 

@@ -18,10 +18,11 @@ _LEAST_VOTE = 0.03
 _CLAIMING_DENSITY = 1 / 3  # of that around the class's labels
 _LEAST_CLASS = 4  # points, on average, at the highest count tried
 _JUDGES = 4000  # points whose silhouettes judge a division
-# The log-odds of a division. These were fitted to real collections, as the manual describes.
-_SILHOUETTE_WEIGHT, _NOVEL_COST, _MERGING_COST = 9.3, 0.6, 0.5
-_STRAY_LABELS_COST, _GATHERED_LABELS_WEIGHT = 42, 20
-_HALF_TRUSTED = 3  # well labelled classes at which the last weight counts half
+# Weights in the log-odds of a count. They were fitted to real collections, as the manual describes.
+_SILHOUETTE_WEIGHT, _NOVEL_COST = 12, 0.4
+_STRAY_LABELS_COST, _UNLABELLED_SHARE_WEIGHT, _UNLIKE_SIZES_COST = 31, 22, 1.2
+_HALF_TRUSTED = 3  # well labelled classes at which the unlabelled share counts half
+_CLEARLY_BETTER = 1.03  # a ratio of silhouettes
 _ONE_CLASS_SILHOUETTE = 0.05
 
 
@@ -65,11 +66,7 @@ class Divider:
         """Estimates the number of classes, known and novel together."""
         least = max(self._known + min(least_novel, self.most_novel), 1)
         most = min(self._known + self.most_novel, len(self._nodes) // _LEAST_CLASS)
-        return estimate_count(
-            lambda count: self._judge(membership(self._spectrum.divide(count), count)),
-            least,
-            max(most, least),
-        )
+        return estimate_count(self._attempt, least, max(most, least))
 
     def votes(self, count: int) -> csr_array:
         """Each point's share of the votes for each cluster.
@@ -78,38 +75,49 @@ class Divider:
         It is kept if it clearly fits the points better.
         """
         plain, merged = (self._spectrum.votes(count, surplus) for surplus in (0, 1))
-        gain = self._judge(merged).log_odds - self._judge(plain).log_odds
-        return self._follow_labels(merged if gain > _MERGING_COST else plain)[self._nodes]
+        plain_fit, merged_fit = (self._silhouette(self._settled(one)) for one in (plain, merged))
+        is_better = merged_fit > _CLEARLY_BETTER * plain_fit
+        return self._follow_labels(merged if is_better else plain)[self._nodes]
 
-    def _judge(self, votes: csr_array) -> Trial:
-        """Scores a division by how tight and separate its clusters are, and by the labels."""
-        if votes.shape[1] == 1:
+    def _attempt(self, count: int) -> Trial:
+        """Divides once, and scores that by how tight and separate the clusters are."""
+        if count == 1:
             return Trial(_SILHOUETTE_WEIGHT * logit(_ONE_CLASS_SILHOUETTE), 0)
-        graph, labels = self._graph, self._labels
-        shares = edges.refine_shares(graph, unit(self._sums), self._follow_labels(votes), labels, 1)
-        found = largest_columns(shares)
-        members = membership(found).T
-        sums, sizes = members @ self._sums, members @ self._sizes
-        fit = silhouettes(self._judges, found[self._judges_nodes], sums, sizes).mean()
-        odds = _SILHOUETTE_WEIGHT * logit(np.clip(fit, 0.01, 0.999))
-        odds -= _NOVEL_COST * np.log1p(votes.shape[1] - self._known)
-        if self._known:
-            odds += self._evidence_of_labels(found >= self._known)
-        between = edges.contract(graph, found)
+        found = self._settled(membership(self._spectrum.divide(count), count))
+        odds = _SILHOUETTE_WEIGHT * logit(np.clip(self._silhouette(found), 0.01, 0.999))
+        odds -= _NOVEL_COST * np.log1p(count - self._known)
+        if 0 < self._known <= found.max():
+            odds += self._evidence_of_labels(found)
+        between = edges.contract(self._graph, found)
         strongest = (between - scipy.sparse.diags_array(between.diagonal())).max(1)
         return Trial(float(odds), float(strongest.sum() / max(between.sum(), 1e-9)))
 
-    def _evidence_of_labels(self, is_novel: np.ndarray) -> float:
-        """Novel clusters are likelier the more of the graph they cover without touching a label."""
-        classes = membership(self._labels).T
+    def _settled(self, votes: csr_array) -> np.ndarray:
+        """Each node's cluster, after the labels have spread and one round of refining."""
+        shares, centres = self._follow_labels(votes), unit(self._sums)
+        return largest_columns(edges.refine_shares(self._graph, centres, shares, self._labels, 1))
+
+    def _silhouette(self, found: np.ndarray) -> float:
+        members = membership(found).T
+        sums, sizes = members @ self._sums, members @ self._sizes
+        return float(silhouettes(self._judges, found[self._judges_nodes], sums, sizes).mean())
+
+    def _evidence_of_labels(self, found: np.ndarray) -> float:
+        """The log-odds that the novel clusters are classes, and not pieces of classes."""
+        classes, is_novel = membership(self._labels).T, found >= self._known
         given = classes @ self._sizes
-        # A class with few labels most easily loses its images to a novel cluster.
+        # A class with few labels most easily loses its images to a novel cluster beside them.
         strays = np.mean(edges.random_walk(classes @ self._graph) @ is_novel / np.sqrt(given))
-        # A single label lies within its own cluster however small that is, and so proves nothing.
+        # Many labels would hardly all miss a large part of their classes. A single one may.
         trusted = np.sum((given - 1) / (given + 1))
-        gathered = np.average(is_novel, weights=self._sizes) ** 2
-        gathered *= trusted / (trusted + _HALF_TRUSTED)
-        return _GATHERED_LABELS_WEIGHT * gathered - _STRAY_LABELS_COST * strays
+        unlabelled = np.average(is_novel, weights=self._sizes) ** 2
+        unlabelled *= trusted / (trusted + _HALF_TRUSTED)
+        # Novel classes tend to be as large as known ones.
+        sizes = np.bincount(found, self._sizes)
+        known, novel = (np.log(part[part > 0]) for part in np.split(sizes, [self._known]))
+        unlike = abs(known.mean() - novel.mean()) / np.sqrt(1 / len(known) + 1 / len(novel))
+        against = _STRAY_LABELS_COST * strays + _UNLIKE_SIZES_COST * unlike
+        return _UNLABELLED_SHARE_WEIGHT * unlabelled - against
 
     def _with_claimed_parts(self) -> np.ndarray:
         """The labels, extended to each part of the graph in which a class's labels lie densely.

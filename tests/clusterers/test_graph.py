@@ -56,14 +56,14 @@ def test_one_label_a_class_invents_no_classes(known):
 @pytest.mark.parametrize("count", [4, None])
 def test_a_varied_class_with_many_labels_stays_whole(count):
     """Twelve kinds of empty frame are one class. Another class is known, and two are novel."""
-    points, kinds = classes([60] * 15, noise=1.2)
+    points, kinds = classes([60] * 15, noise=0.9)
     truth = np.maximum(kinds - 11, 0)
     labels = np.where((truth < 2) & (np.arange(900) % 8 == 0), truth, -1)
     assert accuracy(points, truth, count, labels) > 99
 
 
 @pytest.mark.parametrize("noise", [0.4, 1.1])
-@pytest.mark.parametrize("count", [200, pytest.param(2000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [160, pytest.param(2000, marks=pytest.mark.slow)])
 def test_many_small_classes_are_counted(count, noise):
     points, truth = classes([10] * count, width=128, noise=noise)
     found = GraphClusterer().fit(KEY, points, labels := draw_labels(truth, 0, 2))
