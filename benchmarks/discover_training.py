@@ -21,7 +21,9 @@ from promptcal_jax import cluster_accuracy
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path, help="each holds a folder for each class")
-    parser.add_argument("--draws", nargs="+", type=int, default=[0, 1, 2], help="of the labels")
+    parser.add_argument(
+        "--draws", nargs="+", type=int, default=[0, 1, 2, 3, 4], help="of the labels"
+    )
     parser.add_argument("--most", type=int, help="labels a class; by default half of its images")
     parser.add_argument("--setting", default="", help="such as 'data.image_size=112'")
     parser.add_argument("--work", type=Path, required=True, help="keeps the tokens and the results")

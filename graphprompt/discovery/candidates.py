@@ -11,7 +11,7 @@ from graphprompt.discovery import clustering
 from graphprompt.discovery.clustering import JUNK, Placed
 from graphprompt.discovery.embedding import Backbone, Collection
 from graphprompt.discovery.inputs import Inputs
-from graphprompt.discovery.judging import MIN_HELD_OUT, judge
+from graphprompt.discovery.judging import MIN_HELD_OUT, is_even, judge
 from graphprompt.discovery.output import OutputFolder
 from graphprompt.discovery.predictor import ImageModel
 from graphprompt.discovery.result import Kept
@@ -128,9 +128,8 @@ def compare(
     }
     scores = {name: float(each.right.mean()) for name, each in placed.items()}
     shares = ", ".join(f"{name} {score:.1%}" for name, score in scores.items())
-    keeps_trained, reason = judge(
-        placed["frozen"].right, placed["trained"].right, training.is_trusted()
-    )
+    is_trusted = training.is_trusted() and is_even(placed["frozen"].sizes)
+    keeps_trained, reason = judge(placed["frozen"].right, placed["trained"].right, is_trusted)
     best = trained if keeps_trained else frozen
     return Comparison(
         best, scores, f"{shares} right, of {held_out.sum():,}; {reason}", placed[best.kept]

@@ -42,10 +42,14 @@ class Clusters(NamedTuple):
 
 
 class Placed(NamedTuple):
-    """Whether each image whose label was hidden joined its own class, and with what confidence."""
+    """Whether each image whose label was hidden joined its own class, and with what confidence.
+
+    `sizes` are those of the clusters.
+    """
 
     right: np.ndarray
     confidence: np.ndarray
+    sizes: np.ndarray
 
 
 def encode(labels: Labels) -> tuple[list[str], np.ndarray]:
@@ -103,7 +107,8 @@ def place_held_out(
     rows = _without_junk(labels)
     ids, held = encode(labels)[1][rows], held[rows]
     found = _fit(points[rows], np.where(held, -1, ids), count, config, cache)
-    return Placed(found.assignments[held] == ids[held], found.confidence[held])
+    sizes = np.unique(found.assignments, return_counts=True)[1]
+    return Placed(found.assignments[held] == ids[held], found.confidence[held], sizes)
 
 
 def split(points: np.ndarray, parts: int = 2) -> np.ndarray:
