@@ -26,7 +26,10 @@ class Calibration(NamedTuple):
 
     @classmethod
     def fit(cls, placed: Placed) -> "Calibration":
-        odds, signs = _log_odds(placed.confidence), np.where(placed.right, 1, -1)
+        if len(placed.right) < _LEAST_HELD_OUT:
+            return cls()
+        order = np.argsort(placed.confidence)  # so that sums round alike in any order of the rows
+        odds, signs = _log_odds(placed.confidence[order]), np.where(placed.right[order], 1, -1)
 
         def loss(values: np.ndarray) -> float:
             likelihood = log_expit(signs * (np.exp(values[0]) * odds + values[1])).sum()

@@ -65,4 +65,4 @@ def estimate_count(attempt: Callable[[int], Trial], least: int, most: int) -> Co
     cumulative = np.cumsum(plausibility * spans)
     low, high = counts[np.searchsorted(cumulative / cumulative[-1], (0.1, 0.9))].tolist()
     curve = ClassCountCurve(counts, plausibility, count)
-    return CountEstimate(curve, (min(low, count), max(high, count)))
+    return CountEstimate(curve, (low, high))

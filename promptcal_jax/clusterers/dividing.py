@@ -11,18 +11,19 @@ from promptcal_jax.clusterers.neighbours import largest_columns, membership, sil
 from promptcal_jax.clusterers.spectral import Spectrum
 
 _MOST_NODES = 5000
-_COARSE_RESOLUTION = 1000
+_COARSE_RESOLUTION = 500
 _LABELS_A_PART = 6
 _MOST_PARTS = 100
 _LEAST_VOTE = 0.03
 _CLAIMING_DENSITY = 1 / 3  # of that around the class's labels
+_MERGING_DENSITY = 0.5  # of that in the class's own cluster
 _LEAST_CLASS = 4  # points, on average, at the highest count tried
 _JUDGES = 4000  # points whose silhouettes judge a division
 # Weights in the log-odds of a count. They were fitted to real collections, as the manual describes.
 _SILHOUETTE_WEIGHT, _NOVEL_COST = 12, 0.4
 _STRAY_LABELS_COST, _UNLABELLED_SHARE_WEIGHT, _UNLIKE_SIZES_COST = 31, 22, 1.2
 _HALF_TRUSTED = 3  # well labelled classes at which the unlabelled share counts half
-_CLEARLY_BETTER = 1.03  # a ratio of silhouettes
+_CLEARLY_BETTER = 0.012  # a difference of mean silhouettes
 _ONE_CLASS_SILHOUETTE = 0.05
 
 
@@ -44,12 +45,15 @@ class Divider:
         self._nodes, self._labels = _nodes(graph, labels, self._known + (novel or 0))
         members = membership(self._nodes).T.tocsr()
         self._graph, self._sizes = edges.contract(graph, self._nodes), members.sum(1)
-        self._sums, judges = members @ points, random.permutation(len(points))[:_JUDGES]
-        self._judges, self._judges_nodes = points[judges], self._nodes[judges]
+        self._sums = members @ points
         self._spectrum = Spectrum(random, self._graph, self._labels, self._sizes)
         claimed = self._with_claimed_parts()
         if (novel or 0) <= (claimed < 0).sum() < (self._labels < 0).sum():
             self._spectrum = Spectrum(random, self._graph, claimed, self._sizes)
+        # Claimed points would outnumber those whose classes are still in question.
+        judges = np.flatnonzero((self._spectrum.labels == self._labels)[self._nodes])
+        judges = random.permutation(judges)[:_JUDGES]
+        self._judges, self._judges_nodes = points[judges], self._nodes[judges]
         self._spread = None
         if self._known > 1:
             spread = edges.spread_labels(self._graph, self._spectrum.labels)
@@ -68,16 +72,41 @@ class Divider:
         most = min(self._known + self.most_novel, len(self._nodes) // _LEAST_CLASS)
         return estimate_count(self._attempt, least, max(most, least))
 
-    def votes(self, count: int) -> csr_array:
-        """Each point's share of the votes for each cluster.
+    def votes(self, count: int, *, is_estimate: bool) -> csr_array:
+        """Each point's share of the votes for each cluster. An estimated count may be lowered.
 
         k-means favours equal sizes, so a second ballot makes twice the clusters and merges them.
         It is kept if it clearly fits the points better.
         """
         plain, merged = (self._spectrum.votes(count, surplus) for surplus in (0, 1))
         plain_fit, merged_fit = (self._silhouette(self._settled(one)) for one in (plain, merged))
-        is_better = merged_fit > _CLEARLY_BETTER * plain_fit
-        return self._follow_labels(merged if is_better else plain)[self._nodes]
+        is_better = merged_fit > plain_fit + _CLEARLY_BETTER
+        votes = self._follow_labels(merged if is_better else plain)
+        return (self._without_labelled_clusters(votes) if is_estimate else votes)[self._nodes]
+
+    def _without_labelled_clusters(self, votes: csr_array) -> csr_array:
+        """Merges each novel cluster into a class whose labels lie in it about as densely.
+
+        That is how a few typed labels merge a whole cluster.
+        """
+        if not self._known:
+            return votes
+        clusters = np.where(self._labels < 0, largest_columns(votes), -1)
+        density = self._label_density(membership(clusters, votes.shape[1]))
+        owners, own = density.argmax(1), np.arange(len(density))
+        # Such labels are far denser than the class's first ones, so the typical class sets a cap.
+        at_home = density.diagonal()
+        at_home = at_home.clip(max=np.quantile(at_home, 0.5, method="lower"))[owners]
+        is_merged = (
+            (own >= self._known) & (at_home > 0) & (density.max(1) > _MERGING_DENSITY * at_home)
+        )
+        return votes @ membership(
+            np.unique(np.where(is_merged, owners, own), return_inverse=True)[1]
+        )
+
+    def _label_density(self, groups: csr_array) -> np.ndarray:
+        """The share of each group's edges that end at each class's labels."""
+        return (edges.random_walk(groups.T @ self._graph) @ membership(self._labels)).toarray()
 
     def _attempt(self, count: int) -> Trial:
         """Divides once, and scores that by how tight and separate the clusters are."""
@@ -131,13 +160,8 @@ class Divider:
         if extra < 2:
             return labels
         parts = np.where(labels < 0, self._spectrum.divide(known + extra), -1)
-
-        def density(groups: csr_array) -> np.ndarray:
-            """The share of each group's edges that end at each class's labels."""
-            return (edges.random_walk(groups.T @ self._graph) @ membership(labels)).toarray()
-
-        usual = density(membership(labels)).diagonal()
-        found = density(membership(parts, known + extra)) * (could_fill >= 2)
+        usual = self._label_density(membership(labels)).diagonal()
+        found = self._label_density(membership(parts, known + extra)) * (could_fill >= 2)
         owners = found.argmax(1)
         is_claimed = found.max(1) > _CLAIMING_DENSITY * usual[owners]
         is_claimed &= np.isin(owners, owners[known:][is_claimed[known:]])  # or one centre will do

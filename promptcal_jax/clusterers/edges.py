@@ -18,6 +18,8 @@ _CENTRE_SHARPNESS = 10.0
 _LEAST_SHARE = 0.01
 _SPREAD_DECAY = 0.8
 _SPREAD_STEPS = 12
+_HEAVY_EDGE = 0.19  # that to the fifth neighbour
+_LEVELS = 6
 
 
 def neighbour_graph(neighbours: Int[np.ndarray, "n k"]) -> csr_array:
@@ -55,12 +57,21 @@ def contract(graph: csr_array, groups: np.ndarray) -> csr_array:
 
 
 def communities(graph: csr_array, resolution: float) -> Int[np.ndarray, " n"]:
-    """Louvain communities, from scikit-network. A higher resolution gives more of them."""
+    """Louvain communities of the heavier edges. A higher resolution gives more of them.
+
+    scikit-network cannot report progress, so it is called for one level of merging at a time.
+    """
     from sknetwork.clustering import Louvain  # slow to import
 
-    parts = graph.data, graph.indices.astype(np.int32), graph.indptr.astype(np.int32)
-    louvain = Louvain(resolution, modularity="newman", return_probs=False, return_aggregate=False)
-    return louvain.fit_predict(scipy.sparse.csr_matrix(parts, shape=graph.shape))
+    graph, found = graph * (graph >= _HEAVY_EDGE), np.arange(graph.shape[0])
+    louvain = Louvain(
+        resolution, "newman", n_aggregations=1, return_probs=False, return_aggregate=False
+    )
+    for _ in progress(range(_LEVELS), "grouping neighbours", is_slow=len(found) > 100_000):
+        parts = graph.data, graph.indices.astype(np.int32), graph.indptr.astype(np.int32)
+        level = louvain.fit_predict(scipy.sparse.csr_matrix(parts, shape=graph.shape))
+        graph, found = contract(graph, level), level[found]
+    return found
 
 
 def random_walk(graph: csr_array) -> csr_array:

@@ -27,6 +27,7 @@ from promptcal_jax.clusterers.whitening import project, within_class_whitening
 _DIRECTIONS = "exemplar_directions"
 _MOST_EXEMPLARS = 20_000
 _MOST_PROBES = 2000  # exemplars from which `reach` is measured
+_ABOVE_CHANCE = 1.02  # the least confidence, times the clusters, that still wins a vote
 _COPY_RADIUS = 0.05  # of `reach`; a new point this close to an exemplar is a copy of it
 
 
@@ -93,7 +94,8 @@ class GraphClusterer:
         if novel is None:
             estimate = divider.estimate(lone)
             novel = estimate.curve.count - len(classes)
-        votes = divider.votes(max(len(classes) + min(novel, divider.most_novel), 1))
+        wanted = max(len(classes) + min(novel, divider.most_novel), 1)
+        votes = divider.votes(wanted, is_estimate=estimate is not None)
         winners = _winners(edges.refine_shares(apart, points, votes, ids, rounds=2), votes, ids)
         sure = confidence(graph, points, winners, ids)
 
@@ -103,6 +105,7 @@ class GraphClusterer:
         # Where near-copies have different labels, at most one of those can be right.
         is_overruled = assignments != places[winners][distinct]
         doubted = np.where(is_overruled, 1 - sure[distinct], sure[distinct])
+        doubted = doubted.clip((given < 0) * np.float32(min(_ABOVE_CHANCE / count, 1)), dtype="f4")
         kept = _exemplars(random, winners)
         fitted = {
             "origin": survey.origin,
@@ -116,7 +119,13 @@ class GraphClusterer:
             "cluster_means": unit(group_means(points, places[winners], count)),
             "reach": _reach(random, directions[kept]),
         }
-        return Clustering(assignments, doubted, int(count), fitted, *estimate or ())
+        if estimate is None:
+            return Clustering(assignments, doubted, int(count), fitted)
+        count, (low, high) = int(count), estimate.likely
+        curve = estimate.curve._replace(count=count)
+        return Clustering(
+            assignments, doubted, count, fitted, curve, (min(low, count), max(high, count))
+        )
 
     def transform(
         self, fitted: Mapping[str, ArrayLike], embeddings: Float[ArrayLike, "m d"]
@@ -148,9 +157,8 @@ class GraphClusterer:
             shares = trust * shares + (1 - trust) * is_filled / is_filled.sum(1, keepdims=True)
 
         own = jax.nn.one_hot(clusters[:, 0], len(centers))
-        sure = jnp.maximum(sure[:, :1], 0.51)
-        rest = (shares + 1e-9) * (1 - own)
-        copied = own * sure + rest * (1 - sure) / jnp.maximum(rest.sum(1, keepdims=True), 1e-12)
+        sure = jnp.maximum(sure[:, :1], _ABOVE_CHANCE / len(centers))
+        copied = own * sure + (1 - own) * (1 - sure) / max(len(centers) - 1, 1)
         is_copy = distances[:, :1] < _COPY_RADIUS * fitted["reach"]
         return jnp.where(is_copy & (len(centers) > 1), copied, shares)
 

@@ -162,7 +162,8 @@ def test_training_resumes_is_judged_fairly_and_is_reused(
 
     def favour_training(points, labels, held, *_):
         scored.append({path for path, chosen in zip(found.paths, held, strict=True) if chosen})
-        return np.full(held.sum(), not np.array_equal(points, found.embeddings))
+        right = np.full(held.sum(), not np.array_equal(points, found.embeddings))
+        return clustering.Placed(right, np.ones(len(right)), np.ones(3))
 
     monkeypatch.setattr(clustering, "place_held_out", favour_training)
     edit(sheet, {"unlabelled/blue0.png": {"label": "sky"}})
@@ -193,7 +194,7 @@ def test_held_out_labels_are_hidden_from_the_clustering():
     points, labels = np.repeat(np.eye(2), 4, 0), ["a", "a", "a", "b", "b", "b", None, None]
     held = np.isin(range(8), [2, 3])
     placed = clustering.place_held_out(points, labels, held, 2, discovery_config([]))
-    assert placed.tolist() == [True, False]
+    assert placed.right.tolist() == [True, False]
 
 
 @pytest.mark.parametrize(("size", "batch", "epochs"), [(38, 16, 10), (1115, 64, 8), (20000, 64, 4)])

@@ -11,7 +11,7 @@ from graphprompt import data
 from graphprompt.cli.predict import open_model
 from graphprompt.discovery import discover, judging
 from graphprompt.discovery.embedding import Backbone
-from graphprompt.discovery.judging import has_ample_labels, judge
+from graphprompt.discovery.judging import has_ample_labels, is_even, judge
 from graphprompt.discovery.recipe import fitted_overrides, stored_recipe
 from graphprompt.discovery.settings import discovery_config
 from graphprompt.methods.promptcal.task import PromptCALTask
@@ -76,7 +76,12 @@ def test_only_a_clear_difference_overturns_the_better_bet(gained, lost, if_trust
     frozen, trained = np.arange(60) >= gained, np.arange(60) < 60 - lost
     assert judge(frozen, trained, is_trusted=True).keeps_trained == if_trusted
     keeps_trained, reason = judge(frozen, trained, is_trusted=False)
-    assert (keeps_trained, f"{gained} right and {lost} wrong" in reason) == (otherwise, True)
+    assert (keeps_trained, f"fixed {gained} and broke {lost}" in reason) == (otherwise, True)
+
+
+def test_a_long_tail_of_classes_is_uneven():
+    assert is_even(np.array([40, 60, 80, 100]))
+    assert not is_even(250 // np.arange(1, 20))
 
 
 def test_training_again_reuses_the_store(photos, tmp_path, two_blocks, edit, capsys, monkeypatch):
