@@ -71,7 +71,7 @@ def gallery(found: Clustering, intro: str = "") -> Section:
             chapters = [(_span(found.names, span), [*map(entry, span)]) for span in spans]
             caption = (
                 f"The most certain {found.noun}s stand left of the dashes and the least certain "
-                "right, where mistakes gather; the percentages rank them and are not calibrated."
+                "right, where mistakes gather. The percentages are the images' confidence."
             )
             caption += " Hover for a name." if found.examples else " Rows count from 0."
             body = part("gallery", chapters=chapters, tiles=2 * per_end + known * (per_end // 3))
