@@ -1,6 +1,6 @@
 """From embeddings and some labels to named clusters."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,9 +12,11 @@ from graphprompt.discovery.naming import History, is_novel, name_novel_clusters
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.methods import Config
 from graphprompt.methods.discovering.clusterers import ORDER
+from graphprompt.runtime.devices import progress_bar
 from graphprompt.runtime.imports import source_digest
 from promptcal_jax import Clustering, GraphClusterer
 from promptcal_jax.class_count import ClassCountCurve
+from promptcal_jax.clusterers.progress import watched_by
 
 JUNK = "(junk)"  # the label of images that are left out of every class
 
@@ -122,6 +124,10 @@ def _without_junk(labels: Labels) -> np.ndarray | slice:
     return np.array([label != JUNK for label in labels]) if JUNK in labels else slice(None)
 
 
+def _bar(items: Sequence[Any], what: str, is_slow: bool) -> Iterable[Any]:
+    return progress_bar(iterable=items, desc=what, delay=0 if is_slow else 2, leave=False)
+
+
 def _fit(
     points: np.ndarray,
     ids: np.ndarray,
@@ -133,10 +139,11 @@ def _fit(
     clusterer: Any = discovery_clusterer(settings.clusterer, settings.kmeans_restarts)
     if ids.min() >= 0:
         count = int(ids.max()) + 1
-    if cache and getattr(clusterer, "survey", None):
-        survey = _survey(settings.clusterer, clusterer, points, cache)
-        return clusterer.fit(key, points, ids, count, survey=survey)
-    return clusterer.fit(key, points, ids, count)
+    with watched_by(_bar):
+        if cache and getattr(clusterer, "survey", None):
+            survey = _survey(settings.clusterer, clusterer, points, cache)
+            return clusterer.fit(key, points, ids, count, survey=survey)
+        return clusterer.fit(key, points, ids, count)
 
 
 def _survey(kind: str, clusterer: Any, points: np.ndarray, folder: OutputFolder) -> tuple:

@@ -41,7 +41,7 @@ class Divider:
         labels: np.ndarray,
         novel: int | None,
     ) -> None:
-        self._random, self._known = random, int(labels.max()) + 1
+        self._known = int(labels.max()) + 1
         self._nodes, self._labels = _nodes(graph, labels, self._known + (novel or 0))
         members = membership(self._nodes).T.tocsr()
         self._graph, self._sizes = edges.contract(graph, self._nodes), members.sum(1)
