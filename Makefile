@@ -13,7 +13,7 @@ test: $(VENV)/installed ## Lint, type-check and run the quick tests
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n 2 --dist worksteal
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
 
 test-slow: $(VENV)/installed ## The tests that take minutes
 	$(BIN)/pytest -m slow
