@@ -54,7 +54,7 @@ def draw_labels(files: list[Path], draw: int, most: int | None) -> dict[str, str
 def measure(
     folder: Path, draw: int, most: int | None, overrides: list[str], out: Path
 ) -> dict[str, Any]:
-    """All for the frozen, the trained and the kept model, with the count given and estimated.
+    """All without training, by default and with `--trained-classes`: count given and estimated.
 
     Training is told only the estimate. The seconds are those of the CPU, and cover the embedding
     and the stored tokens only in a folder's first run.
@@ -65,45 +65,32 @@ def measure(
     shared, found = out.parent / "embeddings" / folder.name, out / "found"
     settings = [*overrides, f"seed={draw}", f"store.path={out.parent / 'tokens'}"]
 
-    def run(classes: Classes, train: bool, out: Path) -> tuple[graphprompt.Discovery, int]:
-        began = time.process_time()
+    def run(classes: Classes, out: Path, **options: Any) -> graphprompt.Discovery:
         with mock.patch("graphprompt.discovery.grouping.write_report"):
-            result = graphprompt.discover(
-                folder, labels=file, classes=classes, train=train, out=out, overrides=settings
+            return graphprompt.discover(
+                folder, labels=file, classes=classes, out=out, overrides=settings, **options
             )
-        return result, round(time.process_time() - began)
 
-    def score(names: list[str]) -> float:
-        clusters = np.unique(names, return_inverse=True)[1]
+    def score(result: graphprompt.Discovery) -> float:
+        clusters = np.unique(result.labels, return_inverse=True)[1]
         return round(100 * float(cluster_accuracy(truth[free], clusters[free], free[free]).all), 1)
 
-    def both(points: np.ndarray) -> list[float]:
-        given, seed = [labels.get(path) for path in frozen.paths], [f"seed={draw}"]
-        runs = [
-            graphprompt.discover(points, labels=given, classes=classes, overrides=seed)
-            for classes in (count, None)
-        ]
-        return [score(list(result.labels)) for result in runs]
-
     warnings.simplefilter("ignore")
-    frozen, frozen_seconds = run("auto", False, shared)
+    times = [time.process_time()]
+    frozen = run("auto", shared, train=False)
     shutil.copytree(shared, found, dirs_exist_ok=True)
+    times.append(time.process_time())
+    trained = run("auto", found)
+    times.append(time.process_time())
     truth = np.unique([Path(path).parent.name for path in frozen.paths], return_inverse=True)[1]
     free, count = ~np.asarray(frozen.given), int(truth.max()) + 1
-    estimated, seconds = run("auto", True, found)
-    if not (found / "run").exists():
-        return {"frozen": both(frozen.embeddings), "choice": "too few labels to train"}
-    verdicts = [json.loads((found / "discovery.json").read_text())["facts"]]
-    given, _ = run(count, True, found)
-    verdicts.insert(0, json.loads((found / "discovery.json").read_text())["facts"])
-    cached = np.load(next((found / "run").glob("embeddings-*.npz")))
-    return {
-        "frozen": both(frozen.embeddings),
-        "trained": both(cached["embeddings"]),
-        "kept": [score(list(given.labels)), score(list(estimated.labels))],
-        "choice": [given.kept, estimated.kept],
-        "held out": [facts["Held-out labels"] for facts in verdicts],
-        "seconds": [frozen_seconds, seconds],
+    results = {"frozen": [run(count, shared, train=False), frozen]}
+    results["default"] = [run(count, found), trained]
+    counts: list[Classes] = [count, "auto"]
+    results["trained classes"] = [run(n, found, trained_classes=True) for n in counts]
+    return {name: [score(each) for each in pair] for name, pair in results.items()} | {
+        "kept": [each.kept for each in results["default"]],
+        "seconds": np.diff(times).round().tolist(),
     }
 
 

@@ -87,7 +87,9 @@ def write_discovery(home: Path, count: int) -> Path:
     for file in (folder.assignments, folder.written_assignments):
         folder.write(file, sheet)
     centres = random.standard_normal((_CLASSES, _WIDTH), np.float32)
-    folder.write_embeddings(centres[classes] + random.standard_normal((count, _WIDTH), np.float32))
+    folder.write_array(
+        folder.embeddings, centres[classes] + random.standard_normal((count, _WIDTH), np.float32)
+    )
     record: dict[str, object] = {"kept": "frozen", "held_out_accuracy": {}, "class_names": names}
     record["centers"] = centres.tolist()
     folder.write_record(record | {"source": str(home / "images"), "assignments": digest(sheet)})

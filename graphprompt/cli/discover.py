@@ -41,6 +41,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--retrain", action="store_true", help="train again, on the current labels and settings"
     )
+    parser.add_argument(
+        "--trained-classes",
+        action="store_true",
+        help="let the trained model find the classes too; gains more on average, but can lose",
+    )
     parser.add_argument("--out", required=True, metavar="DIR")
 
 
@@ -64,6 +69,7 @@ def run(arguments: argparse.Namespace) -> None:
             classes=arguments.classes,
             train=not arguments.no_train,
             retrain=arguments.retrain,
+            trained_classes=arguments.trained_classes,
             out=arguments.out,
             overrides=arguments.overrides,
             path_column=arguments.path_column,

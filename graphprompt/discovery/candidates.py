@@ -8,10 +8,10 @@ import numpy as np
 
 from graphprompt.data.labels import Labels, warn_about
 from graphprompt.discovery import clustering
-from graphprompt.discovery.clustering import JUNK, Placed
+from graphprompt.discovery.clustering import JUNK, Embeddings, Placed
 from graphprompt.discovery.embedding import Backbone, Collection
 from graphprompt.discovery.inputs import Inputs
-from graphprompt.discovery.judging import MIN_HELD_OUT, is_even, judge
+from graphprompt.discovery.judging import MIN_HELD_OUT, judge
 from graphprompt.discovery.output import OutputFolder
 from graphprompt.discovery.predictor import ImageModel
 from graphprompt.discovery.result import Kept
@@ -26,6 +26,7 @@ class Candidate(NamedTuple):
     """Embeddings of the readable images, and the model that made them, if one did.
 
     Embeddings that were read from a result have that result's `record` in place of a model.
+    `guide` has the frozen model's embeddings, if those are to find the classes.
     """
 
     kept: Kept
@@ -35,12 +36,18 @@ class Candidate(NamedTuple):
     images: Collection | None = None
     backbone: Backbone | None = None
     record: Mapping[str, Any] | None = None
+    guide: np.ndarray | None = None
+
+    @property
+    def embeddings(self) -> Embeddings:
+        return Embeddings(self.points, self.guide)
 
     def describe(self, config: Config) -> str:
         if self.kept == "embeddings":
             return "the ready-made embeddings"
         side = self.model_record()["preprocessing"]["image_size"]
-        return f"the {self.kept} model ({config.model.name} at {side} px)"
+        within = "" if self.guide is None else ", within the frozen model's classes"
+        return f"the {self.kept} model ({config.model.name} at {side} px){within}"
 
     def model_record(self) -> dict[str, Any]:
         """Returns the keys of the record that identify the model."""
@@ -123,13 +130,15 @@ def compare(
     if held_out.sum() < MIN_HELD_OUT:
         return Comparison(frozen, {}, "too few are left to judge the trained model by")
     placed: dict[str, Placed] = {
-        model.kept: clustering.place_held_out(model.points, labels, held_out, count, config, cache)
+        model.kept: clustering.place_held_out(
+            model.embeddings, labels, held_out, count, config, cache
+        )
         for model in (frozen, trained)
     }
     scores = {name: float(each.right.mean()) for name, each in placed.items()}
     shares = ", ".join(f"{name} {score:.1%}" for name, score in scores.items())
-    is_trusted = training.is_trusted() and is_even(placed["frozen"].sizes)
-    keeps_trained, reason = judge(placed["frozen"].right, placed["trained"].right, is_trusted)
+    rights = placed["frozen"].right, placed["trained"].right
+    keeps_trained, reason = judge(*rights, training.is_trusted())
     best = trained if keeps_trained else frozen
     return Comparison(
         best, scores, f"{shares} right, of {held_out.sum():,}; {reason}", placed[best.kept]

@@ -24,6 +24,19 @@ _SURVEY_VERSION = 3
 _MOST_ANCHORS = 50  # in a cluster
 
 
+class Embeddings(NamedTuple):
+    """[n, d] points, and those of a `guide`, if another model is to find the classes.
+
+    The points then only move the borders between those classes.
+    """
+
+    points: np.ndarray
+    guide: np.ndarray | None = None
+
+    def take(self, rows: np.ndarray | slice) -> "Embeddings":
+        return Embeddings(self.points[rows], None if self.guide is None else self.guide[rows])
+
+
 class Clusters(NamedTuple):
     """`assignments` index `model.names`, in which the known classes come first. Junk has -1.
 
@@ -44,14 +57,10 @@ class Clusters(NamedTuple):
 
 
 class Placed(NamedTuple):
-    """Whether each image whose label was hidden joined its own class, and with what confidence.
-
-    `sizes` are those of the clusters.
-    """
+    """Whether each image whose label was hidden joined its own class, and with what confidence."""
 
     right: np.ndarray
     confidence: np.ndarray
-    sizes: np.ndarray
 
 
 def encode(labels: Labels) -> tuple[list[str], np.ndarray]:
@@ -62,7 +71,7 @@ def encode(labels: Labels) -> tuple[list[str], np.ndarray]:
 
 
 def cluster(
-    points: np.ndarray,
+    embeddings: Embeddings,
     labels: Labels,
     count: int | None,
     config: Config,
@@ -72,7 +81,7 @@ def cluster(
     """Clusters all but the junk, and names the clusters.
 
     Args:
-        points: [n, d] embeddings.
+        embeddings: Those of the images.
         labels: A name or None for each.
         count: Known and novel classes together, or None to estimate it.
         config: Gives the clusterer and the seed.
@@ -81,10 +90,10 @@ def cluster(
     """
     known, ids = encode(labels)
     history = history or History([None] * len(labels))
-    rows = _without_junk(labels)
+    points, rows = embeddings.points, _without_junk(labels)
     anchors = _anchors(points, ids, known, history)
     ids = encode([label or anchor for label, anchor in zip(labels, anchors, strict=True)])[1]
-    found = _fit(points[rows], ids[rows], count, config, cache)
+    found = _fit(embeddings.take(rows), ids[rows], count, config, cache)
     assignments, confidence = np.full(len(labels), -1), np.ones(len(labels), np.float32)
     assignments[rows], confidence[rows] = found.assignments, found.confidence
 
@@ -98,7 +107,7 @@ def cluster(
 
 
 def place_held_out(
-    points: np.ndarray,
+    embeddings: Embeddings,
     labels: Labels,
     held: np.ndarray,
     count: int | None,
@@ -108,9 +117,8 @@ def place_held_out(
     """Clusters without the labels of the `held` images."""
     rows = _without_junk(labels)
     ids, held = encode(labels)[1][rows], held[rows]
-    found = _fit(points[rows], np.where(held, -1, ids), count, config, cache)
-    sizes = np.unique(found.assignments, return_counts=True)[1]
-    return Placed(found.assignments[held] == ids[held], found.confidence[held], sizes)
+    found = _fit(embeddings.take(rows), np.where(held, -1, ids), count, config, cache)
+    return Placed(found.assignments[held] == ids[held], found.confidence[held])
 
 
 def split(points: np.ndarray, parts: int = 2) -> np.ndarray:
@@ -129,7 +137,7 @@ def _bar(items: Sequence[Any], what: str, is_slow: bool) -> Iterable[Any]:
 
 
 def _fit(
-    points: np.ndarray,
+    embeddings: Embeddings,
     ids: np.ndarray,
     count: int | None,
     config: Config,
@@ -139,11 +147,13 @@ def _fit(
     clusterer: Any = discovery_clusterer(settings.clusterer, settings.kmeans_restarts)
     if ids.min() >= 0:
         count = int(ids.max()) + 1
+    options: dict[str, Any] = {}
+    if embeddings.guide is not None:
+        options["guide"] = _fit(Embeddings(embeddings.guide), ids, count, config, cache)
     with watched_by(_bar):
         if cache and getattr(clusterer, "survey", None):
-            survey = _survey(settings.clusterer, clusterer, points, cache)
-            return clusterer.fit(key, points, ids, count, survey=survey)
-        return clusterer.fit(key, points, ids, count)
+            options["survey"] = _survey(settings.clusterer, clusterer, embeddings.points, cache)
+        return clusterer.fit(key, embeddings.points, ids, count, **options)
 
 
 def _survey(kind: str, clusterer: Any, points: np.ndarray, folder: OutputFolder) -> tuple:

@@ -87,17 +87,19 @@ class Grouping:
             used,
             [anchors.get(path) for path in best.paths],
         )
-        clusters = clustering.cluster(best.points, labels, wanted, self.config, history, cache)
+        clusters = clustering.cluster(best.embeddings, labels, wanted, self.config, history, cache)
         # A few typed rows can take the rest of their novel cluster with them: a merge, too.
         dissolved = {*filter(is_novel, history.suggestions)} - {*clusters.model.names}
         followers = zip(best.paths, history.suggestions, clusters.labels, strict=True)
         moved = {path: new for path, old, new in followers if old in dissolved}
         if (merged := self._less_merges(count, suggestions | moved)).value(labels) != wanted:
             count, wanted = merged, merged.value(labels)
-            clusters = clustering.cluster(best.points, labels, wanted, self.config, history, cache)
+            clusters = clustering.cluster(
+                best.embeddings, labels, wanted, self.config, history, cache
+            )
         classes, given = len(clusters.model.names), np.array([name is not None for name in labels])
         if not accuracies:
-            placed = held_out.hold_out(best.points, labels, classes, self.config, cache)
+            placed = held_out.hold_out(best.embeddings, labels, classes, self.config, cache)
             verdict = held_out.describe(placed) if placed else verdict
         if placed:
             calibration = held_out.Calibration.fit(placed)

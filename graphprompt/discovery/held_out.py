@@ -8,7 +8,7 @@ from scipy.special import expit, log_expit, logit
 from scipy.stats import binomtest
 
 from graphprompt.data import labelled_share
-from graphprompt.discovery.clustering import Placed, encode, place_held_out
+from graphprompt.discovery.clustering import Embeddings, Placed, encode, place_held_out
 from graphprompt.discovery.labels import Labels
 from graphprompt.discovery.output import OutputFolder
 from graphprompt.methods import Config
@@ -43,15 +43,15 @@ class Calibration(NamedTuple):
 
 
 def hold_out(
-    points: np.ndarray, labels: Labels, count: int, config: Config, cache: OutputFolder | None
+    embeddings: Embeddings, labels: Labels, count: int, config: Config, cache: OutputFolder | None
 ) -> Placed | None:
     """Hides a share of each class's labels, and places those images. None if they are too few."""
-    order, held = content_order(points), np.zeros(len(labels), bool)
+    order, held = content_order(embeddings.points), np.zeros(len(labels), bool)
     ids = encode(labels)[1][order]
     held[order] = labelled_share(ids, config.data.validation_fraction, config.seed)
     if held.sum() < _LEAST_HELD_OUT or count < 2:
         return None
-    return place_held_out(points, labels, held, count, config, cache)
+    return place_held_out(embeddings, labels, held, count, config, cache)
 
 
 def describe(placed: Placed) -> str:

@@ -7,7 +7,6 @@ import numpy as np
 
 MIN_HELD_OUT = 4
 _AMPLE_LABELS, _AMPLE_PER_CLASS = 100, 10
-_MOST_VARIATION = 0.6  # the standard deviation of the classes' sizes, over their mean
 
 
 class Verdict(NamedTuple):
@@ -23,11 +22,6 @@ def has_ample_labels(ids: np.ndarray) -> bool:
     return len(given) >= max(_AMPLE_LABELS, _AMPLE_PER_CLASS * len(np.unique(given)))
 
 
-def is_even(sizes: np.ndarray) -> bool:
-    """Whether classes are of similar size. Otherwise training tends to split the large ones."""
-    return bool(sizes.std() < _MOST_VARIATION * sizes.mean())
-
-
 def judge(frozen: np.ndarray, trained: np.ndarray, is_trusted: bool) -> Verdict:
     """Compares which held-out images each model placed rightly.
 
@@ -38,9 +32,5 @@ def judge(frozen: np.ndarray, trained: np.ndarray, is_trusted: bool) -> Verdict:
     change = f"training fixed {gained:,} and broke {lost:,}"
     if gained != lost and abs(gained - lost) >= 2 * math.sqrt(gained + lost):
         return Verdict(gained > lost, f"{change}, a clear {'gain' if gained > lost else 'loss'}")
-    bet = (
-        "usually gains with this many labels"
-        if is_trusted
-        else "can lose with few labels or uneven classes"
-    )
+    bet = "usually gains with this many labels" if is_trusted else "can lose with few labels"
     return Verdict(is_trusted, f"{change}, which may be chance; it {bet}")

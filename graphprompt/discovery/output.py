@@ -42,6 +42,7 @@ class OutputFolder:
         self.corrections = self.path / "corrections.csv"
         self.skipped = self.path / "skipped.csv"
         self.embeddings = self.path / "embeddings.npy"
+        self.guide = self.path / "frozen-embeddings.npy"
         self.clusters = self.path / "clusters.npz"
         self.questions = self.path / "questions.txt"
         self.report = self.path / "report.html"
@@ -113,9 +114,9 @@ class OutputFolder:
         np.savez(content := io.BytesIO(), format_version=FORMAT_VERSION, **arrays)
         self.write(file, content.getvalue())
 
-    def write_embeddings(self, embeddings: np.ndarray) -> None:
-        np.save(content := io.BytesIO(), embeddings)
-        self.write(self.embeddings, content.getvalue())
+    def write_array(self, file: Path, array: np.ndarray) -> None:
+        np.save(content := io.BytesIO(), array)
+        self.write(file, content.getvalue())
 
     def write(self, file: Path, content: bytes) -> None:
         self._claim.check_owner()

@@ -30,6 +30,7 @@ def discover(
     classes: Classes = None,
     train: bool = True,
     retrain: bool = False,
+    trained_classes: bool = False,
     out: str | os.PathLike[str] | None = None,
     overrides: Iterable[str] = (),
     path_column: str | int | None = None,
@@ -48,6 +49,8 @@ def discover(
         train: Whether to train PromptCAL after clustering the frozen model's features.
         retrain: Whether to replace the model that `out` holds, if the labels, the images or the
             settings have changed since it was trained.
+        trained_classes: Whether the trained model also finds the classes, and does not only move
+            the borders between the frozen model's. That gains more on average, but can lose.
         out: A folder for the result, the report and the cache. Without one nothing is kept.
         overrides: Config values on top of promptcal/dinov2, such as "data.image_size=112".
         path_column: The label file's column of images, by name or by number from 1.
@@ -57,8 +60,9 @@ def discover(
 
     `out` remembers the last four for the next call.
     """
-    if retrain and not train:
-        raise UserError("--retrain and --no-train contradict each other. Leave one out.")
+    if (retrain or trained_classes) and not train:
+        other = "--retrain" if retrain else "--trained-classes"
+        raise UserError(f"{other} and --no-train contradict each other. Leave one out.")
     overrides = [overrides] if isinstance(overrides, str) else list(overrides)
     config, resolved = discovery_config(overrides), resolve_images(images)
     if classes is None and config.promptcal.num_classes != "given":
@@ -85,12 +89,13 @@ def discover(
             return grouping.cluster_and_write(candidates.ready_made(inputs))
         frozen = candidates.embed_frozen(root, inputs, config, folder, bool(out))
         if training:
-            return _train_and_cluster(grouping, frozen, training)
+            is_guided = config.promptcal.clusterer == "graph" and not trained_classes
+            return _train_and_cluster(grouping, frozen, training, is_guided)
         return grouping.cluster_and_write(frozen)
 
 
 def _train_and_cluster(
-    grouping: Grouping, frozen: candidates.Candidate, training: Training
+    grouping: Grouping, frozen: candidates.Candidate, training: Training, is_guided: bool
 ) -> Discovery:
     """Writes the frozen model's result, trains if that can be judged, and writes the better one."""
     assert frozen.images
@@ -104,6 +109,8 @@ def _train_and_cluster(
             return found
         training.train(frozen.images, labels, len(found.class_names), frozen.backbone)
     trained = candidates.embed_trained(frozen, training, grouping.folder)
+    if is_guided:  # training's losses come from whole classes that it splits or merges
+        trained = trained._replace(guide=frozen.points)
     return grouping.cluster_and_write(frozen, (trained, training))
 
 

@@ -16,7 +16,7 @@ from graphprompt.discovery.labels import CurrentLabels
 from graphprompt.discovery.output import OutputFolder
 from graphprompt.discovery.result import Discovery
 from graphprompt.discovery.settings import regrouping_config
-from graphprompt.discovery.stored import read_result
+from graphprompt.discovery.stored import read_embeddings, read_result
 from graphprompt.runtime.errors import UserError
 
 
@@ -36,6 +36,8 @@ def regroup(
         inputs = _inputs(last, record, _uncorrected_labels(last, folder))
         config, labels = regrouping_config(record["config"]), CurrentLabels(folder, inputs)
         stored = Candidate(record["kept"], last.embeddings, last.paths, [], record=record)
+        if record.get("is_guided"):
+            stored = stored._replace(guide=read_embeddings(folder.guide, last.embeddings.shape))
         count = ClassCount.of(classes, record if classes is None else {})
         grouping = Grouping(folder, config, inputs, labels, count, True, report)
         return grouping.cluster_and_write(stored)

@@ -50,7 +50,9 @@ def write_result(
     questions = [printable(found.paths[row]) for row in found.questions(_QUESTIONS)]
     folder.write(folder.questions, "".join(f"{path}\n" for path in questions).encode())
     if not outcome.model.record:
-        folder.write_embeddings(found.embeddings)
+        folder.write_array(folder.embeddings, found.embeddings)
+        if outcome.model.guide is not None:
+            folder.write_array(folder.guide, outcome.model.guide)
         if found.skipped:
             folder.write(folder.skipped, csv_bytes(("path", "reason"), found.skipped))
         else:
@@ -95,6 +97,7 @@ def _record(outcome: Outcome, inputs: Inputs, config: Config) -> dict[str, Any]:
     found, earlier = outcome.found, outcome.model.record or {}
     return {
         "kept": found.kept,
+        "is_guided": outcome.model.guide is not None,
         "held_out_accuracy": found.held_out_accuracy,
         "class_names": found.class_names,
         "source": inputs.source,

@@ -1,10 +1,13 @@
 """Divides the graph of a collection into classes: how many, and which points each one gets."""
 
+from typing import NamedTuple
+
 import numpy as np
 import scipy.sparse
 from scipy.sparse import csr_array
 from scipy.special import logit
 
+from promptcal_jax.class_count import ClassCountCurve
 from promptcal_jax.clusterers import edges
 from promptcal_jax.clusterers.counting import CountEstimate, Trial, estimate_count
 from promptcal_jax.clusterers.neighbours import largest_columns, membership, silhouettes, unit
@@ -27,7 +30,32 @@ _CLEARLY_BETTER = 0.012  # a difference of mean silhouettes
 _ONE_CLASS_SILHOUETTE = 0.05
 
 
-class Divider:
+class Division(NamedTuple):
+    """Each point's share of the votes for each cluster, and how an estimated count came about."""
+
+    votes: csr_array
+    curve: ClassCountCurve | None = None
+    likely: tuple[int, int] | None = None
+
+
+def divide(
+    random: np.random.Generator,
+    graph: csr_array,
+    points: np.ndarray,
+    labels: np.ndarray,
+    novel: int | None,
+    least_novel: int,
+) -> Division:
+    """Divides a graph into the known classes and `novel` more. None estimates that number."""
+    divider, known = _Divider(random, graph, points, labels, novel), int(labels.max()) + 1
+    if novel is not None:
+        count = max(known + min(novel, divider.most_novel), 1)
+        return Division(divider.votes(count, is_estimate=False))
+    curve, likely = divider.estimate(least_novel)
+    return Division(divider.votes(curve.count, is_estimate=True), curve, likely)
+
+
+class _Divider:
     """Divides a graph into the known classes and novel ones. Cluster c holds the label c.
 
     It works on nodes. A node is a point or, in a large graph, a small community of points.

@@ -12,10 +12,11 @@ from scipy.sparse import csr_array
 from gcr_jax.arrays import dot_rows, unit_rows
 from promptcal_jax.clusterers import edges
 from promptcal_jax.clusterers.confidence import confidence
-from promptcal_jax.clusterers.dividing import Divider
+from promptcal_jax.clusterers.dividing import divide
 from promptcal_jax.clusterers.neighbours import (
     group_means,
     largest_columns,
+    membership,
     most_similar,
     nearest_neighbours,
     unit,
@@ -64,8 +65,14 @@ class GraphClusterer:
         num_clusters: int | None = None,
         *,
         survey: tuple[np.ndarray, ...] | None = None,
+        guide: Clustering | None = None,
     ) -> Clustering:
-        """Clusters on the host. The result does not depend on the order of the rows."""
+        """Clusters on the host. The result does not depend on the order of the rows.
+
+        `guide` is a clustering of the same items and labels in other embeddings. Its classes are
+        then kept, and these embeddings only move the borders between them.
+        """
+        num_clusters = guide.num_clusters if guide else num_clusters
         rows, given = checked_inputs(embeddings, labels, num_clusters)
         survey = Survey._make(survey or self.survey(rows))
         distinct = survey.distinct[: len(rows)]
@@ -90,12 +97,14 @@ class GraphClusterer:
         if novel is None or novel >= lone:  # or else the islands' edges say which belong together
             graph = edges.cut_between(graph, survey.islands)
         apart = edges.cut_between(graph, ids)
-        divider, estimate = Divider(random, apart, points, ids, novel), None
-        if novel is None:
-            estimate = divider.estimate(lone)
-            novel = estimate.curve.count - len(classes)
-        wanted = max(len(classes) + min(novel, divider.most_novel), 1)
-        votes = divider.votes(wanted, is_estimate=estimate is not None)
+        if guide:
+            start = np.full(len(ids), -1)
+            np.maximum.at(start, distinct, guide.assignments)
+            columns = np.concatenate([classes, np.setdiff1d(np.arange(guide.num_clusters), taken)])
+            votes = membership(start, guide.num_clusters)[:, columns]
+            curve, likely = guide.curve, guide.count_range
+        else:
+            votes, curve, likely = divide(random, apart, points, ids, novel, lone)
         winners = _winners(edges.refine_shares(apart, points, votes, ids, rounds=2), votes, ids)
         sure = confidence(graph, points, winners, ids)
 
@@ -119,13 +128,13 @@ class GraphClusterer:
             "cluster_means": unit(group_means(points, places[winners], count)),
             "reach": _reach(random, directions[kept]),
         }
-        if estimate is None:
-            return Clustering(assignments, doubted, int(count), fitted)
-        count, (low, high) = int(count), estimate.likely
-        curve = estimate.curve._replace(count=count)
-        return Clustering(
-            assignments, doubted, count, fitted, curve, (min(low, count), max(high, count))
-        )
+        count = int(count)
+        if curve and likely:
+            curve, likely = (
+                curve._replace(count=count),
+                (min(likely[0], count), max(likely[1], count)),
+            )
+        return Clustering(assignments, doubted, count, fitted, curve, likely)
 
     def transform(
         self, fitted: Mapping[str, ArrayLike], embeddings: Float[ArrayLike, "m d"]

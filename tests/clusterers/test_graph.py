@@ -54,6 +54,21 @@ def test_one_label_a_class_invents_no_classes(known):
 
 
 @pytest.mark.parametrize("count", [4, None])
+def test_a_guide_keeps_its_classes_and_loses_its_mistakes(count):
+    """The other embeddings split the last class in two, as training can."""
+    points, kinds = classes([60, 60, 60, 30, 30])
+    truth = np.minimum(kinds, 3)
+    labels = np.where(np.arange(240) < 5, 0, -1)
+    guide = GraphClusterer().fit(KEY, classes([60] * 4)[0], labels, count)
+    guide.assignments[10::20] = np.roll(guide.assignments[10::20], 3)
+    assert score(truth, guide.assignments, labels < 0) < 96
+    assert GraphClusterer().fit(KEY, points, labels).num_clusters == 5
+    found = GraphClusterer().fit(KEY, points, labels, count, guide=guide)
+    assert (found.num_clusters, found.count_range) == (4, guide.count_range)
+    assert score(truth, found.assignments, labels < 0) == 100
+
+
+@pytest.mark.parametrize("count", [4, None])
 def test_a_varied_class_with_many_labels_stays_whole(count):
     """Twelve kinds of empty frame are one class. Another class is known, and two are novel."""
     points, kinds = classes([60] * 15, noise=0.9)

@@ -160,10 +160,10 @@ def test_training_resumes_is_judged_fairly_and_is_reused(
     assert found.held_out_accuracy == {"frozen": 1.0, "trained": 1.0}
     assert (found.kept, found.given.sum(), len(seen)) == ("frozen", 21, 16)
 
-    def favour_training(points, labels, held, *_):
+    def favour_training(embeddings, labels, held, *_):
         scored.append({path for path, chosen in zip(found.paths, held, strict=True) if chosen})
-        right = np.full(held.sum(), not np.array_equal(points, found.embeddings))
-        return clustering.Placed(right, np.ones(len(right)), np.ones(3))
+        right = np.full(held.sum(), not np.array_equal(embeddings.points, found.embeddings))
+        return clustering.Placed(right, np.ones(len(right)))
 
     monkeypatch.setattr(clustering, "place_held_out", favour_training)
     edit(sheet, {"unlabelled/blue0.png": {"label": "sky"}})
@@ -193,7 +193,9 @@ def test_training_resumes_is_judged_fairly_and_is_reused(
 def test_held_out_labels_are_hidden_from_the_clustering():
     points, labels = np.repeat(np.eye(2), 4, 0), ["a", "a", "a", "b", "b", "b", None, None]
     held = np.isin(range(8), [2, 3])
-    placed = clustering.place_held_out(points, labels, held, 2, discovery_config([]))
+    placed = clustering.place_held_out(
+        clustering.Embeddings(points), labels, held, 2, discovery_config([])
+    )
     assert placed.right.tolist() == [True, False]
 
 

@@ -9,10 +9,11 @@ import pytest
 from benchmarks.random_checkpoint import write_checkpoint
 from graphprompt import data
 from graphprompt.cli.predict import open_model
-from graphprompt.discovery import discover, judging
+from graphprompt.discovery import candidates, discover, judging
 from graphprompt.discovery.embedding import Backbone
-from graphprompt.discovery.judging import has_ample_labels, is_even, judge
+from graphprompt.discovery.judging import has_ample_labels, judge
 from graphprompt.discovery.recipe import fitted_overrides, stored_recipe
+from graphprompt.discovery.regrouping import regroup
 from graphprompt.discovery.settings import discovery_config
 from graphprompt.methods.promptcal.task import PromptCALTask
 from graphprompt.runs.exporting import export, load_export
@@ -79,11 +80,6 @@ def test_only_a_clear_difference_overturns_the_better_bet(gained, lost, if_trust
     assert (keeps_trained, f"fixed {gained} and broke {lost}" in reason) == (otherwise, True)
 
 
-def test_a_long_tail_of_classes_is_uneven():
-    assert is_even(np.array([40, 60, 80, 100]))
-    assert not is_even(250 // np.arange(1, 20))
-
-
 def test_training_again_reuses_the_store(photos, tmp_path, two_blocks, edit, capsys, monkeypatch):
     out, splits = tmp_path / "out", []
 
@@ -118,6 +114,36 @@ def test_training_again_reuses_the_store(photos, tmp_path, two_blocks, edit, cap
     assert not (out / "cache").exists()
 
 
-def test_retrain_needs_training(photos):
+def test_the_trained_model_finds_the_classes_only_if_asked(
+    photos, tmp_path, two_blocks, monkeypatch
+):
+    """Its embeddings split the novel class in two, which no held-out label can show."""
+
+    def embed_trained(frozen, *arguments, original=candidates.embed_trained):
+        kinds = np.unique(before.labels, return_inverse=True)[1]
+        kinds[np.flatnonzero(np.array(before.labels) == "novel_01")[::2]] = 7
+        noise = np.random.default_rng(0).normal(0, 0.02, (len(kinds), 8))
+        points = (np.eye(8)[kinds] + noise).astype(np.float32)
+        return original(frozen, *arguments)._replace(points=points)
+
+    out, overrides = tmp_path / "out", [*two_blocks, "promptcal.stage2_epochs=1"]
+    before = discover(photos, out=out, overrides=overrides, train=False)
+    monkeypatch.setattr(judging, "_AMPLE_LABELS", 20)
+    monkeypatch.setattr(candidates, "embed_trained", embed_trained)
+    found = discover(photos, out=out, overrides=overrides)
+    assert (found.kept, found.labels) == ("trained", before.labels)
+    shutil.rmtree(out / "cache")
+    assert regroup(out).labels == before.labels
+    (out / "frozen-embeddings.npy").unlink()
+    with pytest.raises(UserError, match=r"frozen-embeddings\.npy is missing"):
+        regroup(out)
+
+    found = discover(photos, out=out, overrides=overrides, trained_classes=True)
+    assert len(found.class_names) == len(before.class_names) + 1
+    assert regroup(out).labels == found.labels
+
+
+@pytest.mark.parametrize("option", ["retrain", "trained_classes"])
+def test_options_of_training_need_training(photos, option):
     with pytest.raises(UserError, match="contradict"):
-        discover(photos, train=False, retrain=True)
+        discover(photos, train=False, **{option: True})
