@@ -132,7 +132,8 @@ def _without_junk(labels: Labels) -> np.ndarray | slice:
     return np.array([label != JUNK for label in labels]) if JUNK in labels else slice(None)
 
 
-def _bar(items: Sequence[Any], what: str, is_slow: bool) -> Iterable[Any]:
+def show_progress(items: Sequence[Any], what: str, is_slow: bool) -> Iterable[Any]:
+    """Draws a bar for each of the clusterer's steps that takes long."""
     return progress_bar(iterable=items, desc=what, delay=0 if is_slow else 2, leave=False)
 
 
@@ -150,7 +151,7 @@ def _fit(
     options: dict[str, Any] = {}
     if embeddings.guide is not None:
         options["guide"] = _fit(Embeddings(embeddings.guide), ids, count, config, cache)
-    with watched_by(_bar):
+    with watched_by(show_progress):
         if cache and getattr(clusterer, "survey", None):
             options["survey"] = _survey(settings.clusterer, clusterer, embeddings.points, cache)
         return clusterer.fit(key, embeddings.points, ids, count, **options)

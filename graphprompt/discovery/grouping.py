@@ -10,8 +10,8 @@ from graphprompt.discovery.candidates import Candidate, Comparison, compare
 from graphprompt.discovery.clustering import JUNK
 from graphprompt.discovery.counting import ClassCount, Classes
 from graphprompt.discovery.inputs import Inputs
-from graphprompt.discovery.labels import CurrentLabels
-from graphprompt.discovery.naming import History, is_novel, last_number
+from graphprompt.discovery.labels import CurrentLabels, Labels
+from graphprompt.discovery.naming import History, is_novel
 from graphprompt.discovery.output import OutputFolder
 from graphprompt.discovery.result import Discovery
 from graphprompt.discovery.training import Training
@@ -69,37 +69,21 @@ class Grouping:
         suggestions = self.labels.corrections.suggestions
         count = self._less_merges(ClassCount.of(self.classes, record), suggestions)
         count.check(labels)
-        wanted, cache = count.value(labels), self.folder
         best, accuracies, verdict, placed = Comparison(first, {}, None)
         calibration = held_out.Calibration()
         if trained:
             best, accuracies, verdict, placed = compare(
-                first, *trained, labels, wanted, self.config, cache
+                first, *trained, labels, count.value(labels), self.config, self.folder
             )
         elif first.record and (accuracies := first.record["held_out_accuracy"]):
             # Training has seen the other labels, so only its own comparison can judge the result.
             verdict = first.record.get("facts", {}).get("Held-out labels")
             calibration = held_out.Calibration(*first.record.get("calibration", ()))
-        used = max(record.get("last_novel_number", 0), last_number(record.get("class_names", ())))
-        anchors = record.get("anchors", {})
-        history = History(
-            [suggestions.get(path) for path in best.paths],
-            used,
-            [anchors.get(path) for path in best.paths],
-        )
-        clusters = clustering.cluster(best.embeddings, labels, wanted, self.config, history, cache)
-        # A few typed rows can take the rest of their novel cluster with them: a merge, too.
-        dissolved = {*filter(is_novel, history.suggestions)} - {*clusters.model.names}
-        followers = zip(best.paths, history.suggestions, clusters.labels, strict=True)
-        moved = {path: new for path, old, new in followers if old in dissolved}
-        if (merged := self._less_merges(count, suggestions | moved)).value(labels) != wanted:
-            count, wanted = merged, merged.value(labels)
-            clusters = clustering.cluster(
-                best.embeddings, labels, wanted, self.config, history, cache
-            )
+        history = History.of(record, suggestions, best.paths)
+        clusters, count = self._cluster_with_merges(best, labels, count, history)
         classes, given = len(clusters.model.names), np.array([name is not None for name in labels])
         if not accuracies:
-            placed = held_out.hold_out(best.embeddings, labels, classes, self.config, cache)
+            placed = held_out.hold_out(best.embeddings, labels, classes, self.config, self.folder)
             verdict = held_out.describe(placed) if placed else verdict
         if placed:
             calibration = held_out.Calibration.fit(placed)
@@ -126,12 +110,32 @@ class Grouping:
         }
         held = {path: name for path, name in zip(best.paths, clusters.anchors, strict=True) if name}
         remembered = count.to_record() | {
-            "last_novel_number": used,
+            "last_novel_number": history.last_number,
             "anchors": held,
             "calibration": calibration,
         }
         understood = self.labels.understood(best.paths)
-        return Outcome(found, clusters, best, wanted, remembered, understood, facts)
+        return Outcome(found, clusters, best, count.value(labels), remembered, understood, facts)
+
+    def _cluster_with_merges(
+        self, model: Candidate, labels: Labels, count: ClassCount, history: History
+    ) -> tuple[clustering.Clusters, ClassCount]:
+        """A few typed rows can take the rest of their novel cluster with them: a merge, too."""
+
+        def cluster(count: ClassCount) -> clustering.Clusters:
+            wanted = count.value(labels)
+            return clustering.cluster(
+                model.embeddings, labels, wanted, self.config, history, self.folder
+            )
+
+        clusters = cluster(count)
+        dissolved = {*filter(is_novel, history.suggestions)} - {*clusters.model.names}
+        followers = zip(model.paths, history.suggestions, clusters.labels, strict=True)
+        moved = {path: new for path, old, new in followers if old in dissolved}
+        merged = self._less_merges(count, self.labels.corrections.suggestions | moved)
+        if merged.value(labels) == count.value(labels):
+            return clusters, count
+        return cluster(merged), merged
 
     def _less_merges(self, count: ClassCount, suggestions: dict[str, str]) -> ClassCount:
         """Lowers the last run's count by the classes that the user has merged since."""

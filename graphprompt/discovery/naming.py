@@ -2,8 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -26,6 +26,15 @@ class History(NamedTuple):
     suggestions: Labels
     last_number: int = 0
     anchors: Labels | None = None
+
+    @classmethod
+    def of(
+        cls, record: Mapping[str, Any], suggestions: Mapping[str, str], paths: Sequence[str]
+    ) -> "History":
+        """Reads it from the last result's record and suggestions, for the images at `paths`."""
+        used = max(record.get("last_novel_number", 0), last_number(record.get("class_names", ())))
+        anchors = record.get("anchors", {})
+        return cls([*map(suggestions.get, paths)], used, [*map(anchors.get, paths)])
 
 
 def is_novel(name: str | None) -> bool:

@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from graphprompt.discovery.clustering import show_progress
 from graphprompt.discovery.inputs import checked_embeddings
 from graphprompt.discovery.model import ClusterModel
 from graphprompt.discovery.predictor import ImageModel
 from graphprompt.runs.exporting.loading import Images, as_examples
 from graphprompt.runs.prediction import Predictions, Predictor
 from graphprompt.runtime.errors import UserError
+from promptcal_jax.clusterers.progress import watched_by
 from promptcal_jax.clusterers.questions import choose_questions
 from promptcal_jax.clusterers.survey import duplicate_rows
 
@@ -80,7 +82,8 @@ class Discovery:
 
     def duplicates(self) -> list[list[int]]:
         """Returns the groups of rows that are copies or near-copies, the largest first."""
-        return duplicate_rows(self.embeddings)
+        with watched_by(show_progress):
+            return duplicate_rows(self.embeddings)
 
     def neighbours(self, row: int, n: int) -> list[int]:
         """Returns the rows of the `n` images most like the one in `row`, the nearest first."""

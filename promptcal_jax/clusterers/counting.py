@@ -11,6 +11,7 @@ from promptcal_jax.clusterers.progress import progress
 _COUNTS_AN_OCTAVE = 3
 _CLASS_LINK = 0.045  # the share of a class's edges that typically lead to the nearest other class
 _PRIOR_WEIGHT, _PRIOR_WIDTH = 15, 6  # of a heavy-tailed prior on the logarithm of the count
+_HOPELESS = 15  # log-odds below the best
 _SHARP = 2  # a peak is sharp if all counts together have less than this multiple of its odds
 _RANGE_TEMPERATURE = 2  # widens the range until it holds most true counts of real collections
 
@@ -37,11 +38,16 @@ def estimate_count(attempt: Callable[[int], Trial], least: int, most: int) -> Co
     """
     steps = int(np.ceil(_COUNTS_AN_OCTAVE * np.log2(most / least))) + 1
     grid = np.unique(np.geomspace(least, most, steps).round().astype(int)).tolist()
-    trials = {count: attempt(count) for count in progress(grid, "counting classes")}
+    trials: dict[int, Trial] = {}
+    for count in progress(grid, "counting classes"):
+        trial = trials[count] = attempt(count)
+        # High counts cost the most, and once the cuts run through classes they only get worse.
+        if trial.link > _CLASS_LINK and trial.log_odds < max(trials.values()).log_odds - _HOPELESS:
+            break
     # The prior peaks where the clusters begin to be as closely linked as classes usually are.
     # Links grow with the count, and sorting them removes the noise.
     links = sorted(trial.link for trial in trials.values())
-    usual = np.interp(_CLASS_LINK, links, np.log(grid))
+    usual = np.interp(_CLASS_LINK, links, np.log(list(trials)))
 
     def scored() -> tuple[np.ndarray, np.ndarray]:
         counts = np.array(sorted(trials))
