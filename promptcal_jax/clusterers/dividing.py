@@ -24,7 +24,7 @@ _LEAST_CLASS = 4  # points, on average, at the highest count tried
 _JUDGES = 4000  # points whose silhouettes judge a division
 # Weights in the log-odds of a count. They were fitted to real collections, as the manual describes.
 _SILHOUETTE_WEIGHT, _NOVEL_COST = 12, 0.4
-_STRAY_LABELS_COST, _UNLABELLED_SHARE_WEIGHT, _UNLIKE_SIZES_COST = 31, 22, 1.2
+_STRAY_LABELS_COST, _UNLABELLED_SHARE_WEIGHT, _UNLIKE_SIZES_COST = 14, 22, 1.2
 _HALF_TRUSTED = 3  # well labelled classes at which the unlabelled share counts half
 _CLEARLY_BETTER = 0.012  # a difference of mean silhouettes
 _ONE_CLASS_SILHOUETTE = 0.05
@@ -163,8 +163,8 @@ class _Divider:
         """The log-odds that the novel clusters are classes, and not pieces of classes."""
         classes, is_novel = membership(self._labels).T, found >= self._known
         given = classes @ self._sizes
-        # A class with few labels most easily loses its images to a novel cluster beside them.
-        strays = np.mean(edges.random_walk(classes @ self._graph) @ is_novel / np.sqrt(given))
+        # A novel cluster beside a class's labels is likely a piece of that class.
+        strays = np.mean(edges.random_walk(classes @ self._graph) @ is_novel)
         # Many labels would hardly all miss a large part of their classes. A single one may.
         trusted = np.sum((given - 1) / (given + 1))
         unlabelled = np.average(is_novel, weights=self._sizes) ** 2

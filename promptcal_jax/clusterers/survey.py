@@ -14,6 +14,7 @@ from promptcal_jax.clusterers.neighbours import (
     nearest_neighbours,
     unit,
 )
+from promptcal_jax.clusterers.progress import progress
 from promptcal_jax.clusterers.whitening import RESIDUAL_NEIGHBOURS, project, within_class_whitening
 
 _LEAST_WIDTH_FOR_COSINE = 16
@@ -85,8 +86,9 @@ def duplicate_rows(embeddings: np.ndarray) -> list[list[int]]:
 def content_order(embeddings: np.ndarray) -> Int[np.ndarray, " n"]:
     """Sorts the rows along a fixed direction, which gives the same sequence from any order."""
     axis = np.random.default_rng(0).standard_normal(embeddings.shape[1])
+    parts = progress(blocks(*embeddings.shape), "sorting")
     # A matrix product would round a row differently, depending on its position.
-    keys = [(embeddings[rows] * axis).sum(1) for rows in blocks(*embeddings.shape)]
+    keys = [(embeddings[rows] * axis).sum(1) for rows in parts]
     return np.argsort(np.concatenate(keys), kind="stable")
 
 
@@ -113,7 +115,7 @@ def _directions(
     embeddings: np.ndarray, order: np.ndarray, origin: np.ndarray, lift: np.ndarray
 ) -> np.ndarray:
     points = np.full((len(embeddings), len(origin) + 1), lift, np.float32)
-    for rows in blocks(*points.shape):
+    for rows in progress(blocks(*points.shape), "scaling"):
         points[rows, :-1] = embeddings[order[rows]] - origin
         largest = np.abs(points[rows]).max(1, keepdims=True)  # its square may overflow
         points[rows] = unit(points[rows] / np.where(largest > 0, largest, 1))

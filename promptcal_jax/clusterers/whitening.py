@@ -9,8 +9,7 @@ from jaxtyping import Bool, Float, Int
 from promptcal_jax.clusterers.neighbours import blocks, group_means, unit
 
 RESIDUAL_NEIGHBOURS = 3
-_SHRINKAGE = 0.5  # the identity's trace, beside 1 for the neighbours' and up to 1 for the labels'
-_HALF_TRUSTED = 20  # label residuals at which their covariance has half of its weight
+_SHRINKAGE = 0.5  # the identity's trace, beside 1 for the neighbours' and 1 for the labels'
 _MOST_RESIDUALS = 20_000
 _MOST_WIDTH = 512
 _MOST_DIRECTIONS = 128
@@ -44,9 +43,8 @@ def within_class_whitening(
     within += _scatter(lambda rows: points[rows] - points[near[rows]].mean(1), everyone, width)
     if labels is not None and len(given := everyone[labels[everyone] >= 0]):
         labels = labels if where is None else np.where(where, labels, -1)
-        means, free = group_means(points, labels), len(given) - len(np.unique(labels[given]))
-        scatter = _scatter(lambda rows: points[rows] - means[labels[rows]], given, width)
-        within += scatter * free / (free + _HALF_TRUSTED)
+        means = group_means(points, labels)
+        within += _scatter(lambda rows: points[rows] - means[labels[rows]], given, width)
     variances, axes = np.linalg.eigh(within)
     whitening = axes / np.sqrt(variances)
     total = whitening.T @ _scatter(points.__getitem__, everyone, width) @ whitening
