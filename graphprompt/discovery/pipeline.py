@@ -111,7 +111,10 @@ def _train_and_cluster(
     trained = candidates.embed_trained(frozen, training, grouping.folder)
     if is_guided:  # training's losses come from whole classes that it splits or merges
         trained = trained._replace(guide=frozen.points)
-    return grouping.cluster_and_write(frozen, (trained, training))
+    found = grouping.cluster_and_write(frozen, (trained, training))
+    if is_guided and found.kept == "trained":
+        say("to let the trained model find the classes too, which can gain more: --trained-classes")
+    return found
 
 
 def _label_options(
