@@ -20,7 +20,7 @@ from promptcal_jax.clusterers.progress import watched_by
 
 JUNK = "(junk)"  # the label of images that are left out of every class
 
-_SURVEY_VERSION = 3
+_SURVEY_VERSION = 4
 _MOST_ANCHORS = 50  # in a cluster
 
 

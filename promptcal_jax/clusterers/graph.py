@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 
 from gcr_jax.arrays import dot_rows, unit_rows
 from promptcal_jax.clusterers import edges
-from promptcal_jax.clusterers.confidence import confidence
+from promptcal_jax.clusterers.confidence import cluster_confidence, label_confidence
 from promptcal_jax.clusterers.dividing import divide
 from promptcal_jax.clusterers.neighbours import (
     group_means,
@@ -106,7 +106,10 @@ class GraphClusterer:
         else:
             votes, curve, likely = divide(random, apart, points, ids, novel, lone)
         winners = _winners(edges.refine_shares(apart, points, votes, ids, rounds=2), votes, ids)
-        sure = confidence(graph, points, winners, ids)
+        sure = cluster_confidence(graph, points, winners, ids)
+        if len(classes):
+            blind = _without_labels(survey, directions, near.indices.shape[1])
+            sure = np.where(ids >= 0, label_confidence(*blind, winners, len(classes)), sure)
 
         count = num_clusters or max(len(taken) + votes.shape[1] - len(classes), given.max() + 1)
         places = np.concatenate([classes, np.setdiff1d(np.arange(count), taken)])
@@ -115,6 +118,8 @@ class GraphClusterer:
         is_overruled = assignments != places[winners][distinct]
         doubted = np.where(is_overruled, 1 - sure[distinct], sure[distinct])
         doubted = doubted.clip((given < 0) * np.float32(min(_ABOVE_CHANCE / count, 1)), dtype="f4")
+        if guide:  # whose embeddings, unlike trained ones, have not learned the wrong labels
+            doubted = np.where(given >= 0, guide.confidence, doubted)
         kept = _exemplars(random, winners)
         fitted = {
             "origin": survey.origin,
@@ -204,6 +209,13 @@ def _nearest(points: Array, exemplars: Array, k: int) -> tuple[Array, Array]:
 
 def _at_least_two(rows: np.ndarray) -> np.ndarray:
     return rows if len(rows) > 1 else np.repeat(rows, 2, axis=0)
+
+
+def _without_labels(survey: Survey, directions: np.ndarray, k: int) -> tuple[csr_array, np.ndarray]:
+    """The graph and the points under the metric that is learned from neighbours alone."""
+    points = directions - survey.centre
+    points = project(points, within_class_whitening(points, survey.neighbours))
+    return edges.neighbour_graph(survey.neighbours[:, :k]), points
 
 
 def _winners(shares: csr_array, votes: csr_array, labels: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from promptcal_jax.clusterers.neighbours import (
     unit,
 )
 from promptcal_jax.clusterers.progress import progress
-from promptcal_jax.clusterers.whitening import RESIDUAL_NEIGHBOURS, project, within_class_whitening
+from promptcal_jax.clusterers.whitening import project, within_class_whitening
 
 _LEAST_WIDTH_FOR_COSINE = 16
 _FIRST_NEIGHBOURS = 20
@@ -64,7 +64,7 @@ def survey_embeddings(embeddings: np.ndarray) -> Survey:
     centre = points.mean(0, dtype=float).astype(np.float32) * (not lift)
     points -= centre
     points = project(points, within_class_whitening(points, near.indices))
-    neighbours = nearest_neighbours(points, min(RESIDUAL_NEIGHBOURS, len(points) - 1)).indices
+    neighbours = _first_neighbours(points).indices
     return Survey(origin, lift, centre, distinct[np.argsort(order)], neighbours, islands)
 
 

@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 
 from promptcal_jax.clusterers.neighbours import blocks, group_means, unit
 
-RESIDUAL_NEIGHBOURS = 3
+_RESIDUAL_NEIGHBOURS = 3
 _SHRINKAGE = 0.5  # the identity's trace, beside 1 for the neighbours' and 1 for the labels'
 _MOST_RESIDUALS = 20_000
 _MOST_WIDTH = 512
@@ -34,7 +34,7 @@ def within_class_whitening(
         labels: Classes; -1 is unlabelled.
         where: The points to learn from; by default all.
     """
-    width, near = points.shape[1], neighbours[:, :RESIDUAL_NEIGHBOURS]
+    width, near = points.shape[1], neighbours[:, :_RESIDUAL_NEIGHBOURS]
     everyone = np.arange(len(points)) if where is None else np.flatnonzero(where)
     if width > _MOST_WIDTH:  # the work below grows with the cube of the width
         basis = _leading_subspace(points[_sample(everyone)])
