@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 from scipy.sparse import csr_array
 
-from gcr_jax.arrays import dot_rows, unit_rows
+from gcr_jax.arrays import check_shape, dot_rows, unit_rows
 from promptcal_jax.clusterers import edges
 from promptcal_jax.clusterers.confidence import cluster_confidence, label_confidence
 from promptcal_jax.clusterers.dividing import divide
@@ -98,6 +98,7 @@ class GraphClusterer:
             graph = edges.cut_between(graph, survey.islands)
         apart = edges.cut_between(graph, ids)
         if guide:
+            check_shape("guide.assignments", guide.assignments, len(rows))
             start = np.full(len(ids), -1)
             np.maximum.at(start, distinct, guide.assignments)
             columns = np.concatenate([classes, np.setdiff1d(np.arange(guide.num_clusters), taken)])
@@ -107,19 +108,20 @@ class GraphClusterer:
             votes, curve, likely = divide(random, apart, points, ids, novel, lone)
         winners = _winners(edges.refine_shares(apart, points, votes, ids, rounds=2), votes, ids)
         sure = cluster_confidence(graph, points, winners, ids)
-        if len(classes):
-            blind = _without_labels(survey, directions, near.indices.shape[1])
-            sure = np.where(ids >= 0, label_confidence(*blind, winners, len(classes)), sure)
 
         count = num_clusters or max(len(taken) + votes.shape[1] - len(classes), given.max() + 1)
         places = np.concatenate([classes, np.setdiff1d(np.arange(count), taken)])
         assignments = np.where(given >= 0, given, places[winners][distinct]).astype(np.int32)
         # Where near-copies have different labels, at most one of those can be right.
         is_overruled = assignments != places[winners][distinct]
+        if guide:  # whose embeddings, unlike trained ones, have not learned the wrong labels
+            judged = (given >= 0) & ~is_overruled
+            sure[distinct[judged]] = guide.confidence[judged]
+        elif len(classes):
+            blind = _without_labels(survey, directions, near.indices.shape[1])
+            sure = np.where(ids >= 0, label_confidence(*blind, winners, len(classes)), sure)
         doubted = np.where(is_overruled, 1 - sure[distinct], sure[distinct])
         doubted = doubted.clip((given < 0) * np.float32(min(_ABOVE_CHANCE / count, 1)), dtype="f4")
-        if guide:  # whose embeddings, unlike trained ones, have not learned the wrong labels
-            doubted = np.where(given >= 0, guide.confidence, doubted)
         kept = _exemplars(random, winners)
         fitted = {
             "origin": survey.origin,
@@ -135,10 +137,8 @@ class GraphClusterer:
         }
         count = int(count)
         if curve and likely:
-            curve, likely = (
-                curve._replace(count=count),
-                (min(likely[0], count), max(likely[1], count)),
-            )
+            curve = curve._replace(count=count)
+            likely = min(likely[0], count), max(likely[1], count)
         return Clustering(assignments, doubted, count, fitted, curve, likely)
 
     def transform(

@@ -66,6 +66,7 @@ def test_a_guide_keeps_its_classes_and_loses_its_mistakes(count):
     found = GraphClusterer().fit(KEY, points, labels, count, guide=guide)
     assert (found.num_clusters, found.count_range) == (4, guide.count_range)
     assert score(truth, found.assignments, labels < 0) == 100
+    np.testing.assert_array_equal(found.confidence[:5], guide.confidence[:5])
 
 
 @pytest.mark.parametrize("count", [4, None])

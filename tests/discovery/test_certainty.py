@@ -68,6 +68,14 @@ def test_suspects_are_the_wrong_labels():
     assert (np.diff(found.confidence[found.suspects()]) >= 0).all()
 
 
+def test_a_wrong_label_is_suspect_although_the_metric_could_fit_it():
+    """There are many more dimensions than labels."""
+    points, truth = classes([30] * 4, width=384, noise=1.2)
+    labels = np.where(np.arange(120) % 3, -1, truth)
+    labels[[0, 3]] = 1
+    assert sorted(discover(points, labels=labels).suspects()) == [0, 3]
+
+
 def test_a_copy_with_another_label_is_suspect():
     points, truth = classes([40] * 3)
     for label in (0, 2):
