@@ -153,7 +153,10 @@ class Training:
         self, images: Collection, labels: Labels, classes: int, frozen: Backbone
     ) -> dict[str, Any]:
         recipe = stored_recipe(self._overrides, frozen.summary)
-        config, (known, ids) = discovery_config(self._overrides, recipe), encode(labels)
+        # Files that are listed in another order then train alike.
+        order = sorted(range(len(labels)), key=lambda row: images.examples.names[row].split("/"))
+        images, (known, ids) = images.take(np.array(order)), encode([labels[row] for row in order])
+        config = discovery_config(self._overrides, recipe)
         held, names = _hold_out(ids, config), images.examples.names
         rows = _subset(np.where(held, -1, ids), config)
         return {

@@ -143,6 +143,19 @@ def test_the_trained_model_finds_the_classes_only_if_asked(
     assert regroup(out).labels == found.labels
 
 
+def test_the_order_of_listed_files_changes_no_training(photos, two_blocks, monkeypatch):
+    monkeypatch.setattr(judging, "_AMPLE_LABELS", 20)
+
+    def run(files):
+        labels = [None if file.parent.name == "unlabelled" else file.parent.name for file in files]
+        return discover(files, labels=labels, overrides=[*two_blocks, "promptcal.stage2_epochs=1"])
+
+    files = sorted(photos.glob("*/*.png"))
+    forwards, backwards = run(files), run(files[::-1])
+    assert (backwards.kept, backwards.labels[::-1]) == ("trained", forwards.labels)
+    np.testing.assert_array_equal(backwards.embeddings[::-1], forwards.embeddings)
+
+
 @pytest.mark.parametrize("option", ["retrain", "trained_classes"])
 def test_options_of_training_need_training(photos, option):
     with pytest.raises(UserError, match="contradict"):
