@@ -14,8 +14,8 @@ from unittest import mock
 import numpy as np
 
 import graphprompt
+from benchmarks.clustering.protocol import score
 from graphprompt.discovery.counting import Classes
-from promptcal_jax import cluster_accuracy
 
 
 def main() -> None:
@@ -71,9 +71,8 @@ def measure(
                 folder, labels=file, classes=classes, out=out, overrides=settings, **options
             )
 
-    def score(result: graphprompt.Discovery) -> float:
-        clusters = np.unique(result.labels, return_inverse=True)[1]
-        return round(100 * float(cluster_accuracy(truth[free], clusters[free], free[free]).all), 1)
+    def scored(result: graphprompt.Discovery) -> float:
+        return round(score(truth, np.array(result.labels), free), 1)
 
     warnings.simplefilter("ignore")
     times = [time.process_time()]
@@ -88,7 +87,7 @@ def measure(
     results["default"] = [run(count, found), trained]
     counts: list[Classes] = [count, "auto"]
     results["trained classes"] = [run(n, found, trained_classes=True) for n in counts]
-    return {name: [score(each) for each in pair] for name, pair in results.items()} | {
+    return {name: [scored(each) for each in pair] for name, pair in results.items()} | {
         "kept": [each.kept for each in results["default"]],
         "seconds": np.diff(times).round().tolist(),
     }
