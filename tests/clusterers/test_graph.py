@@ -79,7 +79,7 @@ def test_a_varied_class_with_many_labels_stays_whole(count):
 
 
 @pytest.mark.parametrize("noise", [0.4, 1.1])
-@pytest.mark.parametrize("count", [160, pytest.param(2000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [200, pytest.param(2000, marks=pytest.mark.slow)])
 def test_many_small_classes_are_counted(count, noise):
     points, truth = classes([10] * count, width=128, noise=noise)
     found = GraphClusterer().fit(KEY, points, labels := draw_labels(truth, 0, 2))
