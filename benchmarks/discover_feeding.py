@@ -19,6 +19,8 @@ from PIL import Image
 from benchmarks.random_checkpoint import write_checkpoint
 from graphprompt import data, load_config
 from graphprompt.discovery.embedding import Backbone, Collection
+from graphprompt.discovery.output import OutputFolder
+from graphprompt.discovery.project.contents import FileNotes
 from graphprompt.discovery.settings import discovery_config
 from graphprompt.methods.discovering.embedder import Embedder
 from graphprompt.methods.discovering.stored_tokens import StoredTokens
@@ -62,8 +64,8 @@ def main() -> None:
 def rates(photos: Path, work: Path) -> dict[str, float]:
     """The rates of the real loaders. Zeros take the place of the model's outputs."""
     model = f"model.name={write_checkpoint(work / 'model', _MODEL | _BLOCKS)}"
-    images = Collection.of(photos, data.image_files(photos)[0])
-    backbone, count = Backbone.for_images(discovery_config([model]), images), len(images.stamps)
+    images = Collection.of(photos, data.image_files(photos)[0], FileNotes(OutputFolder(work)))
+    backbone, count = Backbone.for_images(discovery_config([model]), images), len(images.contents)
     settings = [model, "data.source=folder", f"data.path={photos}", f"store.path={work / 'tokens'}"]
     with mock.patch.object(StoredTokens, "_encode", lambda _, x: np.zeros((len(x), *shape), DTYPE)):
         task = PromptCALTask.load(PromptCAL, load_config("promptcal/stored", settings), None)

@@ -8,6 +8,7 @@ server, and draws without a GPU. On a busy machine only the CPU times mean anyth
 """
 
 import contextlib
+import io
 import os
 import re
 import shutil
@@ -24,8 +25,13 @@ import psutil
 from PIL import Image
 from playwright.sync_api import Browser, Page, sync_playwright
 
-from graphprompt.data.labels.sheet import assignments_csv
+from graphprompt.config import dump_config
 from graphprompt.discovery.output import OutputFolder, digest
+from graphprompt.discovery.project.contents import FileNotes, set_root
+from graphprompt.discovery.project.migration import open_store
+from graphprompt.discovery.project.sheets import Sheets
+from graphprompt.discovery.project.state import NONE
+from graphprompt.discovery.settings import discovery_config
 from graphprompt.runtime.tables import markdown
 
 _CLASSES = 100
@@ -38,6 +44,8 @@ _ALL_IN_VIEW_LOADED = """selector => {
   });
   return inView.length && inView.every(image => image.naturalWidth);
 }"""
+_SAVED = """() => document.getElementById("status").textContent === "Saved" """
+_EDITS = 20
 _FRAMES = 300
 # 20 pixels a frame is two screens a second.
 _SCROLL = """async frames => {
@@ -70,29 +78,40 @@ def reviewing(folder: Path) -> Iterator[tuple[subprocess.Popen[str], str]]:
 
 
 def write_discovery(home: Path, count: int) -> Path:
-    """Writes the files that the page reads. A class's images are links to one picture."""
+    """Writes a result without clustering. A class's images all show one picture."""
     random, folder = np.random.default_rng(0), OutputFolder(home / "found")
     classes = np.arange(count) % _CLASSES
     names = [f"{'novel' if k % 2 else 'class'}_{k:02}" for k in range(_CLASSES)]
     paths = [f"{row:07}.jpg" for row in range(count)]
+    pictures = []
+    for _ in names:
+        blotches = Image.fromarray(random.integers(0, 255, (30, 40, 3), np.uint8))
+        blotches.resize((640, 480)).save(picture := io.BytesIO(), "JPEG")
+        pictures.append(picture.getvalue())
     (home / "images").mkdir()
     for row, path in enumerate(paths):
-        if row < _CLASSES:
-            blotches = Image.fromarray(random.integers(0, 255, (30, 40, 3), np.uint8))
-            blotches.resize((640, 480)).save(home / "images" / path)
-        else:
-            os.link(home / "images" / paths[classes[row]], home / "images" / path)
-    given = (classes % 2 == 0) & (random.random(count) < 0.2)
-    sheet = assignments_csv(paths, [names[k] for k in classes], given, random.random(count))
-    for file in (folder.assignments, folder.written_assignments):
-        folder.write(file, sheet)
+        # The last bytes make each file an image of its own, with a thumbnail of its own.
+        (home / "images" / path).write_bytes(pictures[classes[row]] + path.encode())
     centres = random.standard_normal((_CLASSES, _WIDTH), np.float32)
-    folder.write_array(
-        folder.embeddings, centres[classes] + random.standard_normal((count, _WIDTH), np.float32)
-    )
-    record: dict[str, object] = {"kept": "frozen", "held_out_accuracy": {}, "class_names": names}
-    record["centers"] = centres.tolist()
-    folder.write_record(record | {"source": str(home / "images"), "assignments": digest(sheet)})
+    points = centres[classes] + random.standard_normal((count, _WIDTH), np.float32)
+    folder.write_array(folder.embeddings, points)
+    folder.write_record({})
+    with (store := open_store(folder)).locked():
+        draft = store.state.draft()
+        draft.add_images(paths)
+        fields, entries = draft.images, np.array([*map(draft.entry, names)])[classes]
+        fields["row"], fields["suggestion"], fields["clustered"] = range(count), entries, entries
+        fields["content"] = FileNotes(folder).contents(home / "images", paths)
+        fields["was_labelled"] = (classes % 2 == 0) & (random.random(count) < 0.2)
+        fields["given"] = np.where(fields["was_labelled"], entries, NONE)
+        fields["confidence"] = random.random(count)
+        draft.facts.embeddings = digest(points.data)
+        set_root(draft, folder, home / "images")
+        store.save(draft)
+        Sheets(store).write()
+    config = dump_config(discovery_config([]))
+    record = {"kept": "frozen", "held_out_accuracy": {}, "class_names": names, "config": config}
+    folder.write_record(record | {"centers": centres.tolist()})
     return folder.path
 
 
@@ -134,9 +153,36 @@ def measure(page: Page, folder: Path) -> dict[str, Cost]:
         timed("jumping to the last image", lambda: page.keyboard.press("End"), ".tile.cursor")
         page.keyboard.press("Shift+PageUp")
         timed("confirming a screenful", lambda: page.keyboard.press("c"), "main:has(.toast) .tile")
+        costs["saving an edit, the median of 20"] = _edits(page)
+        page.keyboard.press("Control+a")
+        began = _now()
+        _save(page, "c")
+        costs["saving an edit of every image"] = Cost(*(_now() - began))
+        costs["saving an edit after that"] = _edits(page, "w")
+        _save(page, "Control+z", times=_EDITS + 1)
         timed("choosing 20 questions", lambda: page.keyboard.press("q"), ".question")
         page.goto("about:blank")
     return costs
+
+
+def _save(page: Page, key: str, times: int = 1) -> None:
+    """Presses a key, and waits until the page has the new state and says so."""
+    for _ in range(times):
+        with page.expect_response(lambda answer: answer.request.method == "POST") as saved:
+            page.keyboard.press(key)
+        assert saved.value.ok
+        page.wait_for_function(_SAVED, timeout=0)
+
+
+def _edits(page: Page, key: str = "x") -> Cost:
+    costs = []
+    page.keyboard.press("Home")
+    for _ in range(_EDITS):
+        page.keyboard.press("ArrowRight")
+        began = _now()
+        _save(page, key)
+        costs.append(_now() - began)
+    return Cost(*np.median(costs, axis=0))
 
 
 def main() -> None:

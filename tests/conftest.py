@@ -39,6 +39,7 @@ def pytest_runtest_setup(item):
 def _commands_leave_the_process_as_it_was(monkeypatch):
     monkeypatch.setattr("graphprompt.cli.commands.keep_freed_memory", lambda: None)
     monkeypatch.setattr("graphprompt.runtime.files._RETRY_SECONDS", (0, 0, 0))
+    monkeypatch.setattr("graphprompt.discovery.project.sheets._QUIET_SECONDS", 0)
     monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
     for logger in map(logging.getLogger, ("absl", "asyncio")):
         monkeypatch.setattr(logger, "filters", list(logger.filters))

@@ -115,7 +115,7 @@ def run_discover(
 def edit_sheet(folder: str, edit: Edit) -> None:
     """Types the labels into the sheet, and confirms them."""
     sheet = Path(folder, "assignments.csv")
-    rows = list(csv.DictReader(sheet.read_text("utf-8").splitlines()))
+    rows = list(csv.DictReader(sheet.read_text("utf-8-sig").splitlines()))
     for row, label in edit.items():
         rows[row] |= {"label": label, "given": "yes"}
     with sheet.open("w", newline="", encoding="utf-8") as stream:

@@ -5,7 +5,10 @@ import argparse
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("folder", metavar="DIR", help="the output of `discover`")
-    parser.add_argument("--out", required=True, metavar="FOLDER", help="a new or empty folder")
+    parser.add_argument("--images", metavar="FOLDER", help="where the images have moved to")
+    parser.add_argument(
+        "--out", required=True, metavar="FOLDER", help="a new folder, or an earlier sort"
+    )
     parser.add_argument("--copy", action="store_true", help="copy the images; by default, link")
     parser.add_argument("--confirmed", action="store_true", help="leave out mere suggestions")
 
@@ -23,7 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
             bar.update(done - bar.n)
 
         written = sort_images(
-            DiscoveryFolder(arguments.folder),
+            DiscoveryFolder(arguments.folder, arguments.images),
             arguments.out,
             copy=arguments.copy,
             only_confirmed=arguments.confirmed,

@@ -1,7 +1,7 @@
 """Finding the image files in a folder."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -85,17 +85,17 @@ def readable(
 
 
 def _without_raw_twins(
-    root: str, names: Sequence[str], skipped: Skipped, thorough: bool
+    names: Sequence[str], skipped: Skipped, images_among: Callable[[list[str]], list[str]]
 ) -> list[str]:
     """The names that are images, but for a camera's RAW files whose shot is also there as one."""
     raws = dict.fromkeys(name for name in names if name.lower().endswith(RAW_SUFFIXES))
-    kept = readable(root, [name for name in names if name not in raws], skipped, thorough)
+    kept = images_among([name for name in names if name not in raws])
     if not raws:
         return kept
     shots = {_shot(name): name for name in kept}
     twins = {name: twin for name in raws if (twin := shots.get(_shot(name)))}
     skipped += [(name, f"it is the RAW file of {twin}") for name, twin in twins.items()]
-    lone = readable(root, [name for name in raws if name not in twins], skipped, thorough)
+    lone = images_among([name for name in raws if name not in twins])
     return list(filter({*kept, *lone}.__contains__, names))
 
 
@@ -110,12 +110,13 @@ def image_files(
     folder_or_files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     *,
     thorough: bool = False,
+    is_known: Callable[[str, str], bool] = lambda root, name: False,
 ) -> tuple[Examples, Skipped]:
     """The images in a folder and below it, unlabelled, and (path, reason) for each skipped file.
 
     Names are relative to the folder. Given one file, or several files and folders, names are the
     paths as given. Finding no readable image is a `UserError`. `thorough` decodes every file,
-    which also finds damage within one that looks whole.
+    which also finds damage within one that looks whole. A file that `is_known` is not opened.
     """
     given = [folder_or_files] if isinstance(folder_or_files, str | os.PathLike) else folder_or_files
     paths = [existing_path(path) for path in given]
@@ -127,7 +128,13 @@ def image_files(
         for path in paths:
             inside = walk(path, skipped) if path.is_dir() else [""]
             names += [(path / name).as_posix() for name in inside]
-    names = _without_raw_twins(root, list(dict.fromkeys(names)), skipped, thorough)
+
+    def images_among(some: list[str]) -> list[str]:
+        new = [name for name in some if not is_known(root, name)]
+        others = {*new} - {*readable(root, new, skipped, thorough)}
+        return [name for name in some if name not in others]
+
+    names = _without_raw_twins(list(dict.fromkeys(names)), skipped, images_among)
     if not names:
         where = ", ".join(map(str, paths[:3])) or "an empty list of files"
         hint = (

@@ -1,17 +1,17 @@
 """The embeddings that a discovery can cluster: ready-made, frozen or trained."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from graphprompt.data.labels import Labels, warn_about
 from graphprompt.discovery import clustering
-from graphprompt.discovery.clustering import JUNK, Embeddings, Placed
+from graphprompt.discovery.clustering import Embeddings, Placed
 from graphprompt.discovery.embedding import Backbone, Collection
 from graphprompt.discovery.inputs import Inputs
 from graphprompt.discovery.judging import MIN_HELD_OUT, judge
+from graphprompt.discovery.naming import JUNK
 from graphprompt.discovery.output import OutputFolder
 from graphprompt.discovery.predictor import ImageModel
 from graphprompt.discovery.result import Kept
@@ -84,11 +84,10 @@ def ready_made(inputs: Inputs) -> Candidate:
 
 
 def embed_frozen(
-    root: Path, inputs: Inputs, config: Config, folder: OutputFolder, is_kept: bool
+    images: Collection, inputs: Inputs, config: Config, folder: OutputFolder, is_kept: bool
 ) -> Candidate:
     """Embeds with the pretrained model, and leaves out images that turn out to be damaged."""
-    assert inputs.examples is not None
-    images, paths = Collection.of(root, inputs.examples), list(inputs.index.names)
+    root, paths = images.root, list(inputs.index.names)
     frozen = Backbone.for_images(config, images)
     with stopping_on_sigterm():
         points, failures = frozen.embed(images, folder, folder.cache)

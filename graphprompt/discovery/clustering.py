@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from graphprompt.discovery.labels import Labels
+from graphprompt.data.labels import Labels
 from graphprompt.discovery.model import ClusterModel, discovery_clusterer
-from graphprompt.discovery.naming import History, is_novel, name_novel_clusters
+from graphprompt.discovery.naming import JUNK, History, name_novel_clusters
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.methods import Config
 from graphprompt.methods.discovering.clusterers import ORDER
@@ -18,10 +18,7 @@ from promptcal_jax import Clustering, GraphClusterer
 from promptcal_jax.class_count import ClassCountCurve
 from promptcal_jax.clusterers.progress import watched_by
 
-JUNK = "(junk)"  # the label of images that are left out of every class
-
 _SURVEY_VERSION = 4
-_MOST_ANCHORS = 50  # in a cluster
 
 
 class Embeddings(NamedTuple):
@@ -38,17 +35,13 @@ class Embeddings(NamedTuple):
 
 
 class Clusters(NamedTuple):
-    """`assignments` index `model.names`, in which the known classes come first. Junk has -1.
-
-    `anchors` has the name of each row that was held in its novel cluster, and otherwise None.
-    """
+    """`assignments` index `model.names`, in which the known classes come first. Junk has -1."""
 
     assignments: np.ndarray
     confidence: np.ndarray
     model: ClusterModel
     curve: ClassCountCurve | None
     count_range: tuple[int, int] | None
-    anchors: Labels
 
     @property
     def labels(self) -> list[str]:
@@ -88,10 +81,10 @@ def cluster(
         history: The last result, whose novel names keep their meaning.
         cache: The folder that keeps the work which no label changes.
     """
-    known, ids = encode(labels)
+    known = encode(labels)[0]
     history = history or History([None] * len(labels))
     points, rows = embeddings.points, _without_junk(labels)
-    anchors = _anchors(points, ids, known, history)
+    anchors = history.anchors or labels
     ids = encode([label or anchor for label, anchor in zip(labels, anchors, strict=True)])[1]
     found = _fit(embeddings.take(rows), ids[rows], count, config, cache)
     assignments, confidence = np.full(len(labels), -1), np.ones(len(labels), np.float32)
@@ -103,7 +96,7 @@ def cluster(
     places[order] = range(len(order))
     fitted = {**found.fitted, ORDER: order.astype(np.int32)}
     model = ClusterModel(config.promptcal.clusterer, fitted, (*known, *novel), points.shape[1])
-    return Clusters(places[assignments], confidence, model, found.curve, found.count_range, anchors)
+    return Clusters(places[assignments], confidence, model, found.curve, found.count_range)
 
 
 def place_held_out(
@@ -168,21 +161,3 @@ def _survey(kind: str, clusterer: Any, points: np.ndarray, folder: OutputFolder)
         old.unlink()
     folder.write_cache(file, **{str(place): array for place, array in enumerate(survey)})
     return survey
-
-
-def _anchors(points: np.ndarray, ids: np.ndarray, known: Sequence[str], history: History) -> Labels:
-    """Labels the core of each novel cluster to which an image was moved, so that it stays put.
-
-    A core is chosen once. Choosing it anew from each result would move images without an edit.
-    """
-    anchors = np.full(len(ids), None, object)
-    before, held = np.array(history.suggestions, object), np.array(history.anchors or anchors)
-    for name in filter(is_novel, known):
-        members = np.flatnonzero((before == name) & (ids < 0))
-        core = members[held[members] == name]
-        if len(members) and not len(core):
-            distances = np.linalg.norm(points[members] - points[members].mean(0), axis=1)
-            core = members[np.argsort(distances)[: (len(members) + 1) // 2]]
-            core = core[:: -(-len(core) // _MOST_ANCHORS)]
-        anchors[core] = name
-    return anchors.tolist()

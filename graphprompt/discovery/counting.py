@@ -6,8 +6,12 @@ import numbers
 from collections.abc import Mapping
 from typing import Any, Literal, Self
 
-from graphprompt.discovery.clustering import JUNK, encode
-from graphprompt.discovery.labels import Labels
+import numpy as np
+
+from graphprompt.data.labels import Labels
+from graphprompt.discovery.clustering import encode
+from graphprompt.discovery.naming import JUNK
+from graphprompt.discovery.project.state import NONE, State
 from graphprompt.runtime.errors import UserError
 
 Classes = int | Literal["auto"] | None
@@ -21,21 +25,21 @@ class ClassCount:
         asked: The value of --classes, or None to estimate the count.
         is_remembered: Whether it is from an earlier run. The labels then overrule it.
         is_repeated: Whether the last run had it too. Edits may then leave too few images for it.
-        merges: For each class that the user has since merged into another, one of its
-            images. The count is one lower for as long as that image has a label.
+        merges: For each class that the user has since merged into another, one of its images
+            and that other class. The count is one lower while the image has that label.
     """
 
     asked: int | None = None
     is_remembered: bool = False
     is_repeated: bool = False
-    merges: tuple[str, ...] = ()
+    merges: tuple[tuple[int, int], ...] = ()
 
     @classmethod
     def of(cls, classes: Classes | Self, record: Mapping[str, Any]) -> Self:
         """Joins the argument of this run to the record of the last."""
         if isinstance(classes, cls):
             return classes
-        earlier, merges = record.get("classes"), tuple(record.get("merges", ()))
+        earlier, merges = record.get("classes"), tuple(map(tuple, record.get("merges", ())))
         if classes is None:
             return cls(earlier, True, True, merges)
         if classes == "auto":
@@ -62,28 +66,28 @@ class ClassCount:
                 f"unlabelled images can fill. Use at most {known + free}, or give fewer labels."
             )
 
-    def after_edits(
-        self,
-        before: Mapping[str, str],
-        labels: Mapping[str, str | None],
-        suggestions: Mapping[str, str],
-    ) -> Self:
-        """Notes the classes of the last result, `before`, most of whose images are now in another.
-
-        `labels` are the corrections. All three arguments go by path.
-        """
-        moved: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    def after_edits(self, state: State, images: np.ndarray, names: np.ndarray) -> Self:
+        """Notes the classes of the last result, most of whose `images` now have another's name."""
+        if not (self.asked and self.is_repeated):
+            return self
+        labels, own_names = state.marks().labels, state.names
+        is_merged, is_corrected = state.classes["is_merged"], state.corrected()
+        moved: dict[int, collections.Counter[str]] = collections.defaultdict(collections.Counter)
         witnesses = {}
-        for path, old in before.items():
-            label = labels.get(path)
-            moved[old][label or suggestions.get(path, old)] += 1
-            witnesses[old, label] = path
-        fates = {old: names.most_common(1)[0][0] for old, names in moved.items()}
-        taken = {old for old, new in fates.items() if old == new}
-        merges = [path for path in self.merges if labels.get(path)]
+        before = state.images["clustered"][images].tolist()
+        for image, old, name in zip(images.tolist(), before, names, strict=True):
+            if old != NONE:
+                moved[old][name] += 1
+                if is_corrected[image] or is_merged[old]:
+                    witnesses[old, labels[image]] = image
+        fates = {old: counts.most_common(1)[0][0] for old, counts in moved.items()}
+        stayed = {old for old, new in fates.items() if own_names[old] == new and not is_merged[old]}
+        taken = {fates[old] for old in stayed}
+        merges = [(x, entry) for x, entry in self.merges if labels[x] == own_names[entry]]
         for old, new in fates.items():
-            if old != new and JUNK not in (old, new) and new in taken and (old, new) in witnesses:
-                merges.append(witnesses[old, new])
+            is_merge = old not in stayed and new in taken and JUNK not in (own_names[old], new)
+            if is_merge and (old, new) in witnesses:
+                merges.append((witnesses[old, new], state.entry(new)))
             taken.add(new)
         return dataclasses.replace(self, merges=tuple(dict.fromkeys(merges)))
 

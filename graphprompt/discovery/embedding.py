@@ -3,9 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import json
-import os
 import time
 import timeit
 from collections.abc import Callable, Generator
@@ -18,9 +16,12 @@ from jax.experimental.multihost_utils import process_allgather
 from graphprompt import data
 from graphprompt.config import dump_config, with_values
 from graphprompt.data.examples import load
-from graphprompt.data.images import FileImages, UnreadableImage, is_deep_image
+from graphprompt.data.images import FileImages, UnreadableImage
 from graphprompt.discovery.earlier_encoders import as_in_version_0_1
 from graphprompt.discovery.output import OutputFolder, digest
+from graphprompt.discovery.project.contents import FileNotes
+from graphprompt.discovery.project.migration import format_1_stamps
+from graphprompt.discovery.project.state import UNKNOWN_CONTENT
 from graphprompt.methods import Config, parse_config, stored_config
 from graphprompt.methods.discovering.embedder import Embedder
 from graphprompt.methods.pretrained import (
@@ -43,40 +44,47 @@ _SAVE_SECONDS = 60
 
 @dataclasses.dataclass(frozen=True)
 class Collection:
-    """Images below `root`. A stamp changes with a file's name, size or time of change."""
+    """Images below `root`, each with a digest of its file, and its long side over its short."""
 
     root: Path
     examples: data.Examples
-    sizes: np.ndarray
-    stamps: np.ndarray
+    contents: np.ndarray
+    aspect_ratios: np.ndarray
 
     @classmethod
-    def of(cls, root: Path, examples: data.Examples) -> Self:
-        sizes, stamps = np.zeros(len(examples), np.int64), np.zeros(len(examples), np.uint64)
-        for index, name in enumerate(examples.names):
-            with contextlib.suppress(OSError):  # a file that has just gone is skipped later
-                status = os.stat(os.path.join(root, name))
-                text = ascii((name, status.st_size, status.st_mtime_ns)).encode()
-                # The first release decoded deep images darker, so its cache must not serve them.
-                if not name.lower().endswith((".jpg", ".jpeg")):
-                    text += b"deep" * is_deep_image(os.path.join(root, name))
-                sizes[index] = status.st_size
-                stamps[index] = int.from_bytes(hashlib.sha256(text).digest()[:8])
-        return cls(root, examples, sizes, stamps)
+    def of(cls, root: Path, examples: data.Examples, notes: FileNotes) -> Self:
+        contents = notes.contents(root, examples.names)
+        return cls(root, examples, contents, np.array([*map(notes.aspect_ratio, examples.names)]))
 
     def take(self, rows: np.ndarray) -> Self:
-        return type(self)(self.root, self.examples.take(rows), self.sizes[rows], self.stamps[rows])
+        columns = self.examples.take(rows), self.contents[rows], self.aspect_ratios[rows]
+        return type(self)(self.root, *columns)
+
+    def files(self) -> list[tuple[str, int]]:
+        """Each image's name and content."""
+        return list(zip(self.examples.names, self.contents.tolist(), strict=True))
 
     def to_job(self) -> Job:
         """What another host needs, so that it does not have to look at every file."""
-        columns = {"sizes": self.sizes.tolist(), "stamps": self.stamps.tolist()}
+        columns = {"contents": self.contents.tolist(), "ratios": self.aspect_ratios.tolist()}
         return {"root": str(self.root), "names": list(self.examples.names), **columns}
 
     @classmethod
     def from_job(cls, job: Job) -> Self:
         root, names = Path(job["root"]), job["names"]
         examples = data.Examples(FileImages(root, names), np.full(len(names), -1), names)
-        return cls(root, examples, np.array(job["sizes"]), np.array(job["stamps"], np.uint64))
+        return cls(root, examples, np.array(job["contents"], np.int64), np.array(job["ratios"]))
+
+
+class _Measured(FileImages):
+    """Tells its images' shapes without opening them."""
+
+    def __init__(self, images: Collection) -> None:
+        super().__init__(images.root, images.examples.names)
+        self._ratios = images.aspect_ratios
+
+    def aspect_ratio(self, index: int) -> float:
+        return float(self._ratios[index])
 
 
 class Backbone:
@@ -96,7 +104,8 @@ class Backbone:
     @classmethod
     def for_images(cls, config: Config, images: Collection) -> Self:
         """The pretrained model, with its own input fitted to the shapes of these images."""
-        dataset = data.Dataset("folder", (), images.examples)
+        examples = dataclasses.replace(images.examples, images=_Measured(images))
+        dataset = data.Dataset("folder", (), examples)
         return cls.frozen(config, pretrained_pipeline(dataset, config)[0])
 
     @classmethod
@@ -156,22 +165,30 @@ class Backbone:
         self, images: Collection, folder: OutputFolder, cache: Path
     ) -> tuple[np.ndarray, dict[int, str]]:
         """An embedding for each image, and by row, why some could not be decoded."""
-        points = np.zeros((len(images.stamps), self.method.encoder.width), np.float32)
+        points = np.zeros((len(images.contents), self.method.encoder.width), np.float32)
         done = np.zeros(len(points), bool)
-        stored, revision = folder.read_cache(self._file(cache)), self.summary.revision or ""
-        if stored and str(stored.get("revision", revision)) == revision:
-            _, here, there = np.intersect1d(images.stamps, stored["stamps"], return_indices=True)
-            points[here], done[here] = stored.pop("embeddings")[there], True
-        if done.all():
-            return points, {}
 
         def save() -> None:
-            self.remember(images.stamps[done], points[done], folder, cache)
+            self.remember(images.contents[done], points[done], folder, cache)
 
+        stored, revision = folder.read_cache(self._file(cache)), self.summary.revision or ""
+        if stored and str(stored.get("revision", revision)) == revision:
+            is_old = "stamps" in stored
+            keys = (
+                format_1_stamps(images.root, images.examples.names) if is_old else images.contents
+            )
+            cached = stored["stamps" if is_old else "contents"].tolist()
+            places = {key: place for place, key in enumerate(cached) if key != UNKNOWN_CONTENT}
+            there = np.array([places.get(key, -1) for key in keys.tolist()])
+            points[there >= 0], done[there >= 0] = stored.pop("embeddings")[there[there >= 0]], True
+            if is_old:
+                save()
+        if done.all():
+            return points, {}
         todo, saved_at = np.flatnonzero(~done), time.monotonic()
         side = self.summary.preprocessing.image_size
-        cached = f"; {done.sum():,} more are cached" if done.any() else ""
-        say(f"embedding {len(todo):,} images at {side} px{cached}")
+        others = f"; {done.sum():,} more are cached" if done.any() else ""
+        say(f"embedding {len(todo):,} images at {side} px{others}")
         size = self._embedder.batch_size
         job = {"backbone": self.to_job(), "batch_size": size}
         with shared(lambda: job | {"images": images.to_job(), "rows": todo.tolist()}) as is_shared:
@@ -222,11 +239,11 @@ class Backbone:
                     raise Interrupted("Stopped. The same command goes on from here.", number)
 
     def remember(
-        self, stamps: np.ndarray, points: np.ndarray, folder: OutputFolder, cache: Path
+        self, contents: np.ndarray, points: np.ndarray, folder: OutputFolder, cache: Path
     ) -> None:
         """Replaces the cached embeddings by these."""
-        revision = self.summary.revision or ""
-        folder.write_cache(self._file(cache), stamps=stamps, embeddings=points, revision=revision)
+        file, revision = self._file(cache), self.summary.revision or ""
+        folder.write_cache(file, contents=contents, embeddings=points, revision=revision)
 
     def _file(self, cache: Path) -> Path:
         return cache / f"embeddings-{self.summary.fingerprint}.npz"

@@ -8,8 +8,8 @@ from scipy.special import expit, log_expit, logit
 from scipy.stats import binomtest
 
 from graphprompt.data import labelled_share
+from graphprompt.data.labels import Labels
 from graphprompt.discovery.clustering import Embeddings, Placed, encode, place_held_out
-from graphprompt.discovery.labels import Labels
 from graphprompt.discovery.output import OutputFolder
 from graphprompt.methods import Config
 from promptcal_jax.clusterers.survey import content_order

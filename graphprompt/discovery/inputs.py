@@ -25,6 +25,7 @@ from graphprompt.data.labels.columns import MissingColumn
 from graphprompt.data.labels.sheet import Entry
 from graphprompt.data.locations import existing_path, is_litter
 from graphprompt.discovery.output import digest
+from graphprompt.discovery.project.contents import FileNotes
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.tables import printable
 
@@ -93,6 +94,7 @@ def read_inputs(
     source: LabelSource,
     given: LabelOptions,
     record: Mapping[str, Any],
+    notes: FileNotes,
 ) -> Inputs:
     """Lists the images and reads their labels. `record` is the last result's, for its options."""
     file = None
@@ -106,7 +108,7 @@ def read_inputs(
     skipped: list[tuple[str, str]] = []
     if isinstance(images, Path | list):
         root = images if isinstance(images, Path) else Path.cwd()
-        examples, skipped = data.image_files(images)
+        examples, skipped = data.image_files(images, is_known=notes.is_known)
         index = ImageIndex([printable(name) for name in examples.names], root.name)
         identity = printable(str(root))
     else:

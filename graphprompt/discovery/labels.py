@@ -1,45 +1,107 @@
-"""The labels that count now: those given to `discover`, with the user's corrections on top."""
+"""The labels that `discover` was given, joined to those that the folder already holds."""
 
+import functools
 import warnings
-from collections.abc import Sequence
 
-from graphprompt.data.labels import Labels, describe_labels, warn_about, warn_about_classes
-from graphprompt.discovery.corrections import Corrections
-from graphprompt.discovery.edits import warn_about_other_sheets
+import numpy as np
+
+from graphprompt.data.labels import describe_labels, warn_about, warn_about_classes
 from graphprompt.discovery.inputs import Inputs
-from graphprompt.discovery.output import OutputFolder
+from graphprompt.discovery.project import intake
+from graphprompt.discovery.project.contents import FileNotes, row_contents, set_root
+from graphprompt.discovery.project.sheet_rows import Finder
+from graphprompt.discovery.project.sheets import Sheets, warn_about_other_sheets
+from graphprompt.discovery.project.state import NONE, UNKNOWN_CONTENT, State
+from graphprompt.discovery.project.store import Store, changes_between
+from graphprompt.runtime.devices import say
 
-__all__ = ["CurrentLabels", "Labels"]
+
+def understood(state: State, images: np.ndarray, inputs: Inputs) -> dict[str, str]:
+    """Describes the labels of these images and how they were read, by heading."""
+    origins = [inputs.origin] if any(inputs.labels) else []
+    if corrected := state.corrected()[images].sum():
+        origins.append(f"your corrections ({corrected:,})")
+    return describe_labels(state.marks(images).labels, " and ".join(origins), inputs.understood)
 
 
-class CurrentLabels:
-    """Joins the given labels and the corrections. Making one stores the sheet's edits."""
+class NewLabels:
+    """Making one stores the sheets' edits. The rest waits for `save`, in case it is a mistake.
 
-    def __init__(self, folder: OutputFolder, inputs: Inputs) -> None:
-        self._folder, self._inputs = folder, inputs
-        self._given = dict(zip(inputs.index.names, inputs.labels, strict=True))
-        self.corrections = Corrections(folder, inputs.index)
-        self.corrections.revise(inputs.entries)
-        self.corrections.collect()
+    Attributes:
+        images: the id of each image of the inputs.
+        preview: the state as `save` would leave it.
+    """
 
-    def of(self, paths: Sequence[str]) -> Labels:
-        """Returns each image's label, or None."""
-        corrected, options = self.corrections.labels, self._inputs.options
-        return [options.label(corrected.get(path, self._given[path])) for path in paths]
+    def __init__(self, store: Store, inputs: Inputs, notes: FileNotes) -> None:
+        self._store, self._folder, self._inputs, self._notes = store, store.folder, inputs, notes
+        names = inputs.index.names
+        # With no image to recognise, the user need not wait for every file to be read.
+        contents = self._contents if len(store.state.images) else np.zeros(len(names), int)
+        with store.locked() as state:
+            self.images = intake.identify(draft := state.draft(), names, contents)
+            store.save(draft)
+            self.sheets = Sheets(store, Finder(inputs.index, self.images))
+            if text := self.sheets.follow():
+                say(text)
+            self.sheets.update(only_corrections=True)
+            self.preview = store.state.draft()
+        intake.revise(self.preview, self.images, inputs.entries)
+        self._take_in(self.preview)
 
-    def understood(self, paths: Sequence[str]) -> dict[str, str]:
-        """Describes the labels of these images and how they were read, by heading."""
-        corrected = sum(path in self.corrections.labels for path in paths)
-        origins = [self._inputs.origin] * any(self._inputs.labels)
-        origins += [f"your corrections ({corrected:,})"] * bool(corrected)
-        return describe_labels(self.of(paths), " and ".join(origins), self._inputs.understood)
+    def save(self) -> None:
+        """Stores the images' places and contents, and their given labels."""
+        store, inputs, contents = self._store, self._inputs, self._contents
+        with store.locked() as state:
+            intake.revise(draft := state.draft(), self.images, inputs.entries)
+            if any(changes_between(state, draft)):
+                store.save(draft, "sheet", f"{inputs.origin} revised corrections")
+            renamed = self._take_in(draft := store.state.draft())
+            is_read = contents != UNKNOWN_CONTENT
+            draft.images["content"][self.images[is_read]] = contents[is_read]
+            text = ", ".join(f"{old} to {new}" for old, new in renamed.items())
+            store.save(draft, "files", text and f"The folders renamed {text}")
+
+    @functools.cached_property
+    def _contents(self) -> np.ndarray:
+        inputs = self._inputs
+        if inputs.points is not None:
+            return row_contents(inputs.points)
+        assert inputs.root
+        assert inputs.examples is not None
+        return self._notes.contents(inputs.root, inputs.examples.names)
+
+    def _take_in(self, draft: State) -> dict[str, str]:
+        """Returns the new names of the classes whose folders were renamed."""
+        inputs, images, renamed = self._inputs, self.images, {}
+        if inputs.is_default:
+            renamed = intake.follow_renamed_folders(
+                draft, images, inputs.index.names, inputs.labels
+            )
+        draft.images["path"][images] = inputs.index.names
+        draft.facts.no_label = list(inputs.options.no_label)
+        is_sheet = any(entry.row.check for entry in inputs.entries.values())
+        intake.set_given(draft, images, inputs.labels, are_current=is_sheet)
+        set_root(draft, self._folder, inputs.root)
+        return renamed
 
     def warn_about_surprises(self) -> None:
         """Warns about whatever the user is unlikely to have meant."""
-        inputs, record = self._inputs, self._folder.record()
-        labels = self.of(inputs.index.names)
-        self.corrections.warn_about_source(inputs.source)
-        self.corrections.warn_about_overruled(inputs.labels)
+        inputs, record, state = self._inputs, self._folder.record(), self.preview
+        labels, paths = state.marks(self.images).labels, state.images["path"]
+        have_left = state.corrected() & (state.images["row"] != NONE)
+        have_left[self.images] = False
+        warn_about(
+            "Corrected images have gone, or are no longer the same. Their corrections are kept, "
+            "and count again if they come back",
+            paths[have_left].tolist(),
+        )
+        given = state.names[state.images["given"][self.images]]
+        overruled = [
+            f"{path}: {label or 'unlabelled'}, not {own}"
+            for path, label, own in zip(inputs.index.names, labels, given, strict=True)
+            if own and label != own
+        ]
+        warn_about(f"Your corrections in {self._folder.corrections} overrule labels", overruled)
         warn_about_other_sheets(self._folder, inputs.file)
         warn_about_classes(sorted({label for label in labels if label}), inputs.options)
         if inputs.is_default and record.get("label_file"):
@@ -49,7 +111,9 @@ class CurrentLabels:
                 stacklevel=3,
             )
         elif inputs.is_default and "class_names" in record:
+            earlier = self._store.state
             new = ({*labels} & {*inputs.labels}) - {*record["class_names"], None}
+            new -= {*state.names[: len(earlier.classes)]} - {*earlier.names}  # renamed ones
             warn_about(
                 "Sub-folders have become new classes. If one is no class, add --no-label NAME",
                 sorted(map(str, new)),

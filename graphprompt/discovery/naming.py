@@ -2,13 +2,15 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from graphprompt.discovery.labels import Labels
+from graphprompt.data.labels import Labels
+
+JUNK = "(junk)"  # the label of images that are left out of every class
 
 _NOVEL = re.compile(r"novel_(\d{1,9})")
 _LEAST_OVERLAP = 1 / 3  # of both the old cluster and the new one, for the name to pass on
@@ -20,21 +22,16 @@ class History(NamedTuple):
     Attributes:
         suggestions: The last result's class for each image that has no label, or None.
         last_number: The highest number that a novel name has had.
-        anchors: The novel name that the last result held each image to, or None.
+        anchors: The class in which each image without a label is held, or None.
     """
 
     suggestions: Labels
     last_number: int = 0
     anchors: Labels | None = None
 
-    @classmethod
-    def of(
-        cls, record: Mapping[str, Any], suggestions: Mapping[str, str], paths: Sequence[str]
-    ) -> "History":
-        """Reads it from the last result's record and suggestions, for the images at `paths`."""
-        used = max(record.get("last_novel_number", 0), last_number(record.get("class_names", ())))
-        anchors = record.get("anchors", {})
-        return cls([*map(suggestions.get, paths)], used, [*map(anchors.get, paths)])
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def is_novel(name: str | None) -> bool:

@@ -17,8 +17,9 @@ from graphprompt.runtime.files import as_path, is_local, write_whole
 from graphprompt.runtime.versions import versions
 from graphprompt.training.run_folder import RunFolder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
+_FILE_VERSION = 1  # of the arrays, the caches and the plan of a training
 _RECORD = "discovery.json"
 
 
@@ -38,6 +39,9 @@ class OutputFolder:
         if not is_local(path):
             raise UserError(f"{path} is not a local path. Give --out a local folder.")
         self.path = Path(as_path(path))
+        self.record_file = self.path / _RECORD
+        self.store = self.path / "discovery.sqlite"
+        self.backup = self.path / "format-1"
         self.assignments = self.path / "assignments.csv"
         self.corrections = self.path / "corrections.csv"
         self.skipped = self.path / "skipped.csv"
@@ -48,8 +52,6 @@ class OutputFolder:
         self.report = self.path / "report.html"
         self.edited = self.path / "edited"
         self.cache = self.path / "cache"
-        self.written_assignments = self.cache / "assignments-as-written.csv"
-        self.last_labels = self.cache / "last-labels.json"
         self.run = self.path / "run"
         self._claim = RunFolder(self.path)
 
@@ -79,10 +81,11 @@ class OutputFolder:
 
     def record(self) -> dict[str, Any]:
         """Reads discovery.json, which describes the last result. Empty in a new folder."""
-        return self.read_json(self.path / _RECORD)
+        return self.read_json(self.record_file)
 
     def write_record(self, record: dict[str, Any]) -> None:
-        self.write_json(self.path / _RECORD, {"versions": versions(), **record})
+        stamp = {"format_version": FORMAT_VERSION, "versions": versions()}
+        self.write_json(self.record_file, stamp | record)
 
     def read_json(self, file: Path) -> dict[str, Any]:
         if not file.exists():
@@ -99,19 +102,19 @@ class OutputFolder:
         return stored
 
     def write_json(self, file: Path, value: dict[str, Any]) -> None:
-        self.write(file, json.dumps({"format_version": FORMAT_VERSION, **value}).encode() + b"\n")
+        self.write(file, json.dumps({"format_version": _FILE_VERSION, **value}).encode() + b"\n")
 
     def read_cache(self, file: Path) -> dict[str, np.ndarray]:
         """Reads cached arrays. Empty if the file is missing, damaged or of another version."""
         damage = (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile)
         with contextlib.suppress(*damage), open(file, "rb") as stream:
             arrays = dict(np.load(stream))
-            if arrays.pop("format_version") == FORMAT_VERSION:
+            if arrays.pop("format_version") == _FILE_VERSION:
                 return arrays
         return {}
 
     def write_cache(self, file: Path, **arrays: Any) -> None:
-        np.savez(content := io.BytesIO(), format_version=FORMAT_VERSION, **arrays)
+        np.savez(content := io.BytesIO(), format_version=_FILE_VERSION, **arrays)
         self.write(file, content.getvalue())
 
     def write_array(self, file: Path, array: np.ndarray) -> None:

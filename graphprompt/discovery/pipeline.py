@@ -12,10 +12,13 @@ from numpy.typing import ArrayLike
 from graphprompt.data.labels import LabelOptions
 from graphprompt.discovery import candidates
 from graphprompt.discovery.counting import ClassCount, Classes
+from graphprompt.discovery.embedding import Collection
 from graphprompt.discovery.grouping import Grouping
 from graphprompt.discovery.inputs import LabelSource, read_inputs, resolve_images
-from graphprompt.discovery.labels import CurrentLabels
+from graphprompt.discovery.labels import NewLabels, understood
 from graphprompt.discovery.output import OutputFolder
+from graphprompt.discovery.project.contents import FileNotes
+from graphprompt.discovery.project.migration import open_store
 from graphprompt.discovery.result import Discovery
 from graphprompt.discovery.settings import discovery_config
 from graphprompt.discovery.training import Training
@@ -71,23 +74,26 @@ def discover(
     with contextlib.ExitStack() as stack:
         folder = OutputFolder(out or stack.enter_context(tempfile.TemporaryDirectory()))
         folder.check_accepts(resolved if out and isinstance(resolved, Path) else None)
-        count = ClassCount.of(classes, folder.record())
-        inputs = read_inputs(resolved, labels, options, folder.record())
-        root = inputs.root
-        training = Training(folder, root, overrides, retrain) if train and root else None
+        count, notes = ClassCount.of(classes, folder.record() | {"merges": ()}), FileNotes(folder)
+        inputs = read_inputs(resolved, labels, options, folder.record(), notes)
         if not folder.assignments.exists():  # or else edits may change the verdict
             count.check(inputs.labels)
         stack.enter_context(folder.claim())
-        current = CurrentLabels(folder, inputs)
-        count.check(current.of(inputs.index.names))
+        store, root = open_store(folder), inputs.root
+        training = Training(folder, root, overrides, retrain) if train and root else None
+        new = NewLabels(store, inputs, notes)
+        count.check(new.preview.marks(new.images).labels)
         say(f"images: {len(inputs.labels):,}")
-        for heading, fact in current.understood(inputs.index.names).items():
+        for heading, fact in understood(new.preview, new.images, inputs).items():
             say(f"{heading.lower()}: {fact}")
-        current.warn_about_surprises()
-        grouping = Grouping(folder, config, inputs, current, classes, bool(out))
-        if root is None:
-            return grouping.cluster_and_write(candidates.ready_made(inputs))
-        frozen = candidates.embed_frozen(root, inputs, config, folder, bool(out))
+        new.warn_about_surprises()
+        if root is None or inputs.examples is None:
+            frozen = candidates.ready_made(inputs)
+        else:
+            files = Collection.of(root, inputs.examples, notes)
+            frozen = candidates.embed_frozen(files, inputs, config, folder, bool(out))
+        new.save()
+        grouping = Grouping(store, new.sheets, new.images, config, inputs, classes, bool(out))
         if training:
             is_guided = config.promptcal.clusterer == "graph" and not trained_classes
             return _train_and_cluster(grouping, frozen, training, is_guided)
@@ -103,12 +109,12 @@ def _train_and_cluster(
     if training.is_finished():
         say("reusing the trained model; to train on the current labels, add --retrain")
     else:
-        found, labels = grouping.cluster_and_write(frozen), grouping.labels.of(frozen.paths)
+        found, labels = grouping.cluster_and_write(frozen), grouping.labels(frozen)
         if obstacle := training.obstacle(labels):
             say(f"not training: {obstacle}")
             return found
         training.train(frozen.images, labels, len(found.class_names), frozen.backbone)
-    trained = candidates.embed_trained(frozen, training, grouping.folder)
+    trained = candidates.embed_trained(frozen, training, grouping.store.folder)
     if is_guided:  # training's losses come from whole classes that it splits or merges
         trained = trained._replace(guide=frozen.points)
     found = grouping.cluster_and_write(frozen, (trained, training))

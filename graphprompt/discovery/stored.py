@@ -1,41 +1,40 @@
 """The last result in a discovery's folder, read without clustering, images or weights."""
 
-import csv
-import io
 from pathlib import Path
 
 import numpy as np
 
-from graphprompt.discovery.output import OutputFolder, digest
+from graphprompt.discovery.output import digest
 from graphprompt.discovery.predictor import load_clusters
+from graphprompt.discovery.project.contents import find_root
+from graphprompt.discovery.project.store import Store
 from graphprompt.discovery.result import Discovery
 from graphprompt.runtime.errors import UserError
-from graphprompt.runtime.tables import unescape_cell
 
 _AGAIN = "Run its `graphprompt discover` command again."
 
 
-def read_result(folder: OutputFolder) -> Discovery:
-    """Reads the result as it was written, without later edits."""
-    record = folder.record()
+def read_result(store: Store) -> Discovery:
+    """Reads the result without the later edits of its images."""
+    folder, state = store.folder, store.state
+    record, fields = folder.record(), state.images[state.present()]
     model = load_clusters(folder, record)
-    sheets = (
-        f.read_bytes() for f in (folder.written_assignments, folder.assignments) if f.exists()
-    )
-    if not (content := next((c for c in sheets if digest(c) == record["assignments"]), None)):
-        raise UserError(f"{folder} has lost the copy of its last result. {_AGAIN}")
-    _, *rows = csv.reader(io.StringIO(content.decode(), newline=""))
+    if not len(fields):
+        raise UserError(f"{folder} has lost the order of its last result. {_AGAIN}")
+    embeddings = read_embeddings(folder.embeddings, (len(fields), model.width))
+    if digest(np.ascontiguousarray(embeddings).data) != state.facts.embeddings:
+        raise UserError(f"{folder.embeddings} is from another result. {_AGAIN}")
     return Discovery(
-        [unescape_cell(row[0]) for row in rows],
-        [unescape_cell(row[1]) for row in rows],
-        np.array([row[2] == "yes" for row in rows]),
-        np.array([row[3] for row in rows], np.float32),
-        read_embeddings(folder.embeddings, (len(rows), model.width)),
+        fields["path"].tolist(),
+        state.names[fields["clustered"]].tolist(),
+        fields["was_labelled"].copy(),
+        fields["confidence"].astype(np.float32),
+        embeddings,
         model.names,
         record["kept"],
         record["held_out_accuracy"],
         [],
-        None if record["kept"] == "embeddings" else Path(record["source"]),
+        find_root(state, folder),
         model,
     )
 

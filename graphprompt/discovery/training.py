@@ -10,11 +10,13 @@ import numpy as np
 
 from graphprompt import data
 from graphprompt.config import changed_keys
+from graphprompt.data.labels import Labels
 from graphprompt.discovery.clustering import encode
 from graphprompt.discovery.embedding import Backbone, Collection
 from graphprompt.discovery.judging import MIN_HELD_OUT, has_ample_labels
-from graphprompt.discovery.labels import Labels
 from graphprompt.discovery.output import OutputFolder, digest
+from graphprompt.discovery.project.contents import match
+from graphprompt.discovery.project.state import NONE
 from graphprompt.discovery.recipe import fitted_overrides, stored_recipe
 from graphprompt.discovery.settings import discovery_config
 from graphprompt.methods import Config, stored_config
@@ -114,16 +116,15 @@ class Training:
         if task.tokens:  # which spare these images a pass through the frozen blocks
             trained = Backbone.trained(self.run)
             points = task.embeddings(trained.variables)
-            trained.remember(images.stamps[rows], points, self._folder, self._folder.run)
+            trained.remember(images.contents[rows], points, self._folder, self._folder.run)
 
     def held_out(self, images: Collection, labels: Labels) -> np.ndarray:
         """The images whose labels training never saw, and which still have one.
 
         Later corrections stay out: they are the mistakes of one model, and would favour the other.
         """
-        held = {(name, size) for name, size in self._plan["held_out"]}
-        files = zip(images.examples.names, images.sizes.tolist(), strict=True)
-        return np.array([f in held and bool(label) for f, label in zip(files, labels, strict=True)])
+        is_held = match(self._plan["held"], images.files()) != NONE
+        return is_held & np.array([bool(label) for label in labels])
 
     def is_trusted(self) -> bool:
         """Whether this is the kind of training that has been measured to gain."""
@@ -157,31 +158,34 @@ class Training:
         order = sorted(range(len(labels)), key=lambda row: images.examples.names[row].split("/"))
         images, (known, ids) = images.take(np.array(order)), encode([labels[row] for row in order])
         config = discovery_config(self._overrides, recipe)
-        held, names = _hold_out(ids, config), images.examples.names
+        held, names, files = _hold_out(ids, config), images.examples.names, images.files()
         rows = _subset(np.where(held, -1, ids), config)
         return {
             "fitted": [*recipe, *fitted_overrides(config, len(rows), classes)],
             "classes": known,
             "images": [names[row] for row in rows],
             "labels": ids[rows].tolist(),
-            "held_out": [[names[i], int(images.sizes[i])] for i in range(len(held)) if held[i]],
-            "files": digest(images.stamps[rows].tobytes()),
+            "contents": images.contents[rows].tolist(),
+            "held": [list(files[row]) for row in np.flatnonzero(held)],
             "model": [frozen.summary.fingerprint, frozen.summary.revision],
         }
 
     def _rows(self, images: Collection) -> np.ndarray:
         """Where the plan's images are now."""
-        places = {name: row for row, name in enumerate(images.examples.names)}
-        if gone := [name for name in self._plan["images"] if name not in places]:
+        planned = list(zip(self._plan["images"], self._plan["contents"], strict=True))
+        planned_as = match(planned, images.files())
+        rows = np.full(len(planned), NONE)
+        rows[planned_as[planned_as != NONE]] = np.flatnonzero(planned_as != NONE)
+        if gone := [planned[place][0] for place in np.flatnonzero(rows == NONE)]:
             raise UserError(
-                f"Training cannot resume, as {len(gone):,} of its images have gone, such as "
-                f"{gone[0]}. Put them back, or add --retrain to train anew."
+                f"Training cannot resume, as {len(gone):,} of its images have gone or changed, "
+                f"such as {gone[0]}. Put them back, or add --retrain to train anew."
             )
-        return np.array([places[name] for name in self._plan["images"]])
+        return rows
 
     def _split(self, examples: data.Examples) -> data.DiscoverySplit:
         """Held-out images train as unlabelled ones, like those whose accuracy they stand for."""
-        plan, held = self._plan, {name for name, _ in self._plan["held_out"]}
+        plan, held = self._plan, {name for name, _ in self._plan["held"]}
         known, truth = plan["classes"], np.array(plan["labels"], np.int32)
         visible, count = np.where([name in held for name in plan["images"]], -1, truth), len(known)
         fingerprint = digest(json.dumps([plan["images"], visible.tolist()]).encode())

@@ -1,16 +1,21 @@
-"""Writing a result into the output folder: the sheet, the record and the report."""
+"""Writing a result into the output folder: the store, the sheet, the record and the report."""
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from graphprompt.config import dump_config
-from graphprompt.data.labels.sheet import assignments_csv
 from graphprompt.discovery.candidates import Candidate
-from graphprompt.discovery.clustering import JUNK, Clusters
-from graphprompt.discovery.corrections import Corrections
+from graphprompt.discovery.clustering import Clusters
 from graphprompt.discovery.inputs import Inputs
+from graphprompt.discovery.naming import JUNK, counted
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.discovery.predictor import fitted_digest
+from graphprompt.discovery.project.sheets import Sheets
+from graphprompt.discovery.project.state import JUNK_CLASS, NONE, State
+from graphprompt.discovery.project.store import Store
 from graphprompt.discovery.result import Discovery
+from graphprompt.discovery.thumbnails import Thumbnails
 from graphprompt.methods import Config
 from graphprompt.runtime.devices import say
 from graphprompt.runtime.tables import csv_bytes, printable
@@ -22,6 +27,8 @@ class Outcome(NamedTuple):
     """A result, and how it came about.
 
     Attributes:
+        used: The state whose labels it has used.
+        images, is_anchor: The id of each row's image, and whether it was held in its class.
         wanted: The number of classes that it was to have, unless that was estimated.
         remembered: What the next clustering needs of this one, as keys of the record.
         understood, facts: Sentences by heading, on the labels and on the result.
@@ -30,6 +37,9 @@ class Outcome(NamedTuple):
     found: Discovery
     clusters: Clusters
     model: Candidate
+    used: State
+    images: np.ndarray
+    is_anchor: np.ndarray
     wanted: int | None
     remembered: dict[str, Any]
     understood: dict[str, str]
@@ -37,15 +47,10 @@ class Outcome(NamedTuple):
 
 
 def write_result(
-    folder: OutputFolder, outcome: Outcome, inputs: Inputs, config: Config, corrections: Corrections
+    store: Store, sheets: Sheets, outcome: Outcome, inputs: Inputs, config: Config
 ) -> None:
-    """Writes the sheet, the clusters, the questions, the embeddings and last the record."""
-    found = outcome.found
-    content = assignments_csv(found.paths, found.labels, found.given, found.confidence)
-    folder.write(folder.assignments, content)
-    folder.write(folder.written_assignments, content)
-    rows = zip(found.paths, found.labels, found.given, strict=True)
-    corrections.written(content, {path: label for path, label, given in rows if not given})
+    """Writes the clusters, the questions, the embeddings, the record, the store and the sheets."""
+    found, folder = outcome.found, store.folder
     folder.write_cache(folder.clusters, **outcome.clusters.model.fitted)
     questions = [printable(found.paths[row]) for row in found.questions(_QUESTIONS)]
     folder.write(folder.questions, "".join(f"{path}\n" for path in questions).encode())
@@ -57,29 +62,55 @@ def write_result(
             folder.write(folder.skipped, csv_bytes(("path", "reason"), found.skipped))
         else:
             folder.skipped.unlink(missing_ok=True)
-    # The review page lays its edits over the sheet, so what they changed is told from these.
-    own = zip(inputs.index.names, inputs.labels, strict=True)
-    last = {
-        "clustered": dict(zip(found.paths, found.labels, strict=True)),
-        "uncorrected": {path: label for path, label in own if label},
-    }
-    folder.write_json(folder.last_labels, last)
-    folder.write_record(_record(outcome, inputs, config) | {"assignments": digest(content)})
+    folder.write_record(_record(outcome, inputs, config))
+    _save_suggestions(store, outcome)
+    sheets.write()
     say(f"wrote {folder.assignments}")
     if questions:
         say(f"most worth labelling next: {', '.join(questions[:3])}; more in {folder.questions}")
 
 
+def _save_suggestions(store: Store, outcome: Outcome) -> None:
+    """Changes no label, and no image that the user has edited since the clustering began."""
+    found, used, images, draft = outcome.found, outcome.used, outcome.images, store.state.draft()
+    fields, facts, number = draft.images, draft.facts, draft.facts.version + 1
+    # A class that was renamed meanwhile is found by the name that it had.
+    known = {*used.names}
+    entries = {x: (used if x in known else draft).entry(x) for x in (*found.class_names, JUNK)}
+    new, old = np.array([entries[name] for name in found.labels]), fields["suggestion"][images]
+    is_free = ~found.given & (fields["edited"][images] <= used.facts.version)
+    is_free &= used.names[used.images["suggestion"][images]] != np.array(found.labels, object)
+    is_placed = is_free | ((old == NONE) & (new != JUNK_CLASS))
+    has_moved = is_free & (old != NONE) & (fields["row"][images] != NONE)
+    fields["suggestion"][images[is_placed]] = new[is_placed]
+    fields["moved"][images[has_moved]] = number
+    fields["moved_from"][images[has_moved]] = old[has_moved]
+    if not np.array_equal(draft.present(), images):
+        facts.numbering = number
+    fields["row"], fields["clustered"] = NONE, NONE
+    fields["row"][images], fields["clustered"][images] = np.arange(len(images)), new
+    fields["was_labelled"][images], fields["is_anchor"][images] = found.given, outcome.is_anchor
+    fields["confidence"][images] = found.confidence
+    facts.result, facts.clustered_edit = number, used.facts.last_edit
+    facts.moved = number if has_moved.any() else facts.moved
+    facts.embeddings = digest(np.ascontiguousarray(found.embeddings).data)
+    text = f"Regrouping moved {counted(has_moved.sum(), 'image')}"
+    store.save(draft, "result", text if len(store.state.present()) else "The first result")
+
+
 def write_report(folder: OutputFolder, outcome: Outcome, inputs: Inputs) -> None:
     from graphprompt.discovery import report  # slow to import
 
-    found, images = outcome.found, outcome.model.images
+    found, examples = outcome.found, None
+    if found.root:
+        files = outcome.used.images[["path", "content"]][outcome.images].tolist()
+        examples = Thumbnails(folder).examples(found.root, files)
     size = f"{len(found.paths):,}" + f" ({len(found.skipped):,} skipped)" * bool(found.skipped)
     names = (*found.class_names, *[JUNK] * (JUNK in found.labels))
     report.write_discovery_report(
         folder.report,
         title=f"Categories in {printable(found.root.name) if found.root else 'embeddings'}",
-        examples=images.examples if images else inputs.examples,
+        examples=examples,
         embeddings=found.embeddings,
         assignments=outcome.clusters.assignments % len(names),
         class_names=names,

@@ -7,14 +7,13 @@ import numpy as np
 from scipy.cluster import hierarchy
 from sklearn.metrics import pairwise_distances_argmin
 
-from graphprompt.discovery.clustering import JUNK, split
-from graphprompt.discovery.naming import is_novel, last_number
-from graphprompt.review.folder import Marks, Result, searchable
+from graphprompt.discovery.clustering import split
+from graphprompt.discovery.naming import JUNK, is_novel
+from graphprompt.discovery.project.state import State
+from graphprompt.review.folder import Result, searchable
 
 Order = Literal["typical", "doubtful", "alike"]
 
-_VOTERS = 30  # the neighbours whose classes are an image's likely names
-_CONFIRMED_VOTES = 3
 _TREE_ROWS = 1000  # a tree's time and memory grow with the square of this
 
 
@@ -31,13 +30,20 @@ class Grouping:
     Attributes:
         labels: [n] each image's class name.
         confirmed: [n] whether the user vouches for that name.
+        fields: [n] all that is stored of each.
+        moved_from: [n] the class from which the last regrouping that moved any took it, or None.
         groups: the classes by name, junk included.
     """
 
-    def __init__(self, result: Result, marks: Marks, earlier: Self | None = None) -> None:
+    def __init__(self, result: Result, state: State, earlier: Self | None = None) -> None:
         """Classes whose images are the same as in `earlier` are not measured again."""
-        self.result, self.marks = result, marks
-        self.labels, self.confirmed = labels, _ = marks
+        self.result, self.state, names = result, state, state.names
+        self.labels, self.confirmed = labels, _ = state.marks(result.images)
+        self.fields = fields = state.images[result.images]
+        sources = names[fields["moved_from"]]
+        has_moved = (fields["moved"] == state.facts.moved) & (sources != labels)
+        has_moved &= names[fields["suggestion"]] == labels
+        self.moved_from = np.where(has_moved, sources, np.array(None))
         unchanged: dict[str, Group] = {}
         if earlier and earlier.result is result:
             moved = labels != earlier.labels
@@ -66,11 +72,6 @@ class Grouping:
         ]
         return sorted(described, key=_class_order)
 
-    def unused_name(self) -> str:
-        """A novel name that no class has had."""
-        used = last_number([*self.groups, *self.result.found.class_names])
-        return f"novel_{max(used, self.result.last_novel_number) + 1:02}"
-
     def members(self, name: str) -> np.ndarray:
         """A class's rows, the most typical first. Empty if there is no such class."""
         return self.groups[name].rows if name in self.groups else np.zeros(0, int)
@@ -84,13 +85,25 @@ class Grouping:
         if order != "doubtful":
             return rows
         rows = rows[::-1]  # among equally confident images, the least typical is the most doubtful
-        return rows[np.lexsort((self.result.found.confidence[rows], self.confirmed[rows]))]
+        is_suspect = np.isin(rows, self.suspects())
+        return rows[
+            np.lexsort((self.fields["confidence"][rows], self.confirmed[rows], ~is_suspect))
+        ]
+
+    def suspects(self) -> np.ndarray:
+        """The rows whose label looks wrong, and that the user has neither changed nor kept."""
+        rows = np.array(self.result.found.suspects(), int)
+        fields, labels = self.fields[rows], self.labels[rows]
+        stands = self.confirmed[rows] & (labels == self.state.names[fields["clustered"]])
+        return rows[stands & ~fields["is_checked"] & (labels != JUNK)]
 
     def search(self, text: str) -> np.ndarray:
-        """The rows whose path holds every word of `text`, in any case."""
+        """The rows whose path or class holds every word of `text`, in any case."""
         rows: Any = range(len(self.labels))
         for word in searchable(text).split():
-            rows = [row for row in rows if word in self.result.searchable_paths[row]]
+            names = {name for name in self.groups if word in searchable(name)}
+            paths = self.result.searchable_paths
+            rows = [row for row in rows if word in paths[row] or self.labels[row] in names]
         return np.array(rows, int)
 
     def similar(self, row: int, count: int) -> np.ndarray:
@@ -101,20 +114,6 @@ class Grouping:
         """Every class but junk, the one whose mean is nearest to an embedding first."""
         names = [name for name in self.groups if name != JUNK]
         return sorted(names, key=lambda name: np.square(self.groups[name].centre - point).sum())
-
-    def questions(self, count: int, skipped: np.ndarray) -> np.ndarray:
-        """The unconfirmed images most worth labelling, in the light of the answers so far."""
-        answered = np.flatnonzero(self.confirmed & ~self.result.marks.confirmed)
-        rows = np.asarray(self.result.found.questions(count + len(skipped), answered=answered), int)
-        return rows[~np.isin(rows, skipped)][:count]
-
-    def likely_names(self, row: int) -> list[str]:
-        """The known classes, by the votes of an image and its neighbours, then by distance."""
-        votes: dict[str, float] = collections.defaultdict(float)
-        for rank, voter in enumerate(self.similar(row, _VOTERS), 1):
-            votes[self.labels[voter]] += (_CONFIRMED_VOTES if self.confirmed[voter] else 1) / rank
-        names = self.nearest_classes(self.result.embeddings[row])
-        return sorted((n for n in names if not is_novel(n)), key=lambda name: -votes[name])
 
     def halves(self, name: str) -> list[np.ndarray]:
         """Divides a class in two, unless its images are all the same.

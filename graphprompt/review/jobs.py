@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from graphprompt.discovery.project.undoing import Conflict
 from graphprompt.runtime.errors import UserError
 
 
@@ -18,7 +19,7 @@ class Job:
     def start(self, work: Callable[[], object]) -> None:
         """Starts `work`. What it returns is shown to the user, as text."""
         if not self._busy.acquire(blocking=False):
-            raise UserError(f"{self._name} is already under way. Wait for it to end.")
+            raise Conflict(f"{self._name} is already under way. Wait for it to end.")
         self.status = {"running": True, "number": self.status["number"] + 1}
         threading.Thread(target=self._run, args=(work,), daemon=True).start()
 

@@ -25,17 +25,24 @@ from graphprompt.runtime.errors import UserError
 _THREADS = 12  # a tab holds up to six connections
 
 
-def serve(path: str | os.PathLike[str], *, port: int = 0, browser: bool = True) -> None:
+def serve(
+    path: str | os.PathLike[str],
+    *,
+    port: int = 0,
+    browser: bool = True,
+    images: str | os.PathLike[str] | None = None,
+) -> None:
     """Serves the page on a discovery until Ctrl-C, then brings its sheet up to date.
 
     Args:
         path: A folder that `discover` wrote.
         port: Where to listen; 0 takes a free one.
         browser: Whether to open the page, if this machine has a screen.
+        images: The folder to which the images have moved.
     """
     if not 0 <= port < 2**16:
         raise UserError(f"--port must be from 1 to 65535, not {port}.")
-    folder, token = DiscoveryFolder(path), secrets.token_urlsafe(24)
+    folder, token = DiscoveryFolder(path, images), secrets.token_urlsafe(24)
     # A user's own clusterer is refused now, and not in the middle of a review.
     discovery_clusterer(regrouping_config(folder.files.record()["config"]).promptcal.clusterer)
     app = create_app(workspace := Workspace(folder), token)
@@ -50,7 +57,9 @@ def serve(path: str | os.PathLike[str], *, port: int = 0, browser: bool = True) 
     print("Ctrl-C stops the server.", flush=True)
     # Not in /tmp, which a sandboxed browser cannot read.
     folder.files.cache.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="review-", dir=folder.files.cache) as private:
+    with tempfile.TemporaryDirectory(
+        prefix="review-", dir=folder.files.cache, ignore_cleanup_errors=True
+    ) as private:
         if browser and _has_screen():
             _open(url, Path(private, "open.html"))
         # Half the cores stay free for the browser. BLAS threads that must wait for one only spin.
@@ -59,7 +68,7 @@ def serve(path: str | os.PathLike[str], *, port: int = 0, browser: bool = True) 
             server.run()  # returns at Ctrl-C
     for job in workspace.jobs.values():
         job.wait()
-    if folder.update_sheet():
+    if folder.update_sheets():
         print(f"wrote {folder.files.assignments}")
     elif folder.problem:
         warnings.warn(f"Your edits are saved, but not in the sheet. {folder.problem}", stacklevel=2)

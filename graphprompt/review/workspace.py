@@ -1,63 +1,53 @@
 """The open discovery: it follows the folder as others change it, and applies the page's edits."""
 
-import itertools
-import threading
-from collections.abc import Sequence
-from typing import NamedTuple
+import contextlib
+import time
+import unicodedata
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
+import pydantic
 
-from graphprompt.discovery.clustering import JUNK
-from graphprompt.review.folder import DiscoveryFolder, Marks, differs
+from graphprompt.data.labels import clean_label
+from graphprompt.discovery.naming import JUNK, counted
+from graphprompt.discovery.project import editing
+from graphprompt.discovery.project.state import State
+from graphprompt.discovery.project.store import changes_between
+from graphprompt.discovery.project.undoing import Conflict, Reverted, revert
+from graphprompt.review.folder import DiscoveryFolder, searchable
 from graphprompt.review.grouping import Grouping
 from graphprompt.review.jobs import Job
 from graphprompt.runtime.errors import UserError
 
-_UNDO_STEPS = 1000
+_NAME_LENGTH = 200
+_IDLE_SECONDS = 3  # after which corrections.csv is written, as that can take a moment
+
+Rows = list[Annotated[int, pydantic.Field(ge=0, lt=2**31)]]
 
 
-class Conflict(UserError):
-    """An edit of images that have changed since the page last showed them."""
+def _class_name(text: str) -> str:
+    name = clean_label(text)
+    if not name or len(name) > _NAME_LENGTH or {"Cc", "Cs"} & {*map(unicodedata.category, name)}:
+        raise ValueError(f"a name has 1 to {_NAME_LENGTH} characters, none of them a control code")
+    return name
 
 
-class Change(NamedTuple):
-    """What to set for some images. None keeps what each of them has."""
+class Step(pydantic.BaseModel):
+    """A part of an edit. `rename` is of the class `name`. Without `to`, the class is a new one."""
 
-    rows: Sequence[int]
-    label: str | None = None
-    confirmed: bool | None = None
+    do: Literal["move", "suggest", "confirm", "withdraw", "keep", "rename"]
+    rows: Rows = []
+    name: str = ""
+    to: Annotated[str, pydantic.AfterValidator(_class_name)] | None = None
 
 
 class Saved(NamedTuple):
-    """`edit` is the number by which to undo it, or None if no image changed.
-
-    `skipped` counts the images that an undo left alone, because they have changed since.
-    """
+    """The edit's number and text, or None if it changed nothing. `name` is its last class's."""
 
     edit: int | None
-    changed: int
-    skipped: int = 0
-
-
-class View(NamedTuple):
-    """All that the page shows at one moment.
-
-    Attributes:
-        version: grows with every change.
-        numbering: the version since which row numbers have meant the same images.
-        moved: for each image that the last regrouping moved, the class that it came from.
-    """
-
-    grouping: Grouping
-    version: int
-    numbering: int
-    moved: dict[int, str]
-
-
-class _Edit(NamedTuple):
-    rows: np.ndarray
-    before: Marks
-    after: Marks
+    text: str = ""
+    name: str | None = None
 
 
 class Workspace:
@@ -66,102 +56,99 @@ class Workspace:
     def __init__(self, folder: DiscoveryFolder) -> None:
         self.folder = folder
         self.jobs = {"regroup": Job("Regrouping"), "sort": Job("Sorting")}
-        self._lock = threading.Lock()
-        self._edits: dict[int, _Edit] = {}
-        self._numbers = itertools.count(1)
-        with folder.locked():
-            grouping = Grouping(folder.result, folder.marks)
-        self.view, self._followed = View(grouping, 1, 1, {}), grouping.marks
-        self._changed_at = np.ones(len(grouping.labels), int)
+        self._edited_at = 0.0
+        with folder.locked() as state:
+            self.view = Grouping(folder.result, state)
+        self.refresh()
 
-    def refresh(self) -> View:
-        """Takes in what the sheet, `discover` or another server has written."""
-        with self._lock:
-            # Sorting reads the folder too, and may have been the first to see a change.
-            if self.folder.has_changed() or self.folder.marks is not self._followed:
-                with self.folder.locked():
-                    self._follow_folder()
+    def refresh(self) -> Grouping:
+        """Takes in what a sheet, `discover` or another server has written."""
+        with self._following():
+            if time.time() - self._edited_at > _IDLE_SECONDS:
+                with contextlib.suppress(UserError, OSError):  # the edits are safe in the store
+                    self.folder.update_sheets(only_corrections=True)
         return self.view
 
-    def apply(self, changes: Sequence[Change], seen: int) -> Saved:
-        """Makes the changes in order, unless one of their images changed after version `seen`."""
-        with self._lock, self.folder.locked():
-            self._follow_folder()
-            grouping = self.view.grouping
-            rows = np.unique(np.array([row for change in changes for row in change.rows], int))
-            if seen < self.view.numbering or (self._changed_at[self.checked(rows)] > seen).any():
-                raise Conflict(
-                    "Nothing was changed, because some of these images have just been changed "
-                    "elsewhere. Look at them again, and repeat the edit if it is still right."
-                )
-            labels, confirmed = grouping.labels.copy(), grouping.confirmed.copy()
-            for change in changes:
-                if change.label is not None:
-                    labels[list(change.rows)] = change.label
-                if change.confirmed is not None:
-                    confirmed[list(change.rows)] = change.confirmed
-            for row in rows[(labels[rows] == JUNK) & ~confirmed[rows]]:
-                labels[row] = self._class_after_junk(row)
-            return self._save(rows, Marks(labels, confirmed).of(rows))
+    def apply(self, steps: Sequence[Step], seen: int, text: str | None = None) -> Saved:
+        """Makes one edit of the steps, unless one of their images changed after version `seen`."""
+        with self._following() as state:
+            draft, names = state.draft(), []
+            for step in steps:
+                names.append(_take(step, self._unchanged(state, step, seen), draft))
+            if not any(changes := changes_between(state, draft)):
+                return Saved(None)
+            text = text or _describe(state, steps[-1], names[-1], list(changes.images))
+            self._edited_at = time.time()
+            return Saved(self.folder.store.save(draft, "page", text), text, names[-1])
 
-    def undo(self, number: int) -> Saved:
-        """Reverts an edit. That is an edit too, so undoing it redoes the first."""
-        with self._lock, self.folder.locked():
-            self._follow_folder()
-            if number not in self._edits:
-                raise Conflict("That edit is too old to undo, or the images have changed since.")
-            rows, before, after = self._edits[number]
-            stands = ~self._differs(rows, after)
-            saved = self._save(rows[stands], before.of(stands))
-            return saved._replace(skipped=int((~stands).sum()))
+    def revert(self, number: int | None, *, redo: bool) -> Reverted:
+        with self._following():
+            self._edited_at = time.time()
+            return revert(self.folder.store, number, redo=redo)
 
-    def checked(self, rows: Sequence[int] | np.ndarray) -> np.ndarray:
-        """The rows as an array. Refuses numbers that are no image's."""
-        count = len(self.view.grouping.labels)
-        if len(rows) and not 0 <= min(rows) <= max(rows) < count:
-            raise UserError(f"Images are numbered from 0 to {count - 1}. Reload the page.")
-        return np.array(rows, int)
+    @contextlib.contextmanager
+    def _following(self) -> Iterator[State]:
+        """Holds the lock, and leaves `view` up to date."""
+        with self.folder.locked() as state:
+            try:
+                yield state
+            finally:
+                result, state = self.folder.result, self.folder.store.state
+                if state is not self.view.state or result is not self.view.result:
+                    self.view = Grouping(result, state, self.view)
 
-    def _class_after_junk(self, row: int) -> str:
-        grouping = self.view.grouping
-        if (last := grouping.result.marks.labels[row]) != JUNK and last in grouping.groups:
-            return last
-        nearest = grouping.nearest_classes(grouping.result.embeddings[row])
-        return nearest[0] if nearest else grouping.unused_name()
+    def _unchanged(self, state: State, step: Step, seen: int) -> np.ndarray:
+        """The step's images. Regrouping only matters to a step that relies on suggestions."""
+        result = self.folder.result
+        if seen >= result.facts.numbering or not step.rows:
+            images = result.images[result.checked(step.rows)]
+            fields = ("edited", "moved") if step.do == "confirm" else ("edited",)
+            if all((state.images[field][images] <= seen).all() for field in fields):
+                return images
+        raise Conflict(
+            "Nothing was changed, because some of these images have just been changed "
+            "elsewhere. Look at them again, and repeat the edit if it is still right."
+        )
 
-    def _differs(self, rows: np.ndarray, marks: Marks) -> np.ndarray:
-        return differs(self.view.grouping.marks.of(rows), marks)
 
-    def _save(self, rows: np.ndarray, marks: Marks) -> Saved:
-        if not (changed := self._differs(rows, marks)).any():
-            return Saved(None, 0)
-        rows, after = rows[changed], marks.of(changed)
-        before = self.view.grouping.marks.of(rows)
-        self.folder.save(rows, after)
-        self._follow_folder()
-        number = next(self._numbers)
-        self._edits[number] = _Edit(rows, before, after)
-        self._edits.pop(number - _UNDO_STEPS, None)
-        return Saved(number, len(rows))
+def _take(step: Step, images: np.ndarray, draft: State) -> str | None:
+    """Applies a step to the draft, and returns the name of the class that it was to."""
+    if step.do in ("confirm", "withdraw", "keep"):
+        getattr(editing, step.do)(draft, images)
+        return None
+    name = _meant(draft, step.to, step.name) if step.to else draft.unused_name()
+    if step.do == "move":
+        editing.move(draft, images, name)
+    elif name == JUNK or step.name == JUNK:
+        raise UserError("Junk is a mark, not a class. Select the images, and press X.")
+    elif step.do == "suggest":
+        editing.suggest(draft, images, name)
+    elif step.name in draft.classes["name"]:
+        editing.rename(draft, {step.name: name})
+    else:
+        raise Conflict(f"Nothing was changed, because {step.name} has just been renamed elsewhere.")
+    return name
 
-    def _follow_folder(self) -> None:
-        """Makes a new view if the folder differs from the last, and notes which images do."""
-        old, version, numbering, moved = self.view
-        result, marks = self.folder.result, self.folder.marks
-        version, self._followed = version + 1, marks
-        if result is not old.result and result.paths != old.result.paths:
-            numbering, self._changed_at = version, np.full(len(result.paths), version)
-            self._edits.clear()
-        else:
-            changed = differs(marks, old.marks)
-            if result is old.result and not changed.any():
-                return
-            self._changed_at[changed] = version
-        if result is not old.result:
-            earlier = dict(zip(old.result.paths, old.labels, strict=True))
-            moved = {
-                row: earlier[path]
-                for row, (path, label) in enumerate(zip(result.paths, marks.labels, strict=True))
-                if earlier.get(path, label) != label
-            }
-        self.view = View(Grouping(result, marks, old), version, numbering, moved)
+
+def _meant(state: State, typed: str, renamed: str) -> str:
+    """A name that differs from a class's only in case means that class, and "junk" the mark."""
+    if not state.options.label(typed):
+        raise UserError(f"--no-label made {typed} mean unlabelled. Choose another name.")
+    if typed in (names := state.names_in_use()):
+        return typed
+    others = {searchable(name): name for name in sorted(names - {renamed})}
+    return ({"junk": JUNK} | others).get(searchable(typed), typed)
+
+
+def _describe(before: State, step: Step, name: str | None, changed: list[int]) -> str:
+    images = counted(len(changed), "image")
+    if step.do == "withdraw":
+        are_junk = (before.marks(np.array(changed)).names == JUNK).all()
+        return f"Restored {images}" if are_junk else f"Withdrew the label of {images}"
+    return {
+        "move": f"Marked {images} as junk" if name == JUNK else f"Moved {images} to {name}",
+        "suggest": f"Suggested {name} for {images}",
+        "confirm": f"Confirmed {images}",
+        "keep": f"Kept the label of {images}",
+        "rename": f"Renamed {step.name} to {name}",
+    }[step.do]

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.filterwarnings(
     "error::UserWarning", "default::pytest.PytestUnraisableExceptionWarning"
 )
 
+STAMPS = [f"{image}-0-0123abcd" for image in range(5)]
 NAMES = ["a/1.jpg", "a/café.jpg", "b/2.jpg", "b/3.jpg", "b/same.jpg", "c/same.jpg", "top.jpg"]
 ROWS = "a/1.jpg,007\na/café.jpg,crème\nb/2.jpg,NA\nb/3.jpg,\n"
 TIDY = "path,label\n" + ROWS
@@ -127,7 +128,7 @@ def test_labels_that_differ_in_case_are_reported():
 @given(st.text(st.sampled_from("=+-@'\";,|\t\n é7")).map(clean_label).filter(bool))
 def test_any_name_survives_assignments_csv(read, label):
     names = [f"{label}.jpg", "=2.jpg", printable("caf\udce9.jpg")]
-    content = assignments_csv(names, [label] * 3, [True, False, True], [1, 1, 1])
+    content = assignments_csv(names, [label] * 3, [True, False, True], STAMPS[:3], [1, 1, 1])
     assert b"\n=" not in content
     assert read(content, names) == {names[0]: label, names[2]: label}
 
@@ -141,7 +142,9 @@ def test_any_order_of_a_label_files_rows_reads_the_same(read, lines, separator, 
 
 def test_only_given_and_changed_rows_of_assignments_count(read):
     labels = ["cat", "cat", "novel_01", "novel_01", "novel_02"]
-    text = assignments_csv(NAMES[:5], labels, [True, False, False, False, False], [1] * 5).decode()
+    text = assignments_csv(
+        NAMES[:5], labels, [True, False, False, False, False], STAMPS, [1] * 5
+    ).decode()
     assert read(text) == {"a/1.jpg": "cat"}
     edited = text.replace("novel_01", "owl").replace("novel_02,no", "novel_02,yes")
     assert read(edited.replace("cat,yes", "cat,no") + "top.jpg,new\n") == {
@@ -153,7 +156,9 @@ def test_only_given_and_changed_rows_of_assignments_count(read):
 
 
 def test_zeros_that_a_spreadsheet_drops_are_no_edit(read):
-    text = assignments_csv(NAMES[:3], ["007", "007", "x"], [True, False, False], [1] * 3).decode()
+    text = assignments_csv(
+        NAMES[:3], ["007", "007", "x"], [True, False, False], STAMPS[:3], [1] * 3
+    ).decode()
     with pytest.warns(UserWarning, match="7 is read as 007"):
         assert read(text.replace(",007,", ",7,").replace(",x,", ",7,")) == {
             "a/1.jpg": "007",
@@ -167,7 +172,7 @@ def test_zeros_that_a_spreadsheet_drops_are_no_edit(read):
     [("2024-01-05", "1/5/2024"), ("2024-01-05", "05.01.24"), ("1.10", "1.1"), ("true", "TRUE")],
 )
 def test_other_reformatting_is_no_edit(read, label, saved):
-    text = assignments_csv(NAMES[:2], [label] * 2, [True, False], [1] * 2).decode()
+    text = assignments_csv(NAMES[:2], [label] * 2, [True, False], STAMPS[:2], [1] * 2).decode()
     with pytest.warns(UserWarning, match=f"is read as {label}"):
         assert read(text.replace(f",{label},", f",{saved},")) == {"a/1.jpg": label}
 

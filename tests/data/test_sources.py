@@ -202,7 +202,9 @@ def test_a_folder_takes_a_label_file(tmp_path, write_images):
 
 def test_a_corrected_sheet_gives_given_and_edited_rows(tmp_path, write_images):
     root = write_images(tmp_path / "all", *"abc")
-    sheet = assignments_csv("abc", ["fox", "fox", "novel_01"], [True, False, False], [1] * 3)
+    sheet = assignments_csv(
+        "abc", ["fox", "fox", "novel_01"], [True, False, False], ["0-0-0123abcd"] * 3, [1] * 3
+    )
     (file := tmp_path / "assignments.csv").write_bytes(sheet.replace(b"novel_01", b"owl"))
     assert own(root, labels=str(file)) == [{"a": "fox", "b": None, "c": "owl"}]
 

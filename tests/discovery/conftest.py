@@ -39,7 +39,7 @@ def edit():
     """`edit(file, {path: {column: value}})`, as a user would in a spreadsheet."""
 
     def change(file, changes):
-        with open(file, newline="", encoding="utf-8") as stream:
+        with open(file, newline="", encoding="utf-8-sig") as stream:
             rows = list(csv.DictReader(stream))
         assert changes.keys() <= {row["path"] for row in rows}
         with open(file, "w", newline="", encoding="utf-8") as stream:

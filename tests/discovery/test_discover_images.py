@@ -64,8 +64,8 @@ def test_only_new_and_changed_images_are_embedded(photos, out, tiny, capsys, mon
         return discover(photos, classes=3, train=False, out=out, overrides=tiny)
 
     assert_sorted_by_colour(run())
-    shutil.copy(photos / "red/red6.png", photos / "unlabelled/blue0.png")
-    shutil.copy(photos / "red/red6.png", photos / "added.png")
+    Image.new("RGB", (12, 10), (220, 30, 30)).save(photos / "unlabelled/blue0.png")
+    Image.new("RGB", (12, 10), (221, 30, 30)).save(photos / "added.png")
     found = run()
     assert "embedding 2 images at 8 px; 37 more are cached" in capsys.readouterr().out
     assert found.labels[found.paths.index("unlabelled/blue0.png")] == "red"
@@ -119,7 +119,8 @@ def test_a_correction_does_not_pass_to_a_namesake(photos, out, tiny, edit):
     discover(photos, classes=3, train=False, out=out, overrides=tiny)
     edit(out / "assignments.csv", {"red0.png": {"label": "green"}})
     (photos / "red0.png").unlink()
-    assert_sorted_by_colour(discover(photos, classes=3, train=False, out=out, overrides=tiny))
+    with pytest.warns(UserWarning, match="Corrected images have gone"):
+        assert_sorted_by_colour(discover(photos, classes=3, train=False, out=out, overrides=tiny))
 
 
 def test_the_output_never_overwrites_other_files(photos, out, tiny):

@@ -126,10 +126,36 @@ def test_an_old_sheet_put_back_undoes_nothing(run, sheet, edit):
     assert given(run()) == STATED | {2: "dog"}
 
 
-def test_corrections_of_other_embeddings_are_warned_of(run, sheet, edit):
+def test_corrections_follow_embeddings_and_pass_to_no_others(run, sheet, edit):
     edit(sheet, {"2": {"label": "dog"}})
-    with pytest.warns(UserWarning, match="were made for 48 embeddings"):
-        discover(POINTS[::-1], classes=4, out=sheet.parent)
+    assert given(discover(POINTS[::-1], classes=4, out=sheet.parent)) == {45: "dog"}
+    with pytest.warns(UserWarning, match=r"no longer the same.*\n  45$"):
+        assert given(discover(POINTS + 1, classes=4, out=sheet.parent)) == {}
+    assert given(run()) == STATED | {2: "dog"}
+
+
+def test_deleting_rows_of_the_corrections_forgets_only_those(run, sheet, edit):
+    edit(sheet, {"0": {"label": "dog"}, "3": {"label": "dog"}})
+    run()
+    header, _, kept = (file := sheet.with_name("corrections.csv")).read_text().splitlines()
+    edit(sheet, {"14": {"given": "yes"}})
+    run()
+    file.write_text(f"{header}\n{kept}\n")  # from a window that has never had row 14
+    assert given(run()) == STATED | {3: "dog", 14: "dog"}
+    file.write_text("path,label\n14,dog\n")
+    assert given(run()) == STATED | {14: "dog"}
+    file.unlink()
+    assert given(run()) == STATED | {14: "dog"}
+    assert file.exists()
+
+
+def test_a_lost_store_is_not_replaced_by_an_empty_one(run, sheet):
+    before = sheet.read_bytes()
+    for damage in (lambda file: file.write_bytes(b"x" * 4096), lambda file: file.unlink()):
+        damage(sheet.with_name("discovery.sqlite"))
+        with pytest.raises(UserError, match="lost or damaged"):
+            run()
+    assert sheet.read_bytes() == before
 
 
 def test_an_edit_saved_while_clustering_counts(run, sheet, edit, monkeypatch):
@@ -161,8 +187,8 @@ def test_the_folder_says_what_it_is(run, sheet):
     assert not is_discovery(sheet)
     with pytest.raises(UserError, match="no model for images"):
         load_predictor(sheet.parent)
-    (sheet.parent / "discovery.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(UserError, match="format version 2"):
+    (sheet.parent / "discovery.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(UserError, match="format version 3"):
         run()
 
 

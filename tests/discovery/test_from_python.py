@@ -11,6 +11,7 @@ from PIL import Image
 from graphprompt import UserError, cli, discover
 from graphprompt.discovery import load_predictor
 from graphprompt.discovery.output import OutputFolder
+from graphprompt.discovery.project.migration import open_store
 from graphprompt.discovery.stored import read_result
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -34,7 +35,7 @@ def test_the_command_takes_embeddings(tmp_path):
 @pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="needs Linux's list of mappings")
 def test_an_open_result_holds_no_file_that_windows_could_not_replace(tmp_path):
     found = discover(draw(0), out=tmp_path, classes=3)
-    opened = read_result(OutputFolder(tmp_path))
+    opened = read_result(open_store(OutputFolder(tmp_path)))
     np.testing.assert_array_equal(opened.embeddings, found.embeddings)
     assert str(tmp_path) not in Path("/proc/self/maps").read_text()
 

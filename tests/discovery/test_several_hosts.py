@@ -13,6 +13,8 @@ from graphprompt.data import batches
 from graphprompt.discovery import discover, embedding
 from graphprompt.discovery.assisting import prepare_job
 from graphprompt.discovery.embedding import Backbone, Collection
+from graphprompt.discovery.output import OutputFolder
+from graphprompt.discovery.project.contents import FileNotes
 from graphprompt.discovery.settings import discovery_config
 from graphprompt.runtime.errors import TrainingError, UserError
 from tests.training import tiny as runs
@@ -114,12 +116,12 @@ def test_workers_embed_the_same_and_report_damage(photos, tiny, monkeypatch):
 
 
 def test_a_host_checks_a_job_before_it_joins(photos, tiny, tmp_path):
-    images = Collection.of(photos, data.image_files(photos)[0])
+    images = Collection.of(photos, data.image_files(photos)[0], FileNotes(OutputFolder(tmp_path)))
     backbone = Backbone.for_images(discovery_config(tiny), images)
     job = {"images": images.to_job(), "backbone": backbone.to_job(), "out": str(tmp_path)}
     job = json.loads(json.dumps(job))
     assert Backbone.from_job(job["backbone"]).summary == backbone.summary
-    np.testing.assert_array_equal(Collection.from_job(job["images"]).stamps, images.stamps)
+    np.testing.assert_array_equal(Collection.from_job(job["images"]).contents, images.contents)
     with pytest.raises(UserError, match="that all hosts share"):
         prepare_job(job)
     photos.rename(tmp_path / "moved")

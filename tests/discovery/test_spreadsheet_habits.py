@@ -2,6 +2,7 @@
 
 import errno
 import json
+import re
 import shutil
 import signal
 
@@ -11,13 +12,13 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from graphprompt import cli
-from graphprompt.data.labels import ImageIndex
-from graphprompt.data.labels.sheet import assignments_csv
 from graphprompt.discovery import discover
-from graphprompt.discovery.corrections import Corrections
-from graphprompt.discovery.output import OutputFolder, digest
+from graphprompt.discovery.output import OutputFolder
+from graphprompt.discovery.project.migration import open_store
+from graphprompt.discovery.project.sheets import Sheets
 from graphprompt.methods.discovering import embedder
 from graphprompt.runtime.errors import Interrupted, UserError
+from tests.discovery.format_1 import write_discovery
 
 ROWS = {
     "cat/1.jpg": ("cat", True),
@@ -27,89 +28,115 @@ ROWS = {
     "new/4.jpg": ("cat", False),
     **{f"new/x{number}.jpg": ("novel_01", False) for number in range(40)},
 }
-SHEET = assignments_csv(ROWS, *zip(*ROWS.values(), strict=True), [1] * len(ROWS)).decode()
 
 
-def collected(path, text, has_cache=True):
-    """The corrections after the user has saved `text` over SHEET."""
-    folder = OutputFolder(path)
-    names = sorted({label for label, _ in ROWS.values()})
-    folder.write_record({"assignments": digest(SHEET.encode()), "class_names": names})
-    if has_cache:
-        folder.write(folder.written_assignments, SHEET.encode())
-    folder.write(folder.assignments, text.encode() if isinstance(text, str) else text)
-    corrections = Corrections(folder, ImageIndex(list(ROWS)))
-    corrections.collect()
-    return corrections
+@pytest.fixture(params=["written now", "written in format 1"], scope="module")
+def save(request, tmp_path_factory):
+    """`save(change)` saves the sheet as `change` leaves its text, and returns the new labels."""
+    first = write_discovery(tmp_path_factory.mktemp("first"), ROWS)
+    if request.param == "written now":
+        Sheets(open_store(OutputFolder(first))).write()
+
+    def saved(change):
+        folder = OutputFolder(shutil.copytree(first, tmp_path_factory.mktemp("out") / "out"))
+        text = change(folder.assignments.read_bytes().decode("utf-8-sig"))
+        folder.assignments.write_bytes(text.encode() if isinstance(text, str) else text)
+        Sheets(store := open_store(folder)).follow()
+        marks = dict(zip(ROWS, zip(*store.state.marks(), strict=True), strict=True))
+        return {
+            k: name if given else None for k, (name, given) in marks.items() if marks[k] != ROWS[k]
+        }
+
+    return saved
 
 
-@pytest.mark.parametrize("has_cache", [True, False])
 @pytest.mark.parametrize("name", ["lynx", "dog"])
-def test_replace_all_renames_a_class_that_is_also_in_the_paths(tmp_path, name, has_cache):
+def test_replace_all_renames_a_class_that_is_also_in_the_paths(save, name):
     with pytest.warns(UserWarning, match=f"{name}/1.jpg is read as cat/1.jpg"):
-        labels = collected(tmp_path, SHEET.replace("cat", name), has_cache).labels
+        labels = save(lambda text: text.replace("cat", name))
     assert labels == dict.fromkeys(["cat/1.jpg", "cat/cat2.jpg", "new/4.jpg"], name)
 
 
-EDITED = SHEET.replace("4.jpg,cat", "4.jpg,owl").replace("2.jpg,cat", "2.jpg,") + "x7.jpg,bat\n"
+def edited_lines(text):
+    text = text.replace("4.jpg,cat", "4.jpg,owl").replace("2.jpg,cat", "2.jpg,")
+    return [*text.splitlines(), "x7.jpg,bat"]
 
 
 @seed(0)
-@settings(max_examples=40)
-@given(st.permutations(EDITED.splitlines()))
-def test_any_order_of_the_rows_and_header_gives_the_same_corrections(tmp_path_factory, lines):
-    labels = collected(tmp_path_factory.mktemp("out"), "\n".join(lines)).labels
+@settings(max_examples=20)
+@given(st.permutations(range(len(ROWS) + 2)))
+def test_any_order_of_the_rows_and_header_gives_the_same_corrections(save, order):
+    labels = save(lambda text: "\n".join(edited_lines(text)[line] for line in order))
     assert labels == {"new/4.jpg": "owl", "cat/cat2.jpg": None, "new/x7.jpg": "bat"}
 
 
 @seed(0)
-@settings(max_examples=10)
-@given(st.permutations([*EDITED.splitlines(), "4.jpg,bat"]))
-def test_two_edits_of_one_image_are_refused_in_any_order(tmp_path_factory, lines):
+@settings(max_examples=5)
+@given(st.permutations(range(len(ROWS) + 3)))
+def test_two_edits_of_one_image_are_refused_in_any_order(save, order):
     with pytest.raises(UserError, match=r"give new/4\.jpg different labels"):
-        collected(tmp_path_factory.mktemp("out"), "\n".join(lines))
+        save(lambda text: "\n".join([*edited_lines(text), "4.jpg,bat"][line] for line in order))
 
 
 @pytest.mark.parametrize(
-    ("text", "warning"),
+    ("old", "new", "warning"),
     [
-        (SHEET + "1.jpg,owl\n", "line 47: 1.jpg matches 2 images"),
-        (SHEET.replace("\r\n", ",mine\r\n"), r"not read.*\n  mine"),
-        (SHEET.replace("\r\nnew/4", ',"as in\nx1.jpg, but darker"\r\nnew/4'), r"not read.*\n  6"),
+        ("check\r\n", "check\r\n1.jpg,owl\n", "line 2: 1.jpg matches 2 images"),
+        ("\r\n", ",mine\r\n", r"not read.*\n  mine"),
+        ("\r\nnew/4", ',"as in\nx1.jpg, but darker"\r\nnew/4', r"not read.*\n  6"),
     ],
     ids=["namesakes", "new column", "note of two lines"],
 )
-def test_what_is_typed_and_not_used_is_named(tmp_path, text, warning):
+def test_what_is_typed_and_not_used_is_named(save, old, new, warning):
     with pytest.warns(UserWarning, match=warning):
-        assert collected(tmp_path, text).labels == {}
+        assert save(lambda text: text.replace(old, new)) == {}
 
 
 @pytest.mark.parametrize("left", ["no,1.0,", ",,"])
-def test_a_cleared_check_makes_no_label(tmp_path, left):
-    line = next(line for line in SHEET.splitlines() if line.startswith("new/4"))
+def test_a_cleared_check_makes_no_label(save, left):
     with pytest.raises(UserError, match=r"Line 6 .* lost its `check`"):
-        collected(tmp_path, SHEET.replace(line, f"new/4.jpg,cat,{left}"))
+        save(lambda text: re.sub(r"(new/4.jpg,cat,)\S*", rf"\g<1>{left}", text))
 
 
-@pytest.mark.filterwarnings("ignore:.*Windows-1252")
-def test_garbled_names_are_no_edits(tmp_path):
-    with pytest.raises(UserError, match="no longer has the label crème"):
-        collected(tmp_path, SHEET.encode() + "4.jpg,été".encode("cp1252"))
-    labels = collected(tmp_path, (SHEET + "4.jpg,été").encode("cp1252")).labels
-    assert labels == {"new/4.jpg": "été"}
+def test_a_copied_row_labels_the_image_that_it_now_names(save):
+    def copy(text):
+        return text + re.search(r"dog/1\S*", text)[0].replace("dog/1", "new/x3")
+
+    assert save(copy) == {"new/x3.jpg": "crème"}
 
 
-def test_a_name_that_looks_like_json_stays_text(tmp_path):
-    collected(tmp_path, SHEET.replace("4.jpg,cat", '4.jpg,"[""a"", ""b""]"'))
-    stored = Corrections(OutputFolder(tmp_path), ImageIndex(list(ROWS)))
-    (tmp_path / "assignments.csv").unlink()
-    stored.collect()
-    assert stored.labels == {"new/4.jpg": '["a", "b"]'}
+@pytest.mark.filterwarnings("ignore:.*Windows-1252", "ignore:A spreadsheet seems")
+def test_garbled_names_are_no_edits(save):
+    assert save(lambda text: text.encode().decode("cp1252")) == {}
+    added = {"new/4.jpg": "été"}
+    assert save(lambda text: text.encode() + "4.jpg,été".encode("cp1252")) == added
+    assert save(lambda text: (text + "4.jpg,été").encode("cp1252")) == added
 
 
-def test_deleted_rows_keep_their_novel_name(tmp_path):
-    kept = "\n".join(line for line in SHEET.splitlines() if "novel_02" not in line)
-    assert collected(tmp_path, kept).suggestions["new/cat3.jpg"] == "novel_02"
+def test_names_that_lost_their_letters_are_refused(tmp_path):
+    folder = OutputFolder(write_discovery(tmp_path, {"a.jpg": ("сова", False)}))
+    folder.assignments.write_bytes(folder.assignments.read_text().encode("cp1252", "replace"))
+    with pytest.raises(UserError, match=r"made \?{4} of сова"):
+        Sheets(open_store(folder)).follow()
+
+
+def test_checks_that_have_slipped_to_other_rows_are_refused(tmp_path):
+    folder = OutputFolder(write_discovery(tmp_path, ROWS))
+    (sheets := Sheets(open_store(folder))).write()
+    header, *rows = (line.rsplit(",", 1) for line in folder.assignments.read_text().splitlines())
+    slipped = [[row[0], other[1]] for row, other in zip(rows, rows[::-1], strict=True)]
+    folder.assignments.write_text("\n".join(map(",".join, [header, *slipped])))
+    with pytest.raises(UserError, match="`check` of another image"):
+        sheets.follow()
+
+
+def test_a_name_that_looks_like_json_stays_text(save):
+    labels = save(lambda text: text.replace("4.jpg,cat", '4.jpg,"[""a"", ""b""]"'))
+    assert labels == {"new/4.jpg": '["a", "b"]'}
+
+
+def test_deleted_rows_change_nothing(save):
+    assert save(lambda text: re.sub(r".*(novel_02|crème).*\n", "", text)) == {}
 
 
 @pytest.fixture

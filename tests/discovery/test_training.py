@@ -160,3 +160,23 @@ def test_the_order_of_listed_files_changes_no_training(photos, two_blocks, monke
 def test_options_of_training_need_training(photos, option):
     with pytest.raises(UserError, match="contradict"):
         discover(photos, train=False, **{option: True})
+
+
+def test_a_trained_model_outlasts_renamed_folders_and_a_move(
+    photos, tmp_path, two_blocks, monkeypatch, capsys
+):
+    monkeypatch.setattr(judging, "_AMPLE_LABELS", 20)
+    overrides = [*two_blocks, "promptcal.stage2_epochs=1"]
+    before = discover(photos, classes=3, out=tmp_path / "out", overrides=overrides)
+    (photos / "red").rename(photos / "rose")
+    (photos / "green").rename(photos / "lime")
+    capsys.readouterr()
+    after = discover(
+        photos.rename(tmp_path / "new"),
+        out=(tmp_path / "out").rename(tmp_path / "moved"),
+        overrides=overrides,
+    )
+    assert "embedding" not in capsys.readouterr().out
+    assert (after.kept, after.held_out_accuracy) == ("trained", before.held_out_accuracy)
+    renamed = [{"red": "rose", "green": "lime"}.get(label, label) for label in before.labels]
+    assert after.labels == renamed

@@ -26,6 +26,7 @@ from graphprompt import (
 )
 from graphprompt.cli import main
 from graphprompt.discovery.output import OutputFolder
+from graphprompt.discovery.project.migration import open_store
 from graphprompt.discovery.stored import read_result
 from graphprompt.methods import is_idle
 from graphprompt.runs.tasks import create_task
@@ -90,7 +91,7 @@ def test_discover_stores_an_own_clusterer_and_its_novelty(tmp_path, new_process,
     assert predicted.unfamiliar.tolist() == [False] * 4 + [True] * 2
 
     new_process()
-    stored = read_result(OutputFolder(out))
+    stored = read_result(open_store(OutputFolder(out)))
     assert stored.labels == found.labels
     with pytest.raises(UserError, match="--trust"):
         stored.predict(draw(1))

@@ -1,7 +1,10 @@
 """A small discovery of coloured images, and ways to reach its server."""
 
+import contextlib
 import csv
 import shutil
+import sqlite3
+import time
 
 import numpy as np
 import pytest
@@ -22,11 +25,6 @@ COLOURS = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _sheets_are_saved_at_once(monkeypatch):
-    monkeypatch.setattr("graphprompt.review.folder._QUIET_SECONDS", 0)
-
-
 @pytest.fixture(scope="session")
 def original(tmp_path_factory):
     """30 images of each colour. Four reds and four greens are labelled; the rest are not."""
@@ -45,11 +43,11 @@ def original(tmp_path_factory):
     return home
 
 
-def _discover(model, photos, out):
+def _discover(model, photos, out, classes=4):
     overrides = [f"model.name={model / 'model'}", "data.image_size=32"]
     with pytest.MonkeyPatch.context() as patch:  # the report has its own tests, and is slow
         patch.setattr("graphprompt.discovery.report.write_discovery_report", lambda *_, **__: None)
-        return discover(photos, classes=4, train=False, out=out, overrides=overrides)
+        return discover(photos, classes=classes, train=False, out=out, overrides=overrides)
 
 
 @pytest.fixture
@@ -60,7 +58,16 @@ def found(original, tmp_path):
 
 @pytest.fixture
 def discover_again(original, found):
-    return lambda photos=original / "photos": _discover(original, photos, found)
+    def again(photos=original / "photos", out=found, **options):
+        return _discover(original, photos, out, **options)
+
+    return again
+
+
+@pytest.fixture
+def photos(original, tmp_path):
+    """A copy of the images, which lies beside `found` as the originals did."""
+    return shutil.copytree(original / "photos", tmp_path / "photos")
 
 
 class Tab:
@@ -82,23 +89,45 @@ class Tab:
         self.images = {image["path"].split("/")[-1].split(".")[0]: image for image in images}
         return self
 
-    def edit(self, *names, **change):
-        rows = [self.images[name]["row"] for name in names]
-        answer = self.post(
-            "/api/edits", seen=self.state["version"], changes=[change | {"rows": rows}]
-        )
+    def rows(self, *names):
+        return [self.images[name]["row"] for name in names]
+
+    def steps(self, *steps):
+        answer = self.post("/api/edits", seen=self.state["version"], steps=steps)
         self.look()
         return answer
 
+    def edit(self, do, *names, **step):
+        return self.steps({"do": do, "rows": self.rows(*names), **step})
+
     def move(self, name, label):
-        answer = self.edit(name, label=label, confirmed=True)
+        answer = self.edit("move", name, to=label)
         assert answer.status_code == 200, answer.text
         return answer.json["edit"]
 
-    def undo(self, number):
-        answer = self.post(f"/api/edits/{number}/undo").json
+    def rename(self, name, to, *confirmed):
+        """As the dialogs for naming and merging do."""
+        move = {"do": "move", "rows": self.rows(*confirmed), "to": to}
+        answer = self.steps({"do": "rename", "name": name, "to": to}, move)
+        assert answer.status_code == 200, answer.text
+        return answer.json["edit"]
+
+    def undo(self, number=None, verb="undo"):
+        answer = self.post(f"/api/{verb}", edit=number)
         self.look()
         return answer
+
+    def regroup(self, **asked):
+        """Returns the error, if there is one."""
+        assert self.post("/api/regroup", **asked).status_code == 200
+        while (status := self.get("/api/state").json["jobs"]["regroup"])["running"]:
+            time.sleep(0.02)
+        self.look()
+        return status.get("error")
+
+    @property
+    def marks(self):
+        return {name: self[name] for name in self.images}
 
     def __getitem__(self, name):
         return self.images[name]["label"], self.images[name]["confirmed"]
@@ -134,9 +163,16 @@ class Sheet:
         self.open()
 
     def open(self):
-        with open(self.file, newline="", encoding="utf-8") as stream:
+        with open(self.file, newline="", encoding="utf-8-sig") as stream:
             self.rows = {row["path"].split("/")[-1][:-4]: row for row in csv.DictReader(stream)}
         return self
+
+    def replace_all(self, old, new):
+        self.rows = {
+            name: {column: cell.replace(old, new) for column, cell in row.items()}
+            for name, row in self.rows.items()
+        }
+        self.save()
 
     def save(self, **labels):
         for name, label in labels.items():
@@ -153,3 +189,26 @@ def command(found):
     with reviewing(found) as (process, url):
         process.url = url
         yield process
+
+
+@pytest.fixture
+def full_disk(monkeypatch):
+    """Within `with full_disk():`, SQLite finds no room for the log of an edit."""
+
+    def connect(*arguments, connect=sqlite3.connect, **options):
+        database = connect(*arguments, **options)
+        database.executescript("""
+            CREATE TEMP TRIGGER fill AFTER INSERT ON log BEGIN
+                UPDATE log SET notes = zeroblob(1000000) WHERE number = new.number;
+            END;
+            PRAGMA max_page_count = 100;
+        """)
+        return database
+
+    @contextlib.contextmanager
+    def full():
+        with monkeypatch.context() as patch:
+            patch.setattr(sqlite3, "connect", connect)
+            yield
+
+    return full

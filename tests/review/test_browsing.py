@@ -9,8 +9,11 @@ import pytest
 from PIL import Image
 
 from graphprompt.cli import main
+from graphprompt.data.images import UnreadableImage
 from graphprompt.discovery import discover
-from graphprompt.review.thumbnails import Thumbnails
+from graphprompt.discovery.output import OutputFolder
+from graphprompt.discovery.project.contents import content_of
+from graphprompt.discovery.thumbnails import Thumbnails
 
 
 def stems(tab, rows):
@@ -35,7 +38,7 @@ def test_the_overview(tab):
         ("red", False, 30, 4),
     ]
     assert colours(stems(tab, classes[3]["typical"])) == {"red"}
-    assert (tab.state["title"], tab.state["confirmed"], tab.state["unused"]) == ("photos", 8, 0)
+    assert (tab.state["title"], tab.state["confirmed"], tab.state["isDue"]) == ("photos", 8, False)
     assert "sub-folders" in str(tab.state["summary"])
     assert "classes" not in tab.get("/api/state", version=tab.state["version"]).json
 
@@ -44,14 +47,14 @@ def test_the_two_orders(tab, sheet):
     rows = [sheet.rows[name] for name in listed(tab, order="doubtful")]
     doubtful = [(row["given"], float(row["confidence"])) for row in rows]
     assert doubtful == sorted(doubtful)
-    tab.edit("blue07", label="red")
+    tab.edit("suggest", "blue07", to="red")
     assert listed(tab, name="red")[-1] == "blue07"
 
 
 @pytest.mark.parametrize("tree_rows", [20, 1000])
 def test_alike_images_stand_together(tab, monkeypatch, tree_rows):
     monkeypatch.setattr("graphprompt.review.grouping._TREE_ROWS", tree_rows)
-    tab.edit(*tab.images, label="all")
+    tab.edit("move", *tab.images, to="all")
     runs = itertools.groupby(name[:-2] for name in listed(tab, name="all", order="alike"))
     assert [len(list(run)) for _, run in runs] == [30] * 4
 
@@ -61,16 +64,18 @@ def test_filters_search_and_similar_images(tab):
     assert len(listed(tab, name="red", show="unconfirmed")) == 26
     assert listed(tab, name="absent") == []
     assert listed(tab, search="07 UNLAB blue") == ["blue07"]
+    tab.rename(tab["blue07"][0], "Sky")
+    assert listed(tab, search="sky 07") == ["blue07"]
     similar = listed(tab, like=tab.images["blue07"]["row"])
     assert (similar[0], colours(similar[:30]), len(similar)) == ("blue07", {"blue"}, 120)
 
 
 def test_a_mixed_class_splits_by_colour(tab):
-    tab.edit(*(f"blue{n:02}" for n in range(10)), label="red")
-    parts = tab.get("/api/parts", name="red", split=True).json["parts"]
-    assert [colours(stems(tab, part["rows"])) for part in parts] == [{"red"}, {"blue"}]
+    tab.edit("suggest", *(f"blue{n:02}" for n in range(10)), to="red")
+    halves = tab.get("/api/halves", name="red").json["halves"]
+    assert [colours(stems(tab, rows)) for rows in halves] == [{"red"}, {"blue"}]
     tab.move("yellow00", "alone")
-    assert len(tab.get("/api/parts", name="alone", split=True).json["parts"]) == 1
+    assert len(tab.get("/api/halves", name="alone").json["halves"]) == 1
 
 
 def test_questions_leave_out_what_is_answered_or_skipped(tab):
@@ -83,11 +88,58 @@ def test_questions_leave_out_what_is_answered_or_skipped(tab):
     assert not any(tab[name][1] for name in stems(tab, again))
 
 
+def test_named_clusters_are_not_asked_about_again_and_a_mixed_class_is(tab, open_tab):
+    tab.rename(tab["blue00"][0], "red", "blue00")
+    assert tab.regroup() is None
+    tab.edit("withdraw", "blue00")  # half of red is now blue, and has no label
+    tab.rename(tab["yellow00"][0], "sun", "yellow00")
+    for shown in (tab, open_tab()):
+        assert shown.get("/api/question", row=tab.rows("yellow09")).json["image"] is None
+        assert "yellow" not in colours(stems(tab, shown.get("/api/questions").json["rows"]))
+    assert tab.regroup(classes=3) is None
+    assert tab["blue09"][0] in ("red", "green", "sun")
+    assert "blue" in colours(stems(tab, tab.get("/api/questions").json["rows"][:2]))
+
+
+def test_wrong_labels_come_first_until_they_are_kept_or_changed(tab, open_tab):
+    tab.edit("move", "red10", "red11", to="green")
+    tab.edit("confirm", *(f"{colour}2{n}" for colour in ("red", "green") for n in range(10)))
+    assert tab.regroup() is None
+    assert {*listed(tab, order="doubtful")[:2]} == {"red10", "red11"}
+    first = tab.get("/api/suspect").json
+    assert (first["image"]["label"], first["names"][0], first["left"]) == ("green", "red", 2)
+    assert tab.get("/api/suspect", skip=first["image"]["row"]).json["left"] == 1
+    tab.edit("keep", "red10")
+    tab.move("red11", "red")
+    assert tab.state["suspects"] == 0
+    assert tab.regroup() is None
+    assert (open_tab().state["suspects"], tab["red10"]) == (0, ("green", True))
+
+
+def test_duplicates_are_listed_until_one_is_left(photos, discover_again, open_tab):
+    shutil.copy(photos / "red" / "red01.png", photos / "copy.png")
+    discover_again(photos)
+    tab = open_tab()
+    assert tab.rows("red01", "copy") in tab.get("/api/duplicates").json["groups"]
+    tab.move("copy", "(junk)")
+    assert tab["red01"] == ("red", True)
+    assert tab.rows("red01", "copy") not in tab.get("/api/duplicates").json["groups"]
+
+
+def test_novel_and_known_classes_are_counted_alike_everywhere(tab):
+    tab.rename(
+        "novel_01", "novel_02", *(n for n in tab.images if n[-1] == "0" and tab[n][0] == "novel_01")
+    )
+    assert dict(tab.state["summary"])["Classes"].startswith("2 known and 1 novel (")
+    assert tab.regroup() is None
+    assert [entry["novel"] for entry in tab.state["classes"]] == [True, False, False]
+    assert "2 known and 1 novel" in dict(tab.state["summary"])["Classes"]
+
+
 def test_a_question_offers_the_likeliest_name_first(tab):
     tab.move("blue00", "sky")
-    question = tab.get(
-        "/api/question", row=[tab.images[n]["row"] for n in ("blue00", "blue09")]
-    ).json
+    assert tab.regroup() is None
+    question = tab.get("/api/question", row=tab.rows("blue00", "blue09")).json
     assert question["image"] == tab.images["blue09"]
     assert question["names"][0] == "sky"
     assert sorted(question["names"]) == ["green", "red", "sky"]
@@ -99,23 +151,23 @@ def test_an_image_is_served_by_number(tab):
     assert np.asarray(Image.open(io.BytesIO(answer.data))).mean((0, 1)).argmax() == 2
 
 
-def test_thumbnails_are_cached_until_the_file_changes(tmp_path, monkeypatch):
+def test_thumbnails_are_cached_by_content(tmp_path, monkeypatch):
     Image.new("RGB", (800, 400), "red").save(file := tmp_path / "a.png")
-    thumbnails = Thumbnails(tmp_path / "cache")
-    content = thumbnails.jpeg(file, 160)
+    red, thumbnails = content_of(file.read_bytes()), Thumbnails(OutputFolder(tmp_path))
+    content = thumbnails.jpeg(tmp_path, "a.png", red, 160)
     assert Image.open(io.BytesIO(content)).size == (160, 80)
     with monkeypatch.context() as patch:
         patch.delattr(Thumbnails, "_scaled")
-        assert thumbnails.jpeg(file, 160) == content
+        assert thumbnails.jpeg(tmp_path, "moved.png", red, 160) == content
     next((tmp_path / "cache").rglob("*.jpg")).write_bytes(content[:50])
-    assert thumbnails.jpeg(file, 160) == content
-    Image.new("RGB", (400, 900), "red").save(file)
-    assert Image.open(io.BytesIO(thumbnails.jpeg(file, 160))).height == 160
-    assert Thumbnails(file / "no folder").jpeg(file, 160) == thumbnails.jpeg(file, 160)
+    assert thumbnails.jpeg(tmp_path, "a.png", red, 160) == content
+    assert Thumbnails(OutputFolder(file / "none")).jpeg(tmp_path, "a.png", red, 160) == content
+    Image.new("RGB", (400, 900), "blue").save(file)
+    with pytest.raises(UnreadableImage, match="no longer the same"):
+        thumbnails.jpeg(tmp_path, "a.png", red, 320)
 
 
-def test_an_image_that_has_gone_is_reported(original, discover_again, open_tab, tmp_path):
-    photos = shutil.copytree(original / "photos", tmp_path / "photos")
+def test_an_image_that_has_gone_is_reported(photos, discover_again, open_tab):
     discover_again(photos)
     (photos / "red" / "red00.png").unlink()
     tab = open_tab()

@@ -1,6 +1,5 @@
 """Edits from tabs, the sheet and `discover`, in every order, and under failures."""
 
-import errno
 import json
 import os
 import shutil
@@ -25,21 +24,10 @@ def labels_of(discovery):
     return dict(zip(stems, zip(discovery.labels, discovery.given, strict=True), strict=True))
 
 
-def regroup(tab):
-    assert tab.post("/api/regroup").status_code == 200
-    return wait(tab)
-
-
-def wait(tab):
-    while (status := tab.look().state["jobs"]["regroup"])["running"]:
-        time.sleep(0.05)
-    return status.get("error")
-
-
 def test_each_kind_of_edit_reaches_a_new_server_and_discover(tab, open_tab, discover_again):
     tab.move("blue00", "red")
-    tab.edit("green10", confirmed=True)
-    tab.edit("red00", confirmed=False)
+    tab.edit("confirm", "green10")
+    tab.edit("withdraw", "red00")
     tab.move("yellow00", "(junk)")
     expected = {
         "blue00": ("red", True),
@@ -53,11 +41,11 @@ def test_each_kind_of_edit_reaches_a_new_server_and_discover(tab, open_tab, disc
 
 def test_junk_attracts_nothing_and_can_be_restored(tab, discover_again):
     novel = tab["blue00"][0]
-    tab.edit(*BLUES[:10], label="(junk)", confirmed=True)
+    tab.edit("move", *BLUES[:10], to="(junk)")
     discovery = discover_again()
     assert discovery.labels.count("(junk)") == tab.look().state["junk"]["size"] == 10
     assert "(junk)" not in discovery.class_names
-    tab.edit("blue00", confirmed=False)
+    tab.edit("withdraw", "blue00")
     assert tab["blue00"] == tab["blue29"] == (novel, False)
 
 
@@ -67,52 +55,141 @@ def test_junk_attracts_nothing_and_can_be_restored(tab, discover_again):
 )
 def test_a_name_is_stored_as_typed(tab, open_tab, name):
     tab.move("blue00", name)
-    tab.edit("blue01", label=name)
+    tab.edit("suggest", "blue01", to=name)
     other = open_tab()
     assert (other["blue00"], other["blue01"]) == ((name, True), (name, False))
 
 
 def test_a_name_spreads_from_the_confirmed_images(tab, open_tab):
-    tab.edit(*BLUES, label="sky")
-    tab.edit(*BLUES[:5], confirmed=True)
+    tab.rename(tab["blue00"][0], "sky", *BLUES[:5])
     assert open_tab()["blue29"] == ("sky", False)
-    assert regroup(tab) is None
-    assert (tab["blue29"], tab.state["unused"], tab.state["moved"]) == (("sky", False), 0, 0)
+    assert tab.regroup() is None
+    assert (tab["blue29"], tab.state["isDue"], tab.state["moved"]) == (("sky", False), False, 0)
 
 
-def test_regrouping_shows_what_moved(tab):
+def test_what_moved_outlasts_regrouping_again_and_a_restart(tab, open_tab):
     novel = tab["blue29"][0]
-    tab.edit(*BLUES[:5], label="sky", confirmed=True)
-    assert regroup(tab) is None
-    assert tab.state["moved"] == len(tab.get("/api/images", moved=True).json["rows"]) == 25
+    tab.edit("move", *BLUES[:5], to="sky")
+    assert open_tab().state["isDue"]
+    assert tab.regroup() is None
+    assert tab.state["hasJustMoved"]
+    assert tab.regroup() is None
+    tab = open_tab()
+    assert not tab.state["hasJustMoved"]
+    (move,) = tab.get("/api/moves").json["moves"]
+    assert (move["from"], move["to"], move["size"], tab.state["moved"]) == (novel, "sky", 25, 25)
+    opened = tab.get("/api/images", source=novel, name="sky").json["rows"]
+    assert sorted(opened) == move["open"] == tab.rows(*BLUES[5:])
     assert (tab["blue29"], tab.images["blue29"]["from"]) == (("sky", False), novel)
 
 
 def test_regrouping_into_a_count_keeps_the_edits(tab):
     tab.move("blue00", "sky")
     assert tab.post("/api/regroup", classes=0).status_code == 400
-    assert tab.post("/api/regroup", classes=2).status_code == 200
-    assert "fewer than the 3" in wait(tab)
-    assert tab.post("/api/regroup", classes=6).status_code == 200
-    assert wait(tab) is None
+    assert "fewer than the 3" in tab.regroup(classes=2)
+    assert tab.regroup(classes=6) is None
     assert (len(tab.state["classes"]), tab["blue00"]) == (6, ("sky", True))
 
 
-def test_undo_and_redo(tab, found):
-    before = tab["blue00"]
-    first, second = tab.move("blue00", "owl"), tab.move("red00", "owl")
-    tab.undo(second)
-    undone = tab.undo(first)["edit"]
-    assert (tab["blue00"], tab["red00"]) == (before, ("red", True))
-    assert (found / "corrections.csv").read_text().split() == ["path,label"]
-    tab.undo(undone)
-    assert tab["blue00"] == ("owl", True)
+def test_undo_and_redo_outlast_the_server(tab, found, open_tab):
+    before = tab.marks
+    tab.move("blue00", "owl")
+    tab.move("red00", "owl")
+    for _ in range(2):
+        open_tab().undo()
+    assert (tab.look().marks, tab.undo().status_code) == (before, 409)
+    DiscoveryFolder(found).update_sheets()
+    assert len((found / "corrections.csv").read_text().splitlines()) == 1
+    assert open_tab().undo(verb="redo").json["text"] == "Moved 1 image to owl"
+    assert tab.look().marks == before | {"blue00": ("owl", True)}
+    history = tab.get("/api/history").json["events"]
+    assert [event["undone_by"] > 0 for event in history] == [True, False, False]
+    tab.move("blue01", "bat")
+    assert tab.state["redo"] is None
+
+
+def test_a_renaming_is_undone_only_where_no_other_class_suffers(tab):
+    before, renamed = tab.marks, tab.rename("red", "rose")
+    taken = tab.rename("green", "red")
+    assert "another class is now called red" in tab.undo(renamed).text
+    merged = tab.rename("red", "rose")
+    assert "merged into rose since" in tab.undo(renamed).text
+    assert "renamed or merged since" in tab.undo(taken).text
+    assert tab.undo(merged).json["renamed"] == {"rose": "red"}
+    assert (tab.undo().status_code, tab.undo().status_code, tab.marks) == (200, 200, before)
+
+
+def test_withdrawn_labels_are_restored_after_regrouping(tab):
+    reds = [f"red0{number}" for number in range(4)]
+    tab.edit("withdraw", *reds)
+    assert tab.regroup() is None
+    assert tab["red00"][0].startswith("novel")
+    assert tab.undo().json["spared"] == 0
+    assert {tab[name] for name in reds} == {("red", True)}
+
+
+def test_restored_junk_is_as_it_was(tab):
+    tab.move("blue00", "owl")
+    before = tab.marks
+    tab.edit("move", "red00", "blue00", "green09", to="(junk)")
+    assert tab.regroup() is None
+    assert tab.edit("withdraw", "red00", "blue00", "green09").json["text"] == "Restored 3 images"
+    assert [tab[n] for n in ("red00", "blue00", "green09")] == [
+        before[n] for n in ("red00", "blue00", "green09")
+    ]
+
+
+def test_a_name_in_another_case_means_the_class_and_junk_the_mark(tab):
+    tab.move("blue00", "RED")
+    tab.move("blue01", "Junk")
+    assert (tab["blue00"], tab["blue01"]) == (("red", True), ("(junk)", True))
+    tab.rename("red", "Red")
+    assert tab["blue00"] == tab["red00"] == ("Red", True)
+
+
+@pytest.mark.parametrize("is_before_the_result", [True, False])
+def test_a_class_can_be_named_during_a_regrouping(tab, monkeypatch, is_before_the_result):
+    novel, cluster = tab["blue00"][0], Grouping.cluster
+    tab.edit("suggest", "blue29", to="red")  # which the regrouping puts back
+    stale = type(tab)(tab.client.application)
+
+    def cluster_while_the_user_names(*arguments):
+        outcome = cluster(*arguments)
+        if is_before_the_result:
+            stale.rename(novel, "sky", *BLUES[:3])
+        return outcome
+
+    monkeypatch.setattr(Grouping, "cluster", cluster_while_the_user_names)
+    assert tab.regroup() is None
+    if not is_before_the_result:
+        assert (
+            stale.post(
+                "/api/edits",
+                seen=stale.state["version"],
+                steps=[{"do": "confirm", "rows": tab.rows("blue29")}],
+            ).status_code
+            == 409
+        )
+        stale.rename(novel, "sky", *BLUES[:3])
+    assert {tab.look()[name][0] for name in BLUES} == {"sky"}
+    assert (len(tab.state["classes"]), tab.state["isDue"]) == (4, True)
+
+
+def test_after_a_merge_regrouping_comes_to_rest(tab):
+    assert tab.regroup(classes=7) is None
+    novel = sorted(entry["name"] for entry in tab.state["classes"] if entry["novel"])
+    for name, target in zip(novel, ("red", novel[-1]), strict=False):
+        tab.rename(name, target, next(image for image in tab.images if tab[image][0] == name))
+    assert tab.regroup() is None
+    first = tab.marks
+    for _ in range(2):
+        assert (tab.regroup(), tab.marks, len(tab.state["classes"])) == (None, first, 5)
 
 
 def test_undo_after_regrouping(tab, discover_again):
     before = tab["blue00"]
     edits = [tab.move("blue00", "red"), tab.move("red00", "green")]
-    assert regroup(tab) is None
+    assert tab.regroup() is None
     for number in edits:
         tab.undo(number)
     for shown in (tab, labels_of(discover_again())):
@@ -124,11 +201,12 @@ def test_undo_after_regrouping(tab, discover_again):
 def test_two_tabs(tab, open_tab, one_server):
     other = open_tab(tab if one_server else None)
     first = tab.move("blue00", "owl")
-    assert other.edit("blue00", "blue01", label="bat", confirmed=True).status_code == 409
+    assert other.edit("move", "blue00", "blue01", to="bat").status_code == 409
     assert (other["blue00"], other["blue01"][1]) == (("owl", True), False)
     tab.move("blue02", "owl")
     other.move("blue00", "bat")  # now that it has seen the first edit
-    assert tab.undo(first) == {"edit": None, "changed": 0, "skipped": 1}
+    refused = tab.undo(first)
+    assert (refused.status_code, "have all changed since" in refused.text) == (409, True)
     assert (tab["blue00"], tab["blue02"]) == (("bat", True), ("owl", True))
 
 
@@ -159,17 +237,80 @@ def test_saving_the_sheet_again_does_not_repeat_its_edits(tab, sheet, open_tab):
     tab.look().move("blue00", "red")
     assert open_tab()["blue00"] == ("red", True)
     sheet.save(blue01="green")
-    assert regroup(tab) is None
+    assert tab.regroup() is None
     sheet.save(blue02="green")  # still the sheet from before the regrouping
     assert [tab.look()[name][0] for name in BLUES[:3]] == ["red", "green", "green"]
 
 
 def test_an_edit_can_be_made_again_in_a_later_sheet(tab, sheet):
     sheet.save(red10="green")
-    tab.look().edit("red10", label="red", confirmed=False)
-    assert regroup(tab) is None
+    tab.look().edit("withdraw", "red10")
+    assert tab.regroup() is None
     sheet.open().save(red10="green")
     assert tab.look()["red10"] == ("green", True)
+
+
+def test_replace_all_spares_the_pages_edits_and_the_page_says_what_it_did(tab, sheet):
+    novel = tab["blue00"][0]
+    tab.edit("move", *BLUES[:3], to="owl")
+    sheet.replace_all(novel, "sky")
+    assert [tab.look()[name] for name in BLUES] == [("owl", True)] * 3 + [("sky", True)] * 27
+    (news,) = tab.state["news"]
+    assert news["text"] == f"assignments.csv renamed {novel} to sky, changed 27 images"
+    assert "unlabelled/blue02.png: owl, not sky" in news["notes"][0]
+    tab.undo()
+    sheet.save(red10="green")
+    assert (tab.look()["blue09"], tab["red10"]) == ((novel, False), ("green", True))
+
+
+@pytest.mark.filterwarnings("ignore:Paths that were changed")
+def test_replace_all_can_be_mended_and_taken_back(tab, sheet):
+    before = tab.marks
+    for old, new in (("green", "lme"), ("lme", "lime")):
+        sheet.replace_all(old, new)
+        assert {tab.look()[f"green{n:02}"] for n in range(30)} == {(new, True)}
+    sheet.replace_all("lime", "green")
+    assert tab.look().marks == before
+
+
+def test_a_name_typed_into_an_old_sheet_means_the_class_that_had_it(tab, sheet):
+    tab.rename("red", "rose")
+    sheet.save(blue00="red")
+    assert tab.look()["blue00"] == ("rose", True)
+
+
+def test_a_few_rows_of_a_known_class_do_not_take_the_class_along(tab, sheet):
+    before, typed = tab.marks, {f"red{n:02}": "green" for n in (0, 1, 2, 10, 11, 12)}
+    sheet.rows = {name: sheet.rows[name] for name in typed}
+    sheet.save(**typed)
+    assert tab.look().marks == before | dict.fromkeys(typed, ("green", True))
+
+
+@pytest.mark.parametrize("classes", [None, "auto"])
+def test_a_known_name_in_four_rows_takes_the_novel_cluster_along(tab, sheet, classes):
+    sheet.save(blue00="green", blue01="green")
+    assert tab.look()["blue29"][0] != "green"
+    sheet.save(blue02="green", blue03="green")
+    assert tab.look()["blue29"] == ("green", False)
+    sheet.save(**dict.fromkeys(BLUES[:4], "red"))
+    assert tab.regroup(classes=classes) is None
+    assert [tab[name] for name in BLUES] == [("red", True)] * 4 + [("red", False)] * 26
+
+
+@pytest.mark.filterwarnings("ignore:Rows of", "ignore:Only the")
+def test_the_page_hears_what_the_sheet_could_not_use(tab, sheet):
+    sheet.rows["x"] = dict.fromkeys(sheet.rows["red00"], "") | {"path": "x.png", "label": "owl"}
+    sheet.rows = {name: row | {"notes": "blurred"} for name, row in sheet.rows.items()}
+    sheet.save()
+    unmatched, columns = tab.look().state["news"][0]["notes"]
+    assert ("x.png matches 0 images" in unmatched, columns.split()[-1]) == (True, "notes")
+
+
+def test_the_sheets_open_rightly_in_excel(tab, sheet, found):
+    tab.move("blue00", "crème")
+    DiscoveryFolder(found).update_sheets()
+    for file in (sheet.file, found / "corrections.csv"):
+        assert file.read_bytes().startswith(b"\xef\xbb\xbfpath,label,")
 
 
 def test_a_sorted_and_shortened_sheet_leaves_the_images_in_place(tab, sheet, open_tab):
@@ -184,7 +325,7 @@ def test_a_broken_sheet_is_reported_and_kept(tab, sheet, found):
     sheet.file.write_text(broken := "path,label\nred/red00.png,owl\n")
     assert "assignments.csv" in tab.look().state["problem"]
     tab.move("blue00", "owl")
-    assert "assignments.csv" in regroup(tab)
+    assert "assignments.csv" in tab.regroup()
     assert sheet.file.read_text() == broken
     sheet.save()
     assert (tab.look().state["problem"], tab["blue00"]) == (None, ("owl", True))
@@ -197,15 +338,15 @@ def test_edits_made_while_clustering_are_kept(tab, discover_again, monkeypatch, 
     def cluster_while_the_user_edits(*arguments, **options):
         other = type(tab)(tab.client.application)
         other.move(BLUES[len(calls)], "red")
-        other.edit("yellow00", label="green")
+        other.edit("suggest", "yellow00", to="green")
         calls.append(1)
         return cluster(*arguments, **options)
 
     monkeypatch.setattr(Grouping, "cluster", cluster_while_the_user_edits)
-    assert regroup(tab) is None if by_page else discover_again()
+    assert tab.regroup() is None if by_page else discover_again()
     assert len(calls) == 1  # or a busy user would never get a result
     assert (tab.look()["blue00"], tab["yellow00"]) == (("red", True), ("green", False))
-    assert tab.state["unused"] == 2
+    assert tab.state["isDue"]
 
 
 def test_an_edit_undone_while_clustering_does_not_come_back(tab, monkeypatch):
@@ -218,7 +359,7 @@ def test_an_edit_undone_while_clustering_does_not_come_back(tab, monkeypatch):
         return outcome
 
     monkeypatch.setattr(Grouping, "cluster", cluster_while_the_user_undoes)
-    assert regroup(tab) is None
+    assert tab.regroup() is None
     assert tab["blue00"] == before
 
 
@@ -230,7 +371,7 @@ def test_half_a_sheet_is_not_taken_for_an_edit(tab, sheet, monkeypatch):
         sheet.file.write_text(whole)
         os.utime(sheet.file, (0, 0))
 
-    monkeypatch.setattr("graphprompt.review.folder._QUIET_SECONDS", 60)
+    monkeypatch.setattr("graphprompt.discovery.project.sheets._QUIET_SECONDS", 60)
     monkeypatch.setattr(time, "sleep", finish_saving)
     assert tab.look().images == before
 
@@ -238,32 +379,23 @@ def test_half_a_sheet_is_not_taken_for_an_edit(tab, sheet, monkeypatch):
 def test_regrouping_waits_for_no_running_discover(tab, found):
     with OutputFolder(found).claim():
         tab.move("blue00", "owl")
-        assert "Another run is writing" in regroup(tab)
+        assert "Another run is writing" in tab.regroup()
     assert tab["blue00"] == ("owl", True)
 
 
-def test_new_images_change_the_numbers_under_no_edit(tab, original, discover_again, tmp_path):
-    photos = shutil.copytree(original / "photos", tmp_path / "photos")
+def test_new_images_change_the_numbers_under_no_edit(tab, photos, discover_again):
     shutil.copy(photos / "red" / "red00.png", photos / "a.png")
     discover_again(photos)
-    assert tab.edit("blue00", label="owl", confirmed=True).status_code == 409
+    assert tab.edit("move", "blue00", to="owl").status_code == 409
     tab.move("blue00", "owl")
     assert [name for name in tab.images if tab[name][0] == "owl"] == ["blue00"]
 
 
-@pytest.mark.parametrize("full_at", ["corrections.csv", "edits.json"])
-def test_a_full_disk_is_reported_and_changes_nothing(tab, open_tab, monkeypatch, full_at):
+def test_a_full_disk_is_reported_and_changes_nothing(tab, open_tab, full_disk):
     tab.move("blue00", "owl")
-    before, write = tab.images, OutputFolder.write
-
-    def fail(folder, file, content):
-        if file.name == full_at:
-            raise OSError(errno.ENOSPC, "No space left on device")
-        write(folder, file, content)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(OutputFolder, "write", fail)
-        answer = tab.edit("red00", "red10", label="rose")
+    before = tab.images
+    with full_disk():
+        answer = tab.edit("move", *tab.images, to="rose")
     assert (answer.status_code, answer.text[:17]) == (507, "The disk is full.")
     assert tab.images == open_tab().images == before
     tab.move("red00", "rose")
@@ -271,7 +403,7 @@ def test_a_full_disk_is_reported_and_changes_nothing(tab, open_tab, monkeypatch,
 
 def test_an_answered_edit_survives_a_kill(command, open_tab):
     assert command.url.startswith("http://127.0.0.1:")
-    body = {"seen": 1, "changes": [{"rows": [9], "label": "owl", "confirmed": True}]}
+    body = {"seen": 100, "steps": [{"do": "move", "rows": [9], "to": "owl"}]}
     url, headers = command.url.replace("/?", "/api/edits?"), {"Content-Type": "application/json"}
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     direct.open(urllib.request.Request(url, json.dumps(body).encode(), headers)).close()
@@ -280,12 +412,12 @@ def test_an_answered_edit_survives_a_kill(command, open_tab):
 
 
 def test_the_sheet_is_brought_up_to_date(tab, sheet, found, open_tab):
-    assert not DiscoveryFolder(found).update_sheet()
+    assert not DiscoveryFolder(found).update_sheets()
     tab.move("blue00", "owl")
-    tab.edit("blue01", label="owl")
+    tab.edit("suggest", "blue01", to="owl")
     sheet.save(blue02="bat")
     tab.look()
-    assert DiscoveryFolder(found).update_sheet()
+    assert DiscoveryFolder(found).update_sheets()
     written = [(row["label"], row["given"]) for row in map(sheet.open().rows.get, BLUES[:3])]
     assert written == [("owl", "yes"), ("owl", "no"), ("bat", "yes")]
     assert tab.get("/api/sheet").data == sheet.file.read_bytes()

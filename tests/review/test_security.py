@@ -11,7 +11,8 @@ def test_every_address_but_the_pages_code_needs_the_token(tab):
     rules = list(tab.client.application.url_map.iter_rules())
     assert len(rules) > 10
     for rule in rules:
-        _, path = rule.build(dict.fromkeys(rule.arguments, 1) | {"filename": "app.js"}, False)
+        words = {"filename": "app.js", "verb": "undo"}
+        _, path = rule.build(dict.fromkeys(rule.arguments, 1) | words, False)
         method = "POST" if "POST" in rule.methods else "GET"
         for query in ("", "?token=", "?token=secre", "?token=sécret"):
             with tab.client.open(path + query, method=method) as answer:
@@ -30,12 +31,12 @@ def test_every_address_but_the_pages_code_needs_the_token(tab):
         ({"Origin": "null"}, 403),
     ],
 )
-def test_host_and_origin(tab, found, headers, status):
-    body = {"seen": 1, "changes": [{"rows": [0], "label": "owl", "confirmed": True}]}
+def test_host_and_origin(tab, headers, status):
+    body = {"seen": tab.state["version"], "steps": [{"do": "move", "rows": [0], "to": "owl"}]}
     assert (
         tab.client.post("/api/edits?token=secret", json=body, headers=headers).status_code == status
     )
-    assert (found / "corrections.csv").exists() == (status == 200)
+    assert bool(tab.look().state["undo"]) == (status == 200)
 
 
 @pytest.mark.parametrize(
@@ -59,17 +60,19 @@ def test_only_the_discoverys_images_are_served(tab, path):
         {"rows": [-1]},
         {"rows": [10**30]},
         {"rows": "all"},
-        {"label": "  "},
-        {"label": "a\0b"},
-        {"label": "\ud800"},
-        {"label": "x" * 201},
+        {"do": "forget"},
+        {"do": "rename", "name": "red", "to": "junk"},
+        {"to": "  "},
+        {"to": "a\0b"},
+        {"to": "\ud800"},
+        {"to": "x" * 201},
     ],
 )
-def test_a_bad_edit_changes_nothing(tab, found, change):
-    good = {"rows": [5], "label": "owl", "confirmed": True}
-    answer = tab.post("/api/edits", seen=1, changes=[good, good | change])
+def test_a_bad_edit_changes_nothing(tab, change):
+    good = {"do": "move", "rows": [5], "to": "owl"}
+    answer = tab.steps(good, good | change)
     assert (answer.status_code, answer.mimetype) == (400, "text/plain")
-    assert not (found / "corrections.csv").exists()
+    assert not tab.state["undo"]
 
 
 def test_the_page_may_load_nothing_from_elsewhere(tab):

@@ -31,12 +31,16 @@ def path_parts(path: str) -> list[str]:
     return [part for part in parts if part not in ("", ".")]
 
 
+def listing(problem: str, cases: Sequence[str]) -> list[str]:
+    """One message, if there are any cases, with their count and the first of them."""
+    lines = [f"{problem} ({len(cases):,}):", *cases[:_LISTED]]
+    lines += [f"and {len(cases) - _LISTED:,} more"] if len(cases) > _LISTED else []
+    return ["\n  ".join(lines)] if cases else []
+
+
 def warn_about(problem: str, cases: Sequence[str]) -> None:
-    """Warns once, if there are any cases, with their count and the first of them."""
-    if cases:
-        lines = [f"{problem} ({len(cases):,}):", *cases[:_LISTED]]
-        lines += [f"and {len(cases) - _LISTED:,} more"] if len(cases) > _LISTED else []
-        warnings.warn("\n  ".join(lines), stacklevel=2)
+    for message in listing(problem, cases):
+        warnings.warn(message, stacklevel=2)
 
 
 class Match(NamedTuple):

@@ -4,6 +4,8 @@ Each row carries a checksum of what was written. So any copy of the file, of any
 own edits from suggestions, and replacing a name throughout the sheet leaves the evidence alone.
 """
 
+import codecs
+import contextlib
 import functools
 import re
 import zlib
@@ -32,19 +34,35 @@ class Entry(NamedTuple):
 
 
 def assignments_csv(
-    paths: Iterable[str], labels: Iterable[str], given: Iterable[bool], confidence: Iterable[float]
+    paths: Iterable[str],
+    labels: Iterable[str],
+    given: Iterable[bool],
+    stamps: Iterable[str],
+    confidence: Iterable[float] | None = None,
 ) -> bytes:
-    rows = (
-        (path, label, "yes" if known else "no", round(float(sure), 4), check(path, label, known))
-        for path, label, known, sure in zip(paths, labels, given, confidence, strict=True)
-    )
-    return csv_bytes(HEADER, rows)
+    """Writes the sheet with a byte-order mark, without which Excel misreads accents.
+
+    A row's stamp tells the discovery which image it is about, and when it was written.
+    """
+    rows = [
+        [path, label, "yes" if known else "no", check(path, label, known, stamp)]
+        for path, label, known, stamp in zip(paths, labels, given, stamps, strict=True)
+    ]
+    if confidence is None:
+        return codecs.BOM_UTF8 + csv_bytes([name for name in HEADER if name != "confidence"], rows)
+    pairs = zip(rows, confidence, strict=True)
+    whole = ([*row[:-1], round(float(sure), 4), row[-1]] for row, sure in pairs)
+    return codecs.BOM_UTF8 + csv_bytes(HEADER, whole)
 
 
-def check(path: str, label: str | None, given: bool) -> str:
-    """Returns a row's checksum. It starts with a letter, so that it never looks like a number."""
-    text = "/".join([*path_parts(path)[-1:], label or ""])
-    return f"{'g' if given else 's'}{zlib.crc32(text.encode()):08x}"
+def check(path: str, label: str | None, given: bool, stamp: str = "") -> str:
+    """Returns a row's checksum. It starts with a letter, so that it never looks like a number.
+
+    Rows of format 1 have no stamp, and the file's name takes its place.
+    """
+    text = "/".join([*([stamp] if stamp else path_parts(path)[-1:]), label or ""])
+    checksum = f"{'g' if given else 's'}{zlib.crc32(text.encode()):08x}"
+    return f"{checksum}-{stamp}" if stamp else checksum
 
 
 def interpret(rows: Sequence[Row], origin: object) -> list[Entry]:
@@ -76,7 +94,8 @@ def _entry(row: Row, origin: object) -> Entry:
 
 def was_written(row: Row, label: str | None) -> bool:
     """Whether the row had this label when it was written."""
-    return str(row.check)[1:] == check(row.path, label, False)[1:]
+    written = str(row.check)
+    return written[1:] == check(row.path, label, False, written.partition("-")[2])[1:]
 
 
 def _without_reformatting(rows: Sequence[Row], origin: object) -> list[Row]:
@@ -107,6 +126,9 @@ def _without_reformatting(rows: Sequence[Row], origin: object) -> list[Row]:
 @functools.lru_cache(maxsize=4096)
 def _earlier_spellings(label: str) -> list[str]:
     """Lists what a spreadsheet may have turned into `label`. A row's check tells if it did."""
+    if not label.isascii():
+        with contextlib.suppress(UnicodeError):  # UTF-8 that was opened as Windows-1252
+            return [label.encode("cp1252").decode()]
     if label in ("TRUE", "FALSE"):
         return [label.lower(), label.title()]
     if label.isdecimal():

@@ -16,7 +16,7 @@ from graphprompt.data.labels.one_hot import is_set
 from graphprompt.data.labels.options import LabelOptions
 from graphprompt.runtime.errors import UserError
 
-CHECK = re.compile(r"[gs][0-9a-f]{8}")
+CHECK = re.compile(r"[gs][0-9a-f]{8}(-(?P<stamp>[0-9]{1,12}-[0-9]{1,12}-[0-9a-f]{8}))?")
 
 _HEADER_ROWS = 30
 

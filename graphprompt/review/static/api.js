@@ -4,6 +4,8 @@ const token = new URLSearchParams(location.search).get("token") ?? "";
 
 const GONE =
   "The server is not answering. Run `graphprompt review` again, and open the address that it prints.";
+const SILENT =
+  "The server is not answering. If it is suspended, as by Ctrl-Z, resume it with `fg` in its terminal.";
 
 /** An address with a query. An array repeats its key, and null or undefined leaves it out. */
 export function address(path, query = {}) {
@@ -13,7 +15,9 @@ export function address(path, query = {}) {
   return `${path}?${new URLSearchParams(pairs)}`;
 }
 
-export const get = (path, query) => send(address(`api/${path}`, query));
+/** With `seconds`, a server that is silent for so long counts as gone. */
+export const get = (path, query, seconds) =>
+  send(address(`api/${path}`, query), { signal: seconds && AbortSignal.timeout(seconds * 1000) });
 
 export const post = (path, body = {}) =>
   send(address(`api/${path}`), {
@@ -24,8 +28,8 @@ export const post = (path, body = {}) =>
 
 /** Throws an Error whose message is meant for the user, and whose cause is any HTTP status. */
 async function send(url, options) {
-  const response = await fetch(url, options).catch(() => {
-    throw new Error(GONE);
+  const response = await fetch(url, options).catch(({ name }) => {
+    throw new Error(name === "TimeoutError" ? SILENT : GONE);
   });
   if (!response.ok) throw new Error(await response.text(), { cause: response.status });
   return response.json();

@@ -1,7 +1,8 @@
 // Small parts that several views use.
 
 import { number } from "./format.js";
-import { html } from "./vendor/htm-preact.js";
+import { state } from "./store.js";
+import { html, useLayoutEffect, useRef } from "./vendor/htm-preact.js";
 
 const ICONS = {
   overview: "M4 4h7v7H4zM13 4h7v7h-7zM4 13h7v7H4zM13 13h7v7h-7z",
@@ -20,6 +21,9 @@ const ICONS = {
   theme: "M20 14.5A8 8 0 0 1 9.5 4 8 8 0 1 0 20 14.5z",
   keys: "M3 6h18v12H3zM7 10h.01M11 10h.01M15 10h2M8 14h8",
   info: "M12 21a9 9 0 1 0 0-18 9 9 0 0 0 0 18zM12 11v5M12 7.7h.01",
+  history: "M12 21a9 9 0 1 0 0-18 9 9 0 0 0 0 18zM12 7v5l3.5 2",
+  suspect: "M12 4l9 16H3zM12 10v4M12 17h.01",
+  copies: "M9 9h11v11H9zM5 15H4V4h11v1",
   expand: "M14 4h6v6M10 20H4v-6M20 4l-6 6M4 20l6-6",
   previous: "M15 5l-7 7 7 7",
   next: "M9 5l7 7-7 7",
@@ -72,6 +76,17 @@ export function Name({ text }) {
   return html`<span class="name ended"><span>${start}</span><span>${end}</span></span>`;
 }
 
+/** A message in which commands stand between backticks. */
+export const Message = ({ text }) =>
+  text.split("`").map((part, place) => (place % 2 ? html`<code>${part}</code>` : part));
+
+/** The tick of a confirmed image, or the bin of junk. */
+export function Badge({ label, confirmed }) {
+  const isJunk = label === state.discovery.junk.name;
+  const [kind, icon] = isJunk ? ["junk", "junk"] : ["confirmed", "check"];
+  return confirmed && html`<span class="badge ${kind}"><${Icon} name=${icon} /></span>`;
+}
+
 export const Meter = ({ done, total }) =>
   html`<progress value=${done} max=${total || 1} title="${number(done)} of ${number(total)}" />`;
 
@@ -85,3 +100,12 @@ export const Empty = ({ icon, title, children }) =>
     <h2>${title}</h2>
     <p>${children}</p>
   </div>`;
+
+/** A view that scrolls. It keeps in `place` how far, and goes back there. */
+export function Page({ place, element, children }) {
+  const own = useRef();
+  const page = element ?? own;
+  useLayoutEffect(() => void (page.current.scrollTop = place.scrolled ?? 0), []);
+  const onScroll = ({ target }) => (place.scrolled = target.scrollTop);
+  return html`<div class="page" ref=${page} onScroll=${onScroll}>${children}</div>`;
+}

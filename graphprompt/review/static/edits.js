@@ -1,61 +1,47 @@
-// Edits, and this tab's undo and redo. The page shows a change only once it is on disk.
+// Edits, undo and redo. The page shows a change only once it is on disk.
 
 import { post } from "./api.js";
 import { count } from "./format.js";
+import { currentRoute, go } from "./route.js";
 import { state, toast, update } from "./store.js";
 import { refresh } from "./sync.js";
-
-// The server keeps the edits; these are their numbers. They outlast a reload, but not the server.
-const HISTORY = `history${location.search}`;
-export const history = JSON.parse(sessionStorage.getItem(HISTORY)) ?? { undo: [], redo: [] };
 
 let queue = Promise.resolve();
 
 /**
- * Saves `changes`, each { rows, label, confirmed }, and resolves to whether that worked.
- * The server refuses them if one of the images has changed since version `seen`.
+ * Saves `steps`, each { do, rows, name, to }, as one edit, and resolves to the server's answer if
+ * that worked. It is refused if one of the images has changed since version `seen`.
  */
-export function edit(describe, changes, seen) {
+export function edit(steps, { seen, text } = {}) {
   return inTurn(async () => {
-    const saved = await post("edits", { changes, seen: seen ?? state.discovery.version });
-    if (!saved.edit) return toast("Nothing needed changing.");
-    const text = describe(count(saved.changed, "image"));
-    history.undo.push({ edit: saved.edit, text });
-    history.redo = [];
-    toast(text, { label: "Undo", run: undo });
+    const saved = await post("edits", { steps, text, seen: seen ?? state.discovery.version });
+    if (saved.edit) toast(saved.text, { label: "Undo", run: () => undo(saved.edit) });
+    else toast("Nothing needed changing.");
+    return saved;
   });
 }
 
-export const move = (rows, label, seen) =>
-  edit((images) => `Moved ${images} to ${label}`, [{ rows, label, confirmed: true }], seen);
+export const move = (rows, to, seen) => edit([{ do: "move", rows, to }], { seen });
+export const confirm = (rows, seen) => edit([{ do: "confirm", rows }], { seen });
+export const withdraw = (rows) => edit([{ do: "withdraw", rows }]);
+export const keep = (rows) => edit([{ do: "keep", rows }]);
+export const markAsJunk = (rows, seen) => move(rows, state.discovery.junk.name, seen);
 
-export const confirm = (rows) =>
-  edit((images) => `Confirmed ${images}`, [{ rows, confirmed: true }]);
+/** Without a number they take the last edit, whichever tab or sheet has made it. */
+export const undo = (number) => revert("undo", "Undone", number);
+export const redo = (number) => revert("redo", "Redone", number);
 
-export const withdraw = (rows) =>
-  edit((images) => `Withdrew the label of ${images}`, [{ rows, confirmed: false }]);
-
-export const markAsJunk = (rows) =>
-  edit(
-    (images) => `Marked ${images} as junk`,
-    [{ rows, label: state.discovery.junk.name, confirmed: true }],
-  );
-
-export const undo = () => revert("undo", "redo", "Undone");
-export const redo = () => revert("redo", "undo", "Redone");
-
-function revert(from, to, word) {
+function revert(verb, word, number) {
   return inTurn(async () => {
-    const last = history[from].at(-1);
-    if (!last) return toast(`Nothing to ${from}.`);
-    const { edit, skipped } = await post(`edits/${last.edit}/undo`).catch((error) => {
-      if (error.cause === 409) history[from] = []; // the server no longer has these edits
-      throw error;
-    });
-    history[from].pop();
-    if (edit) history[to].push({ ...last, edit });
-    const spared = skipped ? `. Left ${count(skipped, "image")} that changed since.` : "";
-    toast(`${word}: ${last.text}${spared}`);
+    if (!number && !state.discovery[verb]) return toast(`Nothing to ${verb}.`) ?? true;
+    const { text, spared, renamed } = await post(verb, { edit: number });
+    const rest = spared ? `. Left ${count(spared, "image")} that changed since.` : "";
+    toast(`${word}: ${text}${rest}`);
+    const { view, subject } = currentRoute();
+    if (view === "class" && Object.hasOwn(renamed, subject)) {
+      go(view, renamed[subject], { replace: true });
+    }
+    return true;
   });
 }
 
@@ -63,14 +49,11 @@ function revert(from, to, word) {
 function inTurn(write) {
   update({ saving: state.saving + 1 });
   return (queue = queue.then(async () => {
-    const unsaved = await write().then(
-      () => null,
-      (error) => error.message,
-    );
-    sessionStorage.setItem(HISTORY, JSON.stringify(history));
+    let unsaved = null;
+    const outcome = await write().catch((error) => void (unsaved = error.message));
     await refresh();
     update({ saving: state.saving - 1, unsaved, ...(unsaved && { toast: null }) });
-    return !unsaved;
+    return outcome;
   }));
 }
 

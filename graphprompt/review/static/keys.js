@@ -3,8 +3,13 @@
 import { state } from "./store.js";
 import { useLayoutEffect, useRef } from "./vendor/htm-preact.js";
 
+const PUNCTUATION = { BracketLeft: "[", BracketRight: "]", Period: ".", Slash: "/" };
+
 /** Such as "m", "Shift+ArrowLeft" or "Mod+z". Mod is Ctrl, or Command on a Mac. */
-function keyName({ key, ctrlKey, metaKey, shiftKey }) {
+function keyName({ key: typed, code, ctrlKey, metaKey, shiftKey }) {
+  // A letter of another script, such as Cyrillic, acts as the key in its place on a US keyboard.
+  const isForeign = /^(?!\p{Script=Latin})\p{L}$/u.test(typed);
+  const key = isForeign ? (code.match(/^Key(.)$/)?.[1] ?? PUNCTUATION[code] ?? typed) : typed;
   const isLetter = /^[a-z]$/i.test(key);
   const shift = shiftKey && (isLetter || key.length > 1); // "?" needs Shift, but is just "?"
   const modifiers = `${ctrlKey || metaKey ? "Mod+" : ""}${shift ? "Shift+" : ""}`;

@@ -5,9 +5,21 @@ import { state } from "./store.js";
 
 let lastNovel = ""; // remembered, because naming a novel class moves it among the known ones
 
+const KEYS = {
+  name: () => 0,
+  size: ({ size }) => -size,
+  progress: ({ size, confirmed }) => confirmed / size,
+};
+
+/** The novel classes and then the known ones, each in the order that the user has chosen. */
+export function orderedClasses() {
+  const key = KEYS[state.classOrder];
+  return state.discovery.classes.toSorted((a, b) => b.novel - a.novel || key(a) - key(b));
+}
+
 /** Opens the class `step` places further in the sidebar. */
 export function stepToClass(step) {
-  const names = state.discovery.classes.map(({ name }) => name);
+  const names = orderedClasses().map(({ name }) => name);
   const here = names.indexOf(currentRoute().subject);
   const next = names.at(here < 0 ? Math.min(step, 0) : (here + step) % names.length);
   if (next) go("class", next);

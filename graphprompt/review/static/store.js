@@ -9,10 +9,12 @@ export const state = {
   saving: 0, // edits under way
   dialog: null, // { View, props }
   toast: null, // { text, action }
+  news: [], // what the sheets have changed, until the user dismisses it
   theme: stored("theme", null), // null follows the system
   tile: stored("tile", 128),
   order: stored("order", "typical"),
-  show: "all",
+  sidebar: stored("sidebar", 264), // its width
+  classOrder: stored("classOrder", "name"),
 };
 
 let listener = () => {};

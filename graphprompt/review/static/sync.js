@@ -2,9 +2,11 @@
 
 import { get, post } from "./api.js";
 import { count } from "./format.js";
-import { go } from "./route.js";
+import { forgetVisits, go } from "./route.js";
 import { state, toast, update } from "./store.js";
 import { useEffect, useState } from "./vendor/htm-preact.js";
+
+const PATIENCE = 5; // seconds
 
 let asking = Promise.resolve();
 
@@ -16,13 +18,25 @@ export function refresh() {
 async function ask() {
   const before = state.discovery;
   try {
-    const discovery = { ...before, ...(await get("state", { version: before?.version })) };
-    const news = (known) => JSON.stringify([known?.version, known?.jobs, known?.problem]);
-    if (state.offline || news(discovery) !== news(before)) update({ discovery, offline: null });
-    if (before) announceRegrouping(before.jobs.regroup, discovery);
+    const answer = await get("state", { version: before?.version }, before && PATIENCE);
+    const discovery = { ...before, ...answer };
+    const gist = (known) => JSON.stringify([known?.version, known?.jobs, known?.problem]);
+    if (!state.offline && gist(discovery) === gist(before)) return;
+    if (discovery.numbering !== before?.numbering) forgetVisits();
+    const unheard = discovery.news.filter(({ number }) => number > (before?.version ?? heard()));
+    update({ discovery, offline: null, news: [...unheard, ...state.news] });
+    if (before) announceJobs(before.jobs, discovery);
   } catch (error) {
     update({ offline: error.message });
   }
+}
+
+const HEARD = `heard${location.search}`;
+const heard = () => Number(sessionStorage.getItem(HEARD));
+
+export function dismissNews() {
+  sessionStorage.setItem(HEARD, state.discovery.version);
+  update({ news: [] });
 }
 
 export async function keepInSync() {
@@ -38,10 +52,14 @@ export async function regroupInto(classes) {
   await refresh();
 }
 
-function announceRegrouping(before, { jobs: { regroup: now }, moved }) {
-  if (now.running || now.error || (!before.running && before.number === now.number)) return;
-  const action = moved ? { label: "Show them", run: () => go("moved") } : undefined;
-  toast(`Regrouped. ${moved ? count(moved, "image") : "No image"} moved.`, action);
+function announceJobs(before, { jobs, moved, hasJustMoved }) {
+  const hasEnded = (name) =>
+    jobs[name].message && (before[name].running || before[name].number !== jobs[name].number);
+  if (hasEnded("sort") && !state.dialog) toast(jobs.sort.message);
+  if (!hasEnded("regroup")) return;
+  if (!hasJustMoved || !moved) return toast("Regrouped. No image moved.");
+  const action = { label: "Show them", run: () => go("moves") };
+  toast(`Regrouped. ${count(moved, "image")} moved.`, action);
 }
 
 /**

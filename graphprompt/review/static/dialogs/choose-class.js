@@ -1,45 +1,88 @@
 // Choosing a class by its name: to move images to it, or to open it.
 
+import { post } from "../api.js";
 import { move } from "../edits.js";
 import { count } from "../format.js";
 import { currentRoute, go } from "../route.js";
 import { closeDialog, state } from "../store.js";
-import { useAnswer } from "../sync.js";
-import { html, useState } from "../vendor/htm-preact.js";
-import { Dialog } from "./dialog.js";
-import { NameField } from "./name-field.js";
-
-const COMPARED_IMAGES = 50;
+import { html, useEffect, useState } from "../vendor/htm-preact.js";
+import { Checkbox, Dialog, Footer } from "./dialog.js";
+import { useNameField, useWhenReady } from "./name-field.js";
 
 let last = null; // the class last moved to
 
-/** Until a name is typed, it lists the class last moved to, and then the most similar ones. */
+/**
+ * Until a name is typed, it lists the class last moved to, and then the most similar ones.
+ * Among suggestions, labelled images and junk stay where they are unless the user says otherwise.
+ */
 export function MoveImages({ rows, onStart, title = `Move ${count(rows.length, "image")} to` }) {
-  const [seen] = useState(state.discovery.version);
-  const { answer } = useAnswer("nearest", { row: rows.slice(0, COMPARED_IMAGES) });
-  const likely = [last, ...(answer?.names ?? [])].filter((name) => name !== currentRoute().subject);
+  const { junk, version } = state.discovery;
+  const [seen] = useState(version);
+  const [{ nearest = [], labels, error }, setAbout] = useState({});
+  useEffect(() => {
+    post("selection", { rows }).then(setAbout, ({ message }) => setAbout({ error: message }));
+  }, []);
+  const { field, chosen } = useNameField({
+    likely: labels ? [last, ...nearest].filter((name) => name !== currentRoute().subject) : [],
+    presume: true,
+    placeholder: "A class, or a new name",
+  });
+  const [overrule, setOverrule] = useState(false);
 
-  function pick(name) {
+  const elsewhere = (labels ?? []).filter(([, label]) => label !== chosen?.name);
+  const isMixed = elsewhere.length > 0 && labels.length < rows.length;
+  const spared = new Set(isMixed && !overrule ? elsewhere.map(([row]) => row) : []);
+  const moved = rows.filter((row) => !spared.has(row));
+  const junked = elsewhere.filter(([, label]) => label === junk.name).length;
+  const marked = [
+    elsewhere.length > junked && `${count(elsewhere.length - junked, "image")} that you labelled`,
+    junked > 0 && `${count(junked, "image")} marked as junk`,
+  ]
+    .filter(Boolean)
+    .join(" and ");
+
+  const submit = useWhenReady(labels, () => {
+    if (!chosen) return;
     closeDialog();
-    last = name;
-    const saving = move(rows, name, seen);
+    last = chosen.name;
+    const saving = move(moved, chosen.name, seen);
     onStart?.(saving);
-  }
+  });
 
-  return html`<${Dialog} title=${title}>
-    <${NameField} likely=${likely} placeholder="A class, or a new name" onPick=${pick} />
+  const target = chosen?.isNew ? `the new class ${chosen.name}` : chosen?.name;
+  return html`<${Dialog} title=${title} onSubmit=${submit}>
+    ${field}
+    ${
+      isMixed &&
+      html`<${Checkbox} checked=${overrule} onChange=${setOverrule}>Also move ${marked}<//>`
+    }
+    <${Footer}
+      action="Move"
+      disabled=${labels && !chosen}
+      warning=${marked && (spared.size ? `Leaves ${marked}.` : `This changes ${marked}.`)}
+    >
+      ${error ?? (chosen && `Labels ${count(moved.length, "image")} as ${target}.`)}
+    <//>
   <//>`;
 }
 
 export function GoToClass() {
   const { classes, junk } = state.discovery;
 
-  function pick(name) {
+  function open(name) {
     closeDialog();
     go("class", name);
   }
 
-  return html`<${Dialog} title="Open a class">
-    <${NameField} classes=${[...classes, junk]} fresh="never" placeholder="A class" onPick=${pick} />
+  const { field, chosen } = useNameField({
+    classes: [...classes, junk],
+    onlyKnown: true,
+    presume: true,
+    placeholder: "A class",
+    onClick: open,
+  });
+  return html`<${Dialog} title="Open a class" onSubmit=${() => chosen && open(chosen.name)}>
+    ${field}
+    <${Footer} action="Open" disabled=${!chosen} />
   <//>`;
 }

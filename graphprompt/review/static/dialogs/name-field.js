@@ -30,49 +30,64 @@ function named(classes, names) {
   return [...new Set(names)].flatMap((name) => byName.get(name) ?? []).slice(0, MOST_OPTIONS);
 }
 
+/** The class that a typed name means, whatever its case. */
+export function classNamed(typed, classes = state.discovery.classes) {
+  const { junk } = state.discovery;
+  const text = typed.toLowerCase();
+  return (
+    classes.find(({ name }) => name === typed) ??
+    classes.find(({ name }) => name.toLowerCase() === text) ??
+    (text === "junk" || text === junk.name ? junk : undefined)
+  );
+}
+
 /**
- * Calls `onPick(name)` at Enter or a click. `fresh` is where a name that no class has is offered:
- * "first", "last" or "never". Shift+Enter takes such a name as typed. The `likely` names are
- * offered while nothing is typed; where a new name comes first, none of them is highlighted.
+ * The state of a name field: `field` is to be shown, and `chosen` is the highlighted class.
+ *
+ * What is typed comes first, as the class of that name or else as a new name that `isNew`. Only
+ * where `onlyKnown` does a part of a name choose a class. The `likely` names are offered while
+ * nothing is typed, and none of them is chosen unless `presume`.
  */
-export function NameField({
+export function useNameField({
   classes = state.discovery.classes,
   likely,
-  fresh = "last",
+  initial = "",
+  onlyKnown,
+  presume,
   placeholder,
-  onPick,
+  onClick,
 }) {
-  const [text, setText] = useState("");
-  const resting = fresh === "first" ? -1 : 0;
-  const [active, setActive] = useState(resting);
+  const [text, setText] = useState(initial);
+  const [picked, pick] = useState(null);
+  const typed = text === initial ? "" : cleanName(text);
+  let options = typed || !likely ? matches(classes, typed) : named(classes, likely);
+  if (typed && !onlyKnown) {
+    const own = classNamed(typed, classes) ?? { name: typed, isNew: true };
+    options = [own, ...options.filter((option) => option !== own)];
+  }
+  // By name, since the list may change beneath the highlight.
+  const place = options.findIndex(({ name }) => name === picked);
+  const active = place >= 0 ? place : typed || presume ? 0 : -1;
   const list = useRef();
   useLayoutEffect(
-    () => list.current.children[active]?.scrollIntoView({ block: "nearest" }),
+    () => list.current?.children[active]?.scrollIntoView({ block: "nearest" }),
     [active, text],
   );
 
-  const typed = cleanName(text);
-  const options = typed || !likely ? matches(classes, typed) : named(classes, likely);
-  if (typed && fresh !== "never" && !options.some(({ name }) => name === typed)) {
-    options[fresh === "first" ? "unshift" : "push"]({ name: typed, isNew: true });
-  }
-
   function onKeyDown(event) {
-    const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
-    if (event.isComposing || !(step || event.key === "Enter")) return;
+    const isCompleting = event.key === "Tab" && !event.shiftKey && options[active]?.isNew;
+    const step = isCompleting ? 1 : { ArrowDown: 1, ArrowUp: -1 }[event.key];
+    if (event.isComposing || !step || options.length < (isCompleting ? 2 : 1)) return;
     event.preventDefault();
-    if (!options.length) return;
-    if (step) return setActive((Math.max(active + step, -1) + options.length) % options.length);
-    const picked = (event.shiftKey && options.find(({ isNew }) => isNew)) || options[active];
-    if (picked) onPick(picked.name);
+    pick(options.at(Math.max(active + step, -1) % options.length).name);
   }
 
   function onInput({ target }) {
     setText(target.value);
-    setActive(cleanName(target.value) ? 0 : resting);
+    pick(null);
   }
 
-  return html`
+  const field = html`
     <input
       type="text"
       role="combobox"
@@ -80,6 +95,7 @@ export function NameField({
       aria-controls="names"
       aria-activedescendant=${active in options ? `name-${active}` : undefined}
       placeholder=${placeholder}
+      value=${text}
       maxlength="200"
       autocomplete="off"
       spellcheck=${false}
@@ -95,15 +111,27 @@ export function NameField({
             role="option"
             aria-selected=${index === active ? "true" : "false"}
             onMouseDown=${keepFocus}
-            onClick=${() => onPick(name)}
+            onClick=${() => (onClick ?? pick)(name)}
           >
             <span class="name">${name}</span>
+            ${index === 1 && options[active]?.isNew && html`<kbd>Tab</kbd>`}
             <small>${isNew ? "new name" : number(size)}</small>
-            ${isNew && index > 0 && html`<kbd>Shift+Enter</kbd>`}
             ${typical?.slice(0, 4).map((row) => html`<${Picture} key=${row} row=${row} width=${40} />`)}
           </li>`,
       )}
       ${typed && !options.length && html`<li><small>No class has such a name.</small></li>`}
     </ul>
   `;
+  return { field, chosen: options[active] };
+}
+
+/** Returns a function that calls `act` as soon as `isReady`, for those who type ahead. */
+export function useWhenReady(isReady, act) {
+  const [isAsked, ask] = useState(false);
+  useLayoutEffect(() => {
+    if (!isAsked || !isReady) return;
+    ask(false);
+    act();
+  }, [isAsked, isReady]);
+  return () => ask(true);
 }

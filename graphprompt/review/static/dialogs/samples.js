@@ -23,7 +23,7 @@ export const Samples = ({ rows, struck, onToggle }) =>
         key=${row}
         type="button"
         class="square"
-        aria-label="Confirm image ${row}"
+        aria-label="Image ${row} belongs"
         aria-pressed=${kept ? "true" : "false"}
         onMouseDown=${keepFocus}
         onClick=${() => onToggle(row)}

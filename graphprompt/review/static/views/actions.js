@@ -12,7 +12,7 @@ export function imageActions(targets, onEdit) {
   const on = (act) => (event) => {
     const rows = targets();
     if (rows.length) act(rows, (saving) => onEdit(rows, saving, event));
-    else toast("Select some images first: click them, or use the arrow keys.");
+    else toast("Select some images first: click them, or press Space or an arrow key.");
   };
   const saving = (edit) => on((rows, onStart) => onStart(edit(rows)));
   return {

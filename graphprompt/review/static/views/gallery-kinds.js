@@ -1,6 +1,7 @@
 // What differs between the galleries of a class, of junk, of a search and so on.
 
 import { state } from "../store.js";
+import { movedPair } from "./listing.js";
 
 const ORDERS = { typical: "Typical first", doubtful: "Doubtful first" };
 
@@ -23,23 +24,19 @@ export function galleryKind({ view, subject }) {
   }
   const caption = ({ label, path }) => [label, path.split("/").at(-1)];
   if (view === "search") {
-    const text = "The search looks for each word in the names of files and their folders.";
+    const text = "The search looks for each word in the names of files, folders and classes.";
     return {
-      title: `Files with “${subject}”`,
+      title: `Images with “${subject}”`,
       caption,
-      empty: ["search", "No file matches", text],
+      empty: ["search", "No image matches", text],
     };
   }
   if (view === "moved") {
-    const text = "After Regroup, the images that changed class are shown here.";
-    const caption = ({ label, from }) => [label, `was ${from}`];
-    return {
-      title: "Moved by the last regrouping",
-      caption,
-      empty: ["moved", "Nothing has moved", text],
-    };
+    const text = "They have been moved again, or a later regrouping has taken this one's place.";
+    const title = movedPair(subject).join(" → ");
+    return { title, caption, orders: ORDERS, empty: ["moved", "No images", text] };
   }
   const empty = ["images", "No images", "Every image is junk."];
-  if (view === "like") return { title: "Most like the first image", caption, empty };
+  if (view === "like") return { title: "Most like this image", reference: subject, caption, empty };
   return { title: "All images", caption, orders: ORDERS, empty };
 }

@@ -5,9 +5,10 @@ import { MergeClass, NameClass } from "../dialogs/name-class.js";
 import { SplitClass } from "../dialogs/split-class.js";
 import { count, number } from "../format.js";
 import { useKeys } from "../keys.js";
+import { Picture } from "../picture.js";
 import { nextNovel, openNextNovel, stepToClass } from "../stepping.js";
 import { openDialog, remember, state, update } from "../store.js";
-import { html, useMemo, useState } from "../vendor/htm-preact.js";
+import { html, useState } from "../vendor/htm-preact.js";
 import { ActionButtons, imageActions } from "./actions.js";
 import { galleryKind } from "./gallery-kinds.js";
 import { Grid } from "./grid.js";
@@ -25,12 +26,15 @@ const following = (options, value) => {
 };
 const resize = (tile) => remember("tile", Math.max(TILES.min, Math.min(tile, TILES.max)));
 
-export function Gallery({ route }) {
-  const { rows: listed, error, arrangement } = useRows(route);
+export function Gallery({ route, visit }) {
+  const { rows: listed, error, arrangement } = useRows(route, visit);
   const rows = listed ?? NONE;
-  const selection = useSelection(rows);
+  const selection = useSelection(listed, visit);
   const [enlarged, setEnlarged] = useState(false);
-  useMemo(() => selection.clear(), [arrangement]);
+  const show = (which) => {
+    visit.show = which;
+    update({});
+  };
   if (enlarged && selection.cursor === null) setEnlarged(false); // or the next click would enlarge
 
   const about = galleryKind(route);
@@ -42,7 +46,8 @@ export function Gallery({ route }) {
     const done = new Set(edited);
     const next = selection.rows.findLastIndex((row) => done.has(row)) + 1;
     if (!isViewing) selection.clear();
-    if (isViewing || (event.type === "keydown" && next < rows.length)) selection.moveTo(next);
+    if (isViewing || (event.type === "keydown" && next < rows.length))
+      selection.moveTo(next, false);
     if (!(await saving) && !isViewing)
       selection.select(selection.rows.filter((row) => done.has(row)));
   });
@@ -55,15 +60,15 @@ export function Gallery({ route }) {
 
   useKeys({
     ...actions,
-    " ": () => rows.length && selection.toggle(selection.cursor ?? 0),
+    " ": () => rows.length && selection.toggle(isViewing ? selection.cursor : selection.here()),
     "Mod+a": () => selection.select(rows),
-    Enter: () => (isViewing ? setEnlarged(false) : enlarge(selection.cursor ?? 0)),
+    Enter: () => (isViewing ? setEnlarged(false) : enlarge(selection.here())),
     Escape: () => (isViewing ? setEnlarged(false) : selection.clear()),
     d: about.orders && (() => remember("order", following(about.orders, state.order))),
-    u: !about.isJunk && (() => update({ show: following(SHOWN, state.show) })),
-    "+": () => resize(state.tile + TILES.step),
-    "=": () => resize(state.tile + TILES.step),
-    "-": () => resize(state.tile - TILES.step),
+    u: !about.isJunk && (() => show(following(SHOWN, visit.show))),
+    "+": !isViewing && (() => resize(state.tile + TILES.step)),
+    "=": !isViewing && (() => resize(state.tile + TILES.step)),
+    "-": !isViewing && (() => resize(state.tile - TILES.step)),
     n: onClass(NameClass),
     j: onClass(MergeClass),
     s: onClass(SplitClass),
@@ -72,7 +77,7 @@ export function Gallery({ route }) {
   function content() {
     if (rows.length) {
       const { caption } = about;
-      return html`<${Grid} key=${arrangement} ...${{ rows, selection, caption }} onOpen=${enlarge} />`;
+      return html`<${Grid} key=${arrangement} ...${{ rows, selection, visit, caption }} onOpen=${enlarge} />`;
     }
     if (!listed && error) return html`<${Empty} icon="info" title="No images">${error}<//>`;
     if (!listed) return html`<${Busy}>Loading…<//>`;
@@ -84,12 +89,16 @@ export function Gallery({ route }) {
         "Select images, and press C to confirm them.",
       ],
     };
-    const [icon, title, text] = filtered[state.show] ?? about.empty;
+    const [icon, title, text] = filtered[visit.show] ?? about.empty;
     return html`<${Empty} icon=${icon} title=${title}>${text}<//>`;
   }
 
   return html`<div class="gallery">
     <header class="heading">
+      ${
+        about.reference &&
+        html`<div class="square reference"><${Picture} row=${about.reference} width=${80} /></div>`
+      }
       <h1 class="name ${entry?.novel ? "novel" : ""}" title=${about.title}>${about.title}</h1>
       <p>
         ${listed && count(entry?.size ?? rows.length, "image")}
@@ -105,7 +114,7 @@ export function Gallery({ route }) {
       }
       ${route.view === "class" && !about.isJunk && html`<${NextClass} />`}
     </header>
-    <${Arrangement} ...${about} />
+    <${Arrangement} ...${about} shown=${visit.show} onShow=${show} />
     ${content()}
     <footer class="actionbar">
       <${SelectionStatus} selection=${selection} total=${rows.length} />
@@ -124,7 +133,7 @@ const NextClass = () =>
     ? html`<${Button} shortcut="." onClick=${openNextNovel}>Next novel<//>`
     : html`<${Button} shortcut="]" onClick=${() => stepToClass(1)}>Next class<//>`;
 
-const Arrangement = ({ orders, isJunk }) =>
+const Arrangement = ({ orders, isJunk, shown, onShow }) =>
   html`<div class="toolbar">
     ${
       orders &&
@@ -140,8 +149,8 @@ const Arrangement = ({ orders, isJunk }) =>
       html`<${Choice}
       title="Show (U)"
       options=${SHOWN}
-      value=${state.show}
-      onChange=${(show) => update({ show })}
+      value=${shown}
+      onChange=${onShow}
     />`
     }
     <label title="+ and −">

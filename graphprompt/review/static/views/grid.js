@@ -1,6 +1,6 @@
 // A grid of any number of images, of which only the rows in view exist.
 
-import { Icon, Name } from "../controls.js";
+import { Badge, Icon, Name } from "../controls.js";
 import { useKeys } from "../keys.js";
 import { Picture } from "../picture.js";
 import { state } from "../store.js";
@@ -13,7 +13,7 @@ const CAPTION = 36;
 const SPARE_LINES = 1; // drawn above and below the view
 
 /** `caption(details)` gives the lines below each image, if there are to be any. */
-export function Grid({ rows, selection, caption, onOpen }) {
+export function Grid({ rows, selection, visit, caption, onOpen }) {
   const scroller = useRef();
   const viewport = useViewport(scroller);
   const { width, height, top } = viewport;
@@ -29,12 +29,22 @@ export function Grid({ rows, selection, caption, onOpen }) {
     height && Math.min(rows.length, (topLine + Math.ceil(height / pitch) + SPARE_LINES) * columns);
   const details = useDetails(rows, first, last);
 
+  const bottomLine = Math.ceil((top + height) / pitch);
+  selection.inView = [Math.round(top / pitch) * columns, bottomLine * columns - 1];
+
+  const followed = useRef(null);
   useLayoutEffect(() => {
-    if (selection.cursor === null) return;
-    const above = Math.floor(selection.cursor / columns) * pitch;
+    if (!width) return;
     const element = scroller.current;
-    element.scrollTop = Math.min(above, Math.max(element.scrollTop, above + pitch + GAP - height));
-  }, [selection.moves, columns]);
+    if (followed.current === null) element.scrollTop = visit.scrolled ?? 0;
+    else if (selection.cursor !== null) {
+      const above = Math.floor(selection.cursor / columns) * pitch;
+      const least = above + pitch + GAP - height;
+      element.scrollTop = Math.min(above, Math.max(element.scrollTop, least));
+    }
+    followed.current = selection.moves;
+    viewport.measure();
+  }, [selection.moves, columns, width > 0]);
 
   const screenful = Math.max(1, Math.floor(height / pitch)) * columns;
   const steps = {
@@ -47,16 +57,17 @@ export function Grid({ rows, selection, caption, onOpen }) {
     Home: -Infinity,
     End: Infinity,
   };
-  const firstInView = topLine * columns;
   const after = (step) =>
-    selection.cursor === null && Math.abs(step) <= columns
-      ? firstInView
-      : (selection.cursor ?? firstInView) + step;
+    selection.here() + (selection.isVisible() || Math.abs(step) > columns ? step : 0);
+  const extend = (step) =>
+    selection.isVisible()
+      ? selection.extendTo(after(step))
+      : selection.extendTo(after(step), selection.here(), selection.chosen);
   useKeys(
     Object.fromEntries(
       Object.entries(steps).flatMap(([key, step]) => [
         [key, () => selection.moveTo(after(step))],
-        [`Shift+${key}`, () => selection.extendTo(after(step))],
+        [`Shift+${key}`, () => extend(step)],
       ]),
     ),
   );
@@ -78,7 +89,7 @@ export function Grid({ rows, selection, caption, onOpen }) {
       caption=${caption}
       style=${{ left: MARGIN + x, top: GAP + y, width: side }}
       selected=${selection.chosen.has(row)}
-      atCursor=${selection.cursor === place}
+      cursor=${selection.cursor === place && (selection.isAimed ? "cursor" : "cursor idle")}
       onClick=${(event) => (event.shiftKey ? selection.extendTo(place) : selection.toggle(place))}
       onPointerDown=${() => (dragStart.current = { place, base: selection.chosen })}
       onPointerEnter=${(event) => dragOver(place, event)}
@@ -86,14 +97,14 @@ export function Grid({ rows, selection, caption, onOpen }) {
     />`;
   });
 
-  return html`<div class="grid" ref=${scroller}>
+  return html`<div class="grid" ref=${scroller} onScroll=${({ target }) => (visit.scrolled = target.scrollTop)}>
     <div role="listbox" aria-label="Images" aria-multiselectable="true" style=${{ height: lines * pitch + MARGIN }}>
       ${tiles}
     </div>
   </div>`;
 }
 
-function Tile({ row, details, caption, style, selected, atCursor, onOpen, ...events }) {
+function Tile({ row, details, caption, style, selected, cursor, onOpen, ...events }) {
   function open(event) {
     event.stopPropagation();
     onOpen();
@@ -101,7 +112,7 @@ function Tile({ row, details, caption, style, selected, atCursor, onOpen, ...eve
   const verdict = details?.confirmed ? "confirmed" : "suggested";
   const moved = details?.from ? `\nwas ${details.from}` : "";
   return html`<div
-    class="tile ${atCursor ? "cursor" : ""}"
+    class="tile ${cursor || ""}"
     role="option"
     aria-selected=${selected ? "true" : "false"}
     title=${details && `${details.path}\n${details.label}, ${verdict}${moved}`}
@@ -112,26 +123,27 @@ function Tile({ row, details, caption, style, selected, atCursor, onOpen, ...eve
   >
     <div class="square">
       <${Picture} row=${row} width=${style.width} alt=${details?.path} />
-      ${details?.confirmed && html`<span class="badge confirmed"><${Icon} name="check" /></span>`}
+      <${Badge} ...${details} />
       <span class="badge enlarge" title="Full size (Enter)" onClick=${open}><${Icon} name="expand" /></span>
     </div>
     ${details && caption?.(details).map((line) => html`<small><${Name} text=${line} /></small>`)}
   </div>`;
 }
 
-/** An element's size and how far it is scrolled. Scrolling redraws once for each `pitch` pixels. */
+/** An element's size and how far it is scrolled. Scrolling redraws twice for each `pitch` pixels. */
 function useViewport(ref) {
   const [, redraw] = useState();
   const viewport = useMemo(() => ({ width: 0, height: 0, top: 0, pitch: 1 }), []);
   useLayoutEffect(() => {
     const element = ref.current;
     const shown = ({ width, height, top, pitch }) =>
-      `${width} ${height} ${Math.ceil(top / pitch)}`;
+      `${width} ${height} ${Math.round((2 * top) / pitch + 0.5)}`;
     function measure() {
       const before = shown(viewport);
       const { clientWidth: width, clientHeight: height, scrollTop: top } = element;
       if (shown(Object.assign(viewport, { width, height, top })) !== before) redraw({});
     }
+    viewport.measure = measure;
     const observer = new ResizeObserver(measure);
     observer.observe(element);
     element.addEventListener("scroll", measure, { passive: true });

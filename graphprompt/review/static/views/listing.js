@@ -6,29 +6,34 @@ import { useMemo } from "../vendor/htm-preact.js";
 
 const DETAILS_PAGE = 64;
 
+/** The two classes in the subject of a `moved` route. No name holds a tab. */
+export const movedPair = (subject) => subject.split("\t");
+
 /**
  * The rows for a route, or undefined until they arrive.
  * Edits change what is typical of a class, but images keep the places where they were first shown.
  */
-export function useRows({ view, subject }) {
-  const { order, show, discovery } = state;
+export function useRows({ view, subject }, visit) {
+  const { order, discovery } = state;
+  const [source, name] = view === "moved" ? movedPair(subject) : [];
   const which = {
     class: { name: subject },
     like: { like: subject },
     search: { search: subject },
-    moved: { moved: true },
+    moved: { source, name },
   }[view];
-  const { answer, query, error } = useAnswer(
-    "images",
-    { ...which, order, show },
-    discovery.version,
-  );
-  const places = useMemo(() => new Map(), [query?.order, query?.show]);
+  const asked = { ...which, order, show: visit.show };
+  const { answer, query, error } = useAnswer("images", asked, discovery.version);
+  const arrangement = query && `${query.order} ${query.show}`;
+  if (arrangement && arrangement !== visit.arrangement) {
+    Object.assign(visit, { arrangement, places: new Map(), selection: null, scrolled: 0 });
+  }
+  const { places } = visit;
   const rows = useMemo(() => {
     answer?.rows.forEach((row) => places.has(row) || places.set(row, places.size));
     return answer?.rows.toSorted((one, other) => places.get(one) - places.get(other));
   }, [answer]);
-  return { rows, error, arrangement: `${query?.order} ${query?.show}` };
+  return { rows, error, arrangement };
 }
 
 /** A Map from row to { path, label, confirmed, from }, which holds `rows[first:last]` soon. */

@@ -1,6 +1,6 @@
 // A card for each class, with its size and typical images.
 
-import { Button, Empty, Meter, Name } from "../controls.js";
+import { Button, Choice, Empty, Meter, Name, Page } from "../controls.js";
 import { MergeClass, NameClass } from "../dialogs/name-class.js";
 import { SplitClass } from "../dialogs/split-class.js";
 import { Summary } from "../dialogs/summary.js";
@@ -8,18 +8,19 @@ import { count, number } from "../format.js";
 import { useKeys } from "../keys.js";
 import { Picture } from "../picture.js";
 import { link } from "../route.js";
-import { openDialog, state } from "../store.js";
+import { orderedClasses } from "../stepping.js";
+import { openDialog, remember, state } from "../store.js";
 import { regroupInto } from "../sync.js";
 import { html, useLayoutEffect, useMemo, useRef, useState } from "../vendor/htm-preact.js";
 
-let scrolled = 0; // kept while a class is open
+const ORDERS = { name: "By name", size: "Largest first", progress: "Least confirmed first" };
+
+const place = {}; // kept while a class is open, however the user comes back
 
 export function Overview() {
-  const { classes, total, confirmed, summary } = state.discovery;
+  const { total, confirmed, summary } = state.discovery;
+  const classes = useMemo(orderedClasses, [state.discovery.classes, state.classOrder]);
   const page = useRef();
-  useLayoutEffect(() => {
-    page.current.scrollTop = scrolled;
-  }, []);
 
   // A card that is named or merged leaves its place. The focus stays there, for the next one.
   const cards = () => [...(page.current?.querySelectorAll(".card") ?? [])];
@@ -53,10 +54,16 @@ export function Overview() {
     [classes],
   );
 
-  return html`<div class="page" ref=${page} onScroll=${(event) => (scrolled = event.target.scrollTop)}>
+  return html`<${Page} place=${place} element=${page}>
     <header class="heading">
       <h1>Overview</h1>
       <p>${count(classes.length, "class")} · ${number(confirmed)} of ${count(total, "image")} confirmed</p>
+      <${Choice}
+        title="Order of the classes"
+        options=${ORDERS}
+        value=${state.classOrder}
+        onChange=${(order) => remember("classOrder", order)}
+      />
       <a class="button" href=${link("questions")}>Answer questions<kbd aria-hidden="true">Q</kbd></a>
     </header>
     <p class="understood">
@@ -69,7 +76,7 @@ export function Overview() {
       !classes.length &&
       html`<${Empty} icon="junk" title="Every image is junk">Open Junk to bring some back.<//>`
     }
-  </div>`;
+  <//>`;
 }
 
 const STEP = 1.2; // the factor by which one click changes the number of classes

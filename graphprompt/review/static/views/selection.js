@@ -1,37 +1,58 @@
 // Which images of a list are selected, and where the keyboard's cursor is.
 
-import { useMemo, useState } from "../vendor/htm-preact.js";
+import { useState } from "../vendor/htm-preact.js";
 
-const nothing = () => ({ chosen: new Set(), base: new Set(), cursor: null, anchor: 0 });
+const nothing = () => ({
+  chosen: new Set(),
+  base: new Set(),
+  cursor: null,
+  anchor: null,
+  isAimed: false,
+});
 
-/** `chosen` holds rows. `cursor` and other places are indices into `rows`. */
-export function useSelection(rows) {
+/**
+ * `chosen` holds rows. `cursor` and other places are indices into `rows`. The cursor `isAimed`
+ * if the user has put it there. The grid keeps `inView`, the first and the last visible place.
+ */
+export function useSelection(rows, visit) {
   const [, redraw] = useState();
-  const now = useMemo(() => ({ ...nothing(), rows, moves: 0 }), []);
-  if (now.rows !== rows) Object.assign(now, carriedOver(now, rows));
+  const now = (visit.selection ??= { ...nothing(), rows: [], moves: 0, inView: [0, 0] });
+  if (rows && now.rows !== rows) Object.assign(now, carriedOver(now, rows));
 
   const set = (changes) => redraw({ ...Object.assign(now, changes) });
-  const within = (place) => Math.max(0, Math.min(place, rows.length - 1));
+  const within = (place) => Math.max(0, Math.min(place, now.rows.length - 1));
   const cursorAt = (place) => ({ cursor: within(place), moves: now.moves + 1 });
+  const isVisible = () =>
+    now.cursor !== null && now.cursor >= now.inView[0] && now.cursor <= now.inView[1];
 
   return Object.assign(now, {
-    /** What an action applies to: the selection, or else the image under the cursor. */
-    targets: () =>
-      now.chosen.size ? [...now.chosen] : now.cursor === null ? [] : [rows[now.cursor]],
+    isVisible,
 
-    moveTo: (place) =>
-      rows.length && set({ ...cursorAt(place), anchor: within(place), base: now.chosen }),
+    /** Where a key starts from. A cursor that has been scrolled away does not count. */
+    here: () => (isVisible() ? now.cursor : within(now.inView[0])),
+
+    /** What an action applies to: the selection, or else the image that the user has gone to. */
+    targets() {
+      if (!rows) return [];
+      if (now.chosen.size) return [...now.chosen];
+      return now.isAimed && isVisible() ? [rows[now.cursor]] : [];
+    },
+
+    moveTo(place, isAimed = true) {
+      if (!now.rows.length) return;
+      set({ ...cursorAt(place), anchor: within(place), base: now.chosen, isAimed });
+    },
 
     toggle(place) {
       const chosen = new Set(now.chosen);
-      if (!chosen.delete(rows[place])) chosen.add(rows[place]);
-      set({ chosen, base: chosen, cursor: place, anchor: place });
+      if (!chosen.delete(now.rows[place])) chosen.add(now.rows[place]);
+      set({ chosen, base: chosen, cursor: place, anchor: place, isAimed: false });
     },
 
     /** Selects from the anchor to `place`, as well as what was selected when the anchor was set. */
-    extendTo(place, anchor = now.anchor, base = now.base) {
+    extendTo(place, anchor = now.anchor ?? place, base = now.base) {
       const ends = [anchor, within(place)];
-      const range = rows.slice(Math.min(...ends), Math.max(...ends) + 1);
+      const range = now.rows.slice(Math.min(...ends), Math.max(...ends) + 1);
       if (range.length)
         set({ chosen: new Set([...base, ...range]), anchor, base, ...cursorAt(place) });
     },
@@ -52,5 +73,6 @@ function carriedOver(before, rows) {
     before.cursor === null || !rows.length
       ? null
       : (places.get(before.rows[before.cursor]) ?? Math.min(before.cursor, rows.length - 1));
-  return { rows, chosen, base: chosen, cursor, anchor: cursor ?? 0 };
+  const isAimed = before.isAimed && places.has(before.rows[before.cursor]);
+  return { rows, chosen, base: chosen, cursor, anchor: cursor, isAimed };
 }

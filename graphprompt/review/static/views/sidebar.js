@@ -5,12 +5,14 @@ import { Help } from "../dialogs/help.js";
 import { Summary } from "../dialogs/summary.js";
 import { count, number } from "../format.js";
 import { link } from "../route.js";
-import { openDialog, state } from "../store.js";
+import { orderedClasses } from "../stepping.js";
+import { openDialog, remember, state } from "../store.js";
 import { switchTheme } from "../theme.js";
 import { html, useEffect, useMemo, useRef } from "../vendor/htm-preact.js";
 
 export function Sidebar({ route }) {
-  const { title, total, classes, junk, moved } = state.discovery;
+  const { title, total, junk, moved, suspects } = state.discovery;
+  const classes = useMemo(orderedClasses, [state.discovery.classes, state.classOrder]);
   const list = useRef();
   useEffect(() => {
     list.current.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest" });
@@ -64,8 +66,11 @@ export function Sidebar({ route }) {
       ${entry("overview", undefined, icon("overview"), "Overview")}
       ${entry("questions", undefined, icon("question"), "Questions")}
       ${entry("all", undefined, icon("images"), "All images", total - junk.size)}
-      ${moved > 0 && entry("moved", undefined, icon("moved"), "Moved", moved)}
+      ${entry("suspects", undefined, icon("suspect"), "Suspect labels", suspects)}
+      ${entry("duplicates", undefined, icon("copies"), "Duplicates")}
+      ${moved > 0 && entry("moves", undefined, icon("moved"), "Moved", moved)}
       ${entry("class", junk.name, icon("junk"), "Junk", junk.size)}
+      ${entry("history", undefined, icon("history"), "History")}
     </div>
     <div class="entries classes" ref=${list}>${sections}</div>
     <footer>
@@ -73,5 +78,12 @@ export function Sidebar({ route }) {
       <${Button} kind="quiet" icon="info" onClick=${() => openDialog(Summary)}>About<//>
       <${Button} kind="quiet" icon="theme" title="Light or dark (T)" onClick=${switchTheme} />
     </footer>
+    <div class="grip" title="Drag to widen" onPointerDown=${grab} onPointerMove=${widen} />
   </nav>`;
+}
+
+const grab = ({ target, pointerId }) => target.setPointerCapture(pointerId);
+
+function widen({ target, pointerId, clientX }) {
+  if (target.hasPointerCapture(pointerId)) remember("sidebar", Math.round(clientX));
 }

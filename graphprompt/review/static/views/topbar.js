@@ -2,7 +2,7 @@
 
 import { Button, Icon, Meter, Spinner } from "../controls.js";
 import { SortIntoFolders } from "../dialogs/sort.js";
-import { history, redo, undo } from "../edits.js";
+import { redo, undo } from "../edits.js";
 import { count, number, percent } from "../format.js";
 import { go } from "../route.js";
 import { openDialog, state } from "../store.js";
@@ -10,7 +10,7 @@ import { regroup } from "../sync.js";
 import { html, useLayoutEffect, useRef } from "../vendor/htm-preact.js";
 
 export function Topbar({ route }) {
-  const { confirmed, total, unused, jobs } = state.discovery;
+  const { confirmed, total, isDue, jobs } = state.discovery;
   return html`<header class="topbar">
     <${Search} text=${route.view === "search" ? route.subject : ""} />
     <div class="progress" title="${number(confirmed)} of ${count(total, "image")}">
@@ -18,22 +18,32 @@ export function Topbar({ route }) {
       <span><b>${percent(confirmed, total)}</b> confirmed</span>
     </div>
     <${SaveStatus} />
-    <${Button} kind="quiet" icon="undo" title="Undo" disabled=${!history.undo.length} onClick=${undo} />
-    <${Button} kind="quiet" icon="redo" title="Redo" disabled=${!history.redo.length} onClick=${redo} />
+    <${Revert} verb="Undo" icon="undo" text=${state.discovery.undo} run=${undo} />
+    <${Revert} verb="Redo" icon="redo" text=${state.discovery.redo} run=${redo} />
     <${Button} icon="folder" onClick=${() => openDialog(SortIntoFolders)}>Sort into folders<//>
     ${
       jobs.regroup.running
         ? html`<${Button} disabled><${Spinner} />Regrouping…<//>`
         : html`<${Button}
-          kind=${unused ? "primary" : ""}
+          kind=${isDue ? "primary" : ""}
           icon="regroup"
-          title="Group the images again, using your edits of ${count(unused, "image")} (R)"
+          title="Group the images again${isDue ? ", using your new edits" : ""} (R)"
           onClick=${regroup}
           >Regroup<//
         >`
     }
   </header>`;
 }
+
+const Revert = ({ verb, icon, text, run }) =>
+  html`<${Button}
+    kind="quiet"
+    icon=${icon}
+    aria-label=${verb}
+    title=${text ? `${verb}: ${text}` : verb}
+    disabled=${!text}
+    onClick=${() => run()}
+  />`;
 
 function SaveStatus() {
   const { saving, unsaved, offline } = state;
@@ -69,7 +79,7 @@ function Search({ text }) {
     <input
       id="search"
       ref=${input}
-      placeholder="Search file names"
+      placeholder="Search files and classes"
       autocomplete="off"
       spellcheck=${false}
       onInput=${onInput}

@@ -1,0 +1,175 @@
+"""Making one edit of the rows that the user has changed in a sheet.
+
+A spreadsheet saves the same rows again and again, also long after the page has changed their
+images. So a row counts once, and only if its image has not been edited since it was written.
+"""
+
+import collections
+import functools
+from collections.abc import Iterable
+
+import numpy as np
+
+from graphprompt.data.labels.names import listing
+from graphprompt.data.labels.sheet import Entry
+from graphprompt.discovery.naming import JUNK, counted, is_novel
+from graphprompt.discovery.project import editing
+from graphprompt.discovery.project.sheet_rows import SheetRows
+from graphprompt.discovery.project.state import NONE
+from graphprompt.discovery.project.store import Changes, SeenRow, SeenRows, Store, changes_between
+from graphprompt.discovery.project.undoing import restore
+
+_ROWS_FOR_A_CLASS = 3  # from this many on, the same change can be meant for the whole class
+_UNCHANGED = SeenRow(None, False, NONE)
+
+
+def take_back(store: Store, file: str, sheet: SheetRows, written: int) -> None:
+    """Undoes the edits of rows that now say something else, such as their old label.
+
+    That ends when the file is written again, which it last was at the revision `written`.
+    """
+    draft, seen = store.state.draft(), store.seen_rows(file)
+    number, changed = draft.facts.version + 1, {}
+    for image, (entry, revision) in sheet.rows.items():
+        earlier = seen.get((image, revision), _UNCHANGED)
+        is_last = revision >= written and draft.images["edited"][image] <= earlier.edit
+        if earlier.is_edited and is_last and _said(entry) != earlier[:2]:
+            changed[image, revision] = earlier.edit
+    entries, new = draft.entries()[0], dict.fromkeys(changed, SeenRow(None, False, number))
+    for edit, images in _grouped((edit, image) for (image, _), edit in changed.items()).items():
+        changes = store.changes(edit)
+        held = {entries[x] for (x, _), row in (seen | new).items() if row.edit == edit}
+        own = {image: changes.images[image] for image in changes.images.keys() & {*images}}
+        restore(draft, Changes(own, {x: y for x, y in changes.classes.items() if x not in held}))
+        # Where other rows keep the class renamed, a label that was typed back leaves it.
+        for image in images[np.isin(entries[images], [*changes.classes.keys() & held])]:
+            if (entry := sheet.rows[image][0]).label and not entry.edited:
+                editing.move(draft, np.array([image]), entry.label)
+    if new:
+        text = f"{file} took back its change of {counted(len(new), 'row')}"
+        is_edit = any(changes_between(store.state, draft))
+        store.save(draft, "sheet", text if is_edit else "", seen=(file, new))
+
+
+class SheetEdit:
+    """The store's state with the changes of one sheet.
+
+    Attributes:
+        draft: that state.
+        seen: the rows that the store must remember with it.
+    """
+
+    def __init__(self, store: Store, file: str, sheet: SheetRows) -> None:
+        self._store, self._file, self._sheet = store, file, sheet
+        self._earlier, self.draft = store.seen_rows(file), store.state.draft()
+        self._renamings = functools.cache(store.renamings)
+        self._labels = store.state.marks().labels
+        self.seen: SeenRows = {}
+        self._wanted: dict[int, str | None] = {}
+        self._stale: list[str] = []
+        for image in sheet.rows:
+            self._read(image)
+        editing.rename(self.draft, self._replaced_classes())
+        self._follow_typed_names()
+        for label, images in _grouped((label, x) for x, label in self._wanted.items()).items():
+            if label:
+                editing.move(self.draft, images, label)
+            else:
+                editing.withdraw(self.draft, images)
+
+    def forget_unlisted(self) -> None:
+        """Removes the corrections whose rows were deleted."""
+        state = self._store.state
+        was_listed = state.corrected() & (state.images["edited"] <= self._sheet.revision)
+        was_listed[list(self._sheet.rows)] = False
+        editing.forget(self.draft, np.flatnonzero(was_listed))
+
+    def text(self) -> str:
+        """Says what has changed. Empty if nothing has."""
+        changes, in_use = (
+            changes_between(self._store.state, self.draft),
+            self._store.state.names_in_use(),
+        )
+        renamed = {old[0]: new[0] for old, new in changes.classes.values() if old[0] != new[0]}
+        parts = [
+            f"merged {old} into {new}"
+            if new in in_use - renamed.keys()
+            else f"renamed {old} to {new}"
+            for old, new in renamed.items()
+        ]
+        if changes.images:
+            parts.append(f"changed {counted(len(changes.images), 'image')}")
+        return f"{self._file} {', '.join(parts)}" if parts else ""
+
+    def notes(self) -> list[str]:
+        return listing(
+            f"Your corrections are newer than rows of {self._file}, as when it stays open "
+            "meanwhile, and they stand. To change them, use the page or open the sheet anew",
+            self._stale,
+        )
+
+    def _read(self, image: int) -> None:
+        entry, revision = self._sheet.rows[image]
+        earlier, label = self._earlier.get((image, revision), _UNCHANGED), entry.label
+        if (now := _said(entry)) == earlier[:2]:
+            return
+        number, fields = self.draft.facts.version + 1, self.draft.images
+        if entry.edited and fields["edited"][image] <= max(revision, earlier.edit):
+            self.seen[image, revision] = SeenRow(*now, number)
+            self._wanted[image] = label and self._current_name(label, revision)
+        else:
+            self.seen[image, revision] = SeenRow(*now, earlier.edit)
+            if (stands := self._labels[image]) != (label and self._current_name(label, revision)):
+                shown = fields["path"][image], stands or "unlabelled", label or "unlabelled"
+                self._stale.append("{}: {}, not {}".format(*shown))
+
+    def _current_name(self, name: str, revision: int) -> str:
+        """A typed name means the class that had it when the row was written."""
+        for renaming in self._renamings(revision):
+            name = renaming.get(name, name)
+        return name
+
+    def _replaced_classes(self) -> dict[str, str]:
+        """The classes all of whose images have been given one other name, as by Replace All."""
+        present = self.draft.present()
+        members = _grouped(zip(self.draft.marks(present).names, present.tolist(), strict=True))
+        fates = {
+            name: {self._wanted.get(image) for image in images.tolist()}
+            for name, images in members.items()
+            if len(images) >= _ROWS_FOR_A_CLASS and name != JUNK
+        }
+        return {
+            name: new
+            for name, (new, *others) in fates.items()
+            if name and new and new != JUNK and not others
+        }
+
+    def _follow_typed_names(self) -> None:
+        """A name that is typed into several rows of a novel cluster is meant for all of it."""
+        seen, fields = self._earlier | self.seen, self.draft.images
+        typed = {
+            image: entry.label
+            for image, (entry, revision) in self._sheet.rows.items()
+            if entry.edited
+            and str(entry.row.check).startswith("s")
+            and seen[image, revision].edit >= fields["edited"][image]
+        }
+        for entry, images in _grouped((fields["suggestion"][x], x) for x in typed).items():
+            label, count = collections.Counter(map(typed.get, images)).most_common(1)[0]
+            names = {self._wanted.get(image) for image in images if typed[image] == label}
+            old, new = self.draft.names[entry], next(filter(None, names), None)
+            is_clear = count >= _ROWS_FOR_A_CLASS and 2 * count > len(images)
+            if is_clear and is_novel(old) and new and new != JUNK and not is_novel(new):
+                editing.rename(self.draft, {old: new})
+
+
+def _said(entry: Entry) -> tuple[str | None, bool]:
+    return (entry.label, True) if entry.edited else (None, False)
+
+
+def _grouped(pairs: Iterable[tuple]) -> dict:
+    """The images that have each key."""
+    groups = collections.defaultdict(list)
+    for key, image in pairs:
+        groups[key].append(image)
+    return {key: np.array(images) for key, images in groups.items()}
