@@ -10,6 +10,7 @@ import pydantic
 
 from graphprompt.discovery.naming import JUNK, is_novel
 from graphprompt.discovery.project.sheets import assignments
+from graphprompt.discovery.project.state import NONE
 from graphprompt.review import advice
 from graphprompt.review.grouping import Grouping, Order, typical
 from graphprompt.review.workspace import Rows, Workspace
@@ -87,9 +88,13 @@ def add_overview(app: flask.Flask, workspace: Workspace) -> None:
     def history() -> Json:
         """The `pages` latest hundreds of events."""
         count = _EVENTS * min(max(flask.request.args.get("pages", 1, type=int), 1), 10**6)
-        with store.locked():
-            events = store.events(count + 1)
-        return {"events": [e._asdict() for e in events[:count]], "hasMore": len(events) > count}
+        with store.locked() as state:
+            events, rows = store.events(count + 1), state.images["row"]
+        lines = [
+            event._asdict() | {"sample": [int(rows[x]) for x in event.sample if rows[x] != NONE]}
+            for event in events[:count]
+        ]
+        return {"events": lines, "hasMore": len(events) > count}
 
     @app.get("/api/sheet")
     def sheet() -> flask.Response:

@@ -82,6 +82,7 @@ class _Divider:
         judges = np.flatnonzero((self._spectrum.labels == self._labels)[self._nodes])
         judges = random.permutation(judges)[:_JUDGES]
         self._judges, self._judges_nodes = points[judges], self._nodes[judges]
+        self._divisions: set[bytes] = set()
         self._spread = None
         if self._known > 1:
             spread = edges.spread_labels(self._graph, self._spectrum.labels)
@@ -145,6 +146,11 @@ class _Divider:
         odds -= _NOVEL_COST * np.log1p(count - self._known)
         if 0 < self._known <= found.max():
             odds += self._evidence_of_labels(found)
+        # Refining may empty the further clusters. A lower count's division says nothing for this.
+        _, firsts, clusters = np.unique(found, return_index=True, return_inverse=True)
+        if (division := firsts[clusters].tobytes()) in self._divisions and len(firsts) < count:
+            odds = -np.inf
+        self._divisions.add(division)
         between = edges.contract(self._graph, found)
         strongest = (between - scipy.sparse.diags_array(between.diagonal())).max(1)
         return Trial(float(odds), float(strongest.sum() / max(between.sum(), 1e-9)))

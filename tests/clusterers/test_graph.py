@@ -232,3 +232,12 @@ def test_the_manual():
     page = manual.run("docs/clustering.md", embeddings=points, labels=labels, new=points[:3])
     assert score(truth, page["shares"].argmax(1), labels < 0) == 100
     assert score(truth, page["model"].labels_, labels < 0) == 100
+
+
+@pytest.mark.parametrize("seed", [2, 5, 8, 26, 34])
+def test_a_count_whose_clusters_refining_empties_gains_nothing(seed):
+    """A high count can settle into the true division, and would then score as well as it."""
+    truth = np.repeat(range(3), [16, 16, 6])
+    points = np.eye(3)[truth] + np.random.default_rng(seed).normal(0, 0.005, (38, 3))
+    labels = np.where((np.arange(38) % 16 < 10) & (truth < 2), truth, -1)
+    assert GraphClusterer().fit(jax.random.key(seed), points, labels).num_clusters == 3

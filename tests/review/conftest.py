@@ -2,20 +2,25 @@
 
 import contextlib
 import csv
+import logging
 import shutil
 import sqlite3
+import threading
 import time
 
 import numpy as np
 import pytest
 from PIL import Image
+from playwright.sync_api import expect
+from werkzeug.serving import make_server
 
 from benchmarks.discover_memory import write_model
-from benchmarks.review_page import reviewing
+from benchmarks.review_page import chromium, reviewing
 from graphprompt.discovery import discover
 from graphprompt.review.folder import DiscoveryFolder
 from graphprompt.review.routes import create_app
 from graphprompt.review.workspace import Workspace
+from tests.review.browsing import KEEP_TOASTS
 
 COLOURS = {
     "red": (220, 30, 30),
@@ -212,3 +217,42 @@ def full_disk(monkeypatch):
             yield
 
     return full
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens an address. No page may raise an error, break its policy, or ask another server."""
+    context, faults = browser.new_context(viewport={"width": 1366, "height": 768}), []
+    context.set_default_timeout(10_000)
+    context.add_init_script(KEEP_TOASTS)
+
+    def opened(url):
+        page, home = context.new_page(), url.partition("?")[0]
+        page.on("pageerror", faults.append)
+        page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
+        page.on("request", lambda asked: asked.url.startswith(home) or faults.append(asked.url))
+        page.goto(url)
+        expect(page.locator(".card").first).to_be_visible()
+        return page
+
+    yield opened
+    context.close()
+    assert faults == []
+
+
+@pytest.fixture
+def page(tab, visit):
+    """On the same server as `tab`, through which a test sees what was saved."""
+    logging.getLogger("werkzeug").setLevel(logging.WARNING)
+    server = make_server("127.0.0.1", 0, tab.client.application, threaded=True)
+    threading.Thread(target=server.serve_forever, args=(0.05,)).start()
+    try:
+        yield visit(f"http://127.0.0.1:{server.port}/?token=secret")
+    finally:
+        server.shutdown()

@@ -1,93 +1,15 @@
 """The page's main flows in headless Chromium: the one on PATH, or the one that CHROMIUM names."""
 
-import errno
-import logging
 import re
+import shutil
 import signal
-import threading
 
 import pytest
 from playwright.sync_api import expect
-from werkzeug.serving import make_server
 
-from benchmarks.review_page import chromium
-from graphprompt.discovery.output import OutputFolder
+from tests.review.browsing import open_class, pick, press, saved, sizes
 
 pytestmark = pytest.mark.browser
-
-expect.set_options(timeout=60_000)
-
-# A toast lasts six seconds, which a busy machine could miss. No other timer is as long.
-_KEEP_TOASTS = """{
-  const later = setTimeout;
-  window.setTimeout = (act, delay, ...rest) => delay !== 6000 && later(act, delay, ...rest);
-}"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as running:
-        yield running
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens an address. No page may raise an error, break its policy, or ask another server."""
-    context, faults = browser.new_context(viewport={"width": 1366, "height": 768}), []
-    context.set_default_timeout(60_000)
-    context.add_init_script(_KEEP_TOASTS)
-
-    def opened(url):
-        page, home = context.new_page(), url.partition("?")[0]
-        page.on("pageerror", faults.append)
-        page.on("console", lambda line: "Failed to load" in line.text or faults.append(line.text))
-        page.on("request", lambda asked: asked.url.startswith(home) or faults.append(asked.url))
-        page.goto(url)
-        expect(page.locator(".card").first).to_be_visible()
-        return page
-
-    yield opened
-    context.close()
-    assert faults == []
-
-
-@pytest.fixture
-def page(tab, visit):
-    """On the same server as `tab`, through which a test sees what was saved."""
-    logging.getLogger("werkzeug").setLevel(logging.WARNING)
-    server = make_server("127.0.0.1", 0, tab.client.application, threaded=True)
-    threading.Thread(target=server.serve_forever, args=(0.05,)).start()
-    try:
-        yield visit(f"http://127.0.0.1:{server.port}/?token=secret")
-    finally:
-        server.shutdown()
-
-
-def press(page, *keys):
-    for key in keys:
-        page.keyboard.press(key)
-
-
-def pick(page, key, text):
-    """Opens a dialog with a key, and answers it."""
-    press(page, key)
-    page.locator("dialog input:focus").press_sequentially(text)
-    press(page, "Enter")
-
-
-def open_class(page, name, size=30):
-    pick(page, "g", name)
-    expect(page.locator("h1")).to_have_text(name)
-    expect(page.locator(".tile")).to_have_count(size)
-
-
-def saved(page, text):
-    expect(page.locator(".toast span")).to_have_text(text)
-    expect(page.locator("#status")).to_have_text("Saved")
-
-
-def sizes(tab):
-    return {c["name"]: (c["size"], c["confirmed"]) for c in tab.look().state["classes"]}
 
 
 def test_select_and_move_with_the_mouse(page, tab):
@@ -107,6 +29,8 @@ def test_select_and_move_with_the_mouse(page, tab):
     page.get_by_role("button", name="Move to").click()
     page.get_by_role("combobox").fill("GR")
     page.locator("dialog").get_by_role("option", name="green").click()
+    expect(page.locator(".effect")).to_have_text("Labels 3 images as green.")
+    page.get_by_role("button", name="Move", exact=True).click()
     saved(page, "Moved 3 images to green")
     expect(tiles).to_have_count(27)
     expect(page.locator(".progress")).to_contain_text("9% confirmed")
@@ -118,7 +42,7 @@ def test_select_and_move_with_the_mouse(page, tab):
 
 def test_edit_undo_and_redo_from_the_keyboard(page, tab):
     open_class(page, "novel_01")
-    press(page, "ArrowRight", "x", "x", "Shift+ArrowRight", "Shift+ArrowRight")
+    press(page, "ArrowRight", "x", " ", "x", "Shift+ArrowRight", "Shift+ArrowRight")
     expect(page.locator(".tile")).to_have_count(28)
     pick(page, "m", "owl")
     saved(page, "Moved 3 images to owl")
@@ -149,16 +73,25 @@ def test_name_merge_and_split(page, tab):
     assert sizes(tab)[name] == (30, 12)
     press(page, ".")
     expect(page.locator("h1")).to_have_text("novel_02")
-    pick(page, "j", "red")
+    press(page, "j")
+    page.get_by_role("combobox").fill("red")
+    for side in ("novel_02", "red"):
+        expect(page.get_by_role("region", name=side).locator("img")).to_have_count(12)
+    expect(page.locator(".effect")).to_contain_text("Merges 30 images into red. Confirms 12")
+    page.get_by_role("button", name="Merge", exact=True).click()
     expect(page.locator(".heading p")).to_have_text("60 images · 16 confirmed")
-    pick(page, "s", "rose")
-    saved(page, "Split red into rose and novel_03")
+    press(page, "s")
+    page.get_by_role("button", name="Also move 4 labelled").click()
+    page.get_by_placeholder("novel_03").fill("rose")
+    expect(page.locator(".effect")).to_contain_text("4 labels of yours will read rose")
+    press(page, "Enter")
+    saved(page, "Split red into red and rose")
     rose = {stem[:-2] for stem in tab.look().images if tab[stem][0] == "rose"}
-    assert (len(rose), sizes(tab)["rose"], sizes(tab)["novel_03"]) == (1, (30, 12), (30, 12))
+    assert (rose, sizes(tab)["rose"], sizes(tab)["red"]) == ({"red"}, (30, 16), (30, 24))
 
 
 def test_search_full_size_and_similar_images(page, tab):
-    search = page.get_by_placeholder("Search file names")
+    search = page.get_by_placeholder("Search files and classes")
     press(page, "/")
     search.press_sequentially("blue1")
     expect(page.locator(".tile")).to_have_count(10)
@@ -169,8 +102,10 @@ def test_search_full_size_and_similar_images(page, tab):
     saved(page, "Confirmed 1 image")
     assert tab.look()["blue11"][1]
     press(page, "l")
-    expect(page.locator("h1")).to_have_text("Most like the first image")
+    expect(page.locator("h1")).to_have_text("Most like this image")
     expect(page.locator(".tile").first).to_contain_text("blue12.png")
+    press(page, "End")
+    expect(page.locator(".reference img")).to_be_in_viewport()
 
 
 def test_only_what_is_in_view_is_drawn(page):
@@ -187,26 +122,47 @@ def test_questions_and_regrouping(page, tab):
         row = int(page.locator(".question").get_attribute("data-row"))
         return next(name for name, image in tab.images.items() if image["row"] == row)
 
+    def shows(stem):
+        expect(question).to_have_attribute("data-row", str(tab.images[stem]["row"]))
+
+    def after(stem):
+        expect(question).not_to_have_attribute("data-row", str(tab.images[stem]["row"]))
+        return asked()
+
+    question = page.locator(".question")
     press(page, "q")
-    named = {"red", "green"}
-    for number in range(1, 9):
-        expect(page.locator(".heading p")).to_contain_text(f"Question {number} of")
-        stem = asked()
-        if (colour := stem[:-2]) in named:
-            expect(page.locator(".answer").first).to_contain_text(colour)
-            press(page, "1")
-        else:
-            pick(page, "n", colour)
-            named.add(colour)
-        saved(page, f"Moved 1 image to {colour}")
-    expect(page.locator(".heading p")).to_contain_text("Question 9 of")
+    first = asked()
+    press(page, "s")
+    after(first)
+    press(page, "o")
+    page.go_back()
+    after(first)
+    press(page, "b")
+    shows(first)
+    pick(page, "w", first[:-2])
+    saved(page, f"Renamed {tab[first][0]} to {first[:-2]}")
+    second = after(first)
+    assert {first[:-2], second[:-2]} == {"blue", "yellow"}
+    pick(page, "n", second[:-2])
+    saved(page, f"Moved 1 image to {second[:-2]}")
+    page.get_by_role("button", name="More questions").click()  # the first round was all novel
+    third = asked()
+    expect(page.locator(".answer").first).to_contain_text(third[:-2])
+    press(page, "1")
+    saved(page, f"Moved 1 image to {third[:-2]}")
+    assert third[:-2] in ("red", "green")
     press(page, "Control+z")
-    expect(page.locator(".heading p")).to_contain_text("Question 8 of")
-    assert asked() == stem
+    shows(third)
+
     press(page, "r")
     page.get_by_role("button", name="Show them").click()
-    expect(page.locator(".tile").first).to_contain_text("was novel_0")
-    expect(page.locator(".toast")).to_have_count(0)
+    line = page.locator(".moves article")
+    expect(line.locator(".what")).to_have_text(f"{tab[second][0]} → {second[:-2]}, 29")
+    line.get_by_role("link", name="Open").click()
+    expect(page.locator(".tile")).to_have_count(29)
+    page.go_back()
+    line.get_by_role("button", name="Accept 29").click()
+    expect(line).to_contain_text("Confirmed")
     assert all(tab.look()[name][0] == name[:-2] for name in ("blue29", "yellow29", "red29"))
 
 
@@ -221,13 +177,18 @@ def test_asking_for_more_and_fewer_classes(page):
     expect(page.get_by_role("button", name="Estimate")).to_be_disabled()
 
 
-def test_sort_from_the_page(page, tmp_path):
+def test_sort_from_the_page(page, tab, tmp_path):
     pick(page, "f", "")
     expect(page.locator("dialog")).to_contain_text("Linked 120 images into 4 folders")
     assert len(list(tmp_path.glob("found-sorted/red/*.png"))) == 30
-    press(page, "Enter")
-    expect(page.get_by_role("alert")).to_contain_text("is not empty")
-    press(page, "Escape", "i")
+    page.locator("dialog input[type=text]").fill(str(tmp_path / "second"))
+    page.locator("dialog").get_by_role("button", name="Sort").dblclick(delay=100)
+    expect(page.locator("dialog .outcome")).to_contain_text("second")
+    assert tab.look().state["jobs"]["sort"]["number"] == 2
+    page.locator("dialog input[type=text]").fill(str(tmp_path))
+    press(page, "Enter", "Escape")
+    expect(page.locator(".banner")).to_contain_text(re.compile("Sorting failed.*is not empty"))
+    press(page, "i")
     expect(page.locator("dialog")).to_contain_text("sub-folders")
 
 
@@ -237,19 +198,16 @@ def test_others_edits_appear_and_are_not_overwritten(page, tab, sheet):
     tab.move("red10", "owl")
     sheet.save(red11="bat")
     expect(page.locator(".tile")).to_have_count(28)
+    expect(page.locator(".banner.news")).to_contain_text("assignments.csv changed 1 image")
     page.get_by_role("combobox").fill("green")
     press(page, "Enter")
     expect(page.get_by_role("alert")).to_contain_text("changed elsewhere")
     assert [tab.look()[f"red{n}"][0] for n in (10, 11, 12)] == ["owl", "bat", "red"]
 
 
-def test_a_full_disk_is_shown(page, monkeypatch):
-    def fail(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
+def test_a_full_disk_is_shown(page, full_disk):
     open_class(page, "novel_01")
-    with monkeypatch.context() as patch:
-        patch.setattr(OutputFolder, "write", fail)
+    with full_disk():
         press(page, "Control+a", "c")
         expect(page.get_by_role("alert")).to_contain_text("not saved. The disk is full")
         expect(page.locator("#status")).to_have_text("Not saved")
@@ -264,7 +222,41 @@ def test_the_command_from_start_to_stop(command, visit, sheet):
     open_class(page, "red")
     pick(page, "n", "rose")
     saved(page, "Renamed red to rose")
+    press(page, "Control+z")
+    expect(page.locator("h1")).to_have_text("red")
+    command.send_signal(signal.SIGSTOP)
+    press(page, "Control+Shift+z")
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("not saved yet.*suspended"))
+    expect(page.get_by_role("alert").locator("code")).to_have_text("fg")
+    command.send_signal(signal.SIGCONT)
+    saved(page, "Redone: Renamed red to rose")
     command.send_signal(signal.SIGTERM)
     assert command.wait(60) == 0
     assert sheet.open().rows["red29"]["label"] == "rose"
     expect(page.get_by_role("alert")).to_contain_text(re.compile("cannot be saved.*not answering"))
+
+
+def test_history_suspects_and_duplicates(photos, discover_again, tab, page):
+    shutil.copy(photos / "red" / "red01.png", photos / "copy.png")
+    tab.edit("move", "red10", "red11", to="green")
+    tab.edit("confirm", *(f"{colour}2{n}" for colour in ("red", "green") for n in range(10)))
+    discover_again(photos)
+    expect(page.locator(".sidebar header")).to_contain_text("121 images")
+    press(page, "e")
+    expect(page.locator("h1")).to_have_text("Labelled green, looks like red")
+    press(page, "k")
+    expect(page.locator(".heading p")).to_have_text("1 left")
+    saved(page, "Kept the label of 1 image")
+    press(page, "c")
+    expect(page.get_by_text("No suspect labels are left")).to_be_visible()
+    assert {tab.look()["red10"], tab["red11"]} == {("red", True), ("green", True)}
+
+    press(page, "p")
+    page.locator("figure", has_text="red01.png").get_by_role("button").click()
+    saved(page, "Marked 1 image as junk")
+    assert (tab.look()["copy"][0], tab["red01"][0]) == ("(junk)", "red")
+    press(page, "h")
+    line = page.locator("article", has_text="Confirmed 20 images")
+    line.get_by_role("button", name="Undo").click()
+    expect(line.get_by_role("button", name="Redo")).to_be_visible()
+    assert (tab.look()["red20"][1], tab["copy"][0]) == (False, "(junk)")

@@ -25,6 +25,7 @@ from graphprompt.runtime.errors import UserError
 
 _LOCK = ".edits.lock"
 _LOCK_SECONDS = 120
+_SAMPLE = 4
 _IMAGE_COLUMNS = ", ".join(f'"{name}"' for name in IMAGE.names or ())
 _SCHEMA = f"""
 CREATE TABLE facts (value);
@@ -32,7 +33,7 @@ CREATE TABLE images (id INTEGER PRIMARY KEY, version, {_IMAGE_COLUMNS});
 CREATE INDEX images_by_version ON images (version);
 CREATE TABLE classes (id INTEGER PRIMARY KEY, name, source, is_merged);
 CREATE TABLE log (
-    number INTEGER PRIMARY KEY, time, origin, text, notes, undone_by, classes, images
+    number INTEGER PRIMARY KEY, time, origin, text, notes, sample, undone_by, classes, images
 );
 CREATE TABLE sheet_rows (
     file, image, revision, label, is_edited, edit, PRIMARY KEY (file, image, revision)
@@ -44,13 +45,19 @@ _USERS = ("page", "sheet", "undo")
 
 
 class Event(NamedTuple):
-    """A line of the log. `undone_by` is NONE if it cannot be undone, and 0 while it stands."""
+    """A line of the log.
+
+    Attributes:
+        sample: a few of the images that it changed.
+        undone_by: the version that undid it, 0 while it stands, or NONE if it cannot be undone.
+    """
 
     number: int
     time: float
     origin: Origin
     text: str
     notes: list[str]
+    sample: list[int]
     undone_by: int
 
 
@@ -164,10 +171,11 @@ class Store:
             )
             database.executemany("UPDATE log SET undone_by = ?2 WHERE number = ?1", undone.items())
             if text or notes:
-                line = number, time.time(), origin, text, json.dumps(notes)
+                sample = json.dumps([*changes.images][:_SAMPLE])
+                line = number, time.time(), origin, text, json.dumps(notes), sample
                 lists = (json.dumps([*each.items()]) for each in (changes.classes, changes.images))
                 database.execute(
-                    "INSERT INTO log VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+                    "INSERT INTO log VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
                     (*line, 0 if can_be_undone else NONE, *lists),
                 )
         self.state = draft
@@ -208,7 +216,10 @@ class Store:
 
     def _events(self, where: str, *values: int) -> list[Event]:
         rows = self._select(f"SELECT {', '.join(Event._fields)} FROM log WHERE {where}", *values)
-        return [Event(*row)._replace(notes=json.loads(row[4])) for row in rows]
+        return [
+            Event(*row)._replace(notes=json.loads(row[4]), sample=json.loads(row[5]))
+            for row in rows
+        ]
 
     def _load(self) -> None:
         """Reads only the images that have changed."""

@@ -59,7 +59,14 @@ export function SortIntoFolders() {
     ${message && !refusal && html`<p class="outcome good" role="status">${message}</p>`}
     <footer>
       <a class="button quiet" href=${address("api/sheet")} download>Download the sheet instead</a>
-      <${Button} type="submit" kind="primary" disabled=${running}>${running ? "Sorting…" : "Sort"}<//>
+      <${Button}
+        type="submit"
+        kind="primary"
+        disabled=${running}
+        onClick=${(event) => event.detail > 1 && event.preventDefault()}
+      >
+        ${running ? "Sorting…" : "Sort"}
+      <//>
     </footer>
   <//>`;
 }

@@ -2,6 +2,7 @@
 
 import { Busy, Button, Message, Page } from "../controls.js";
 import { redo, undo } from "../edits.js";
+import { Picture } from "../picture.js";
 import { state } from "../store.js";
 import { useAnswer } from "../sync.js";
 import { html, useState } from "../vendor/htm-preact.js";
@@ -29,11 +30,14 @@ export function History({ visit }) {
   <//>`;
 }
 
-function Event({ number, time, text, notes, undone_by }) {
+function Event({ number, time, text, notes, sample, undone_by }) {
   const [verb, revert] = undone_by > 0 ? ["Redo", redo] : ["Undo", undo];
   return html`<article class=${undone_by > 0 ? "undone" : ""}>
     <time>${WHEN.format(time * 1000)}</time>
     <div class="what">${text}<${Notes} notes=${notes} /></div>
+    <div class="strip">
+      ${sample.map((row) => html`<div key=${row} class="square"><${Picture} row=${row} width=${56} /></div>`)}
+    </div>
     ${
       undone_by >= 0 &&
       html`<${Button} onClick=${({ detail }) => detail < 2 && revert(number)}>${verb}<//>`

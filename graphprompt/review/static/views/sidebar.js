@@ -66,7 +66,7 @@ export function Sidebar({ route }) {
       ${entry("overview", undefined, icon("overview"), "Overview")}
       ${entry("questions", undefined, icon("question"), "Questions")}
       ${entry("all", undefined, icon("images"), "All images", total - junk.size)}
-      ${entry("suspects", undefined, icon("suspect"), "Suspect labels", suspects)}
+      ${entry("suspects", undefined, icon("suspect"), "Suspects", suspects)}
       ${entry("duplicates", undefined, icon("copies"), "Duplicates")}
       ${moved > 0 && entry("moves", undefined, icon("moved"), "Moved", moved)}
       ${entry("class", junk.name, icon("junk"), "Junk", junk.size)}
