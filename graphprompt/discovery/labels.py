@@ -77,7 +77,7 @@ class NewLabels:
             renamed = intake.follow_renamed_folders(
                 draft, images, inputs.index.names, inputs.labels
             )
-        draft.images["path"][images] = inputs.index.names
+        draft.paths[images] = inputs.index.names
         draft.facts.no_label = list(inputs.options.no_label)
         is_sheet = any(entry.row.check for entry in inputs.entries.values())
         intake.set_given(draft, images, inputs.labels, are_current=is_sheet)
@@ -87,7 +87,7 @@ class NewLabels:
     def warn_about_surprises(self) -> None:
         """Warns about whatever the user is unlikely to have meant."""
         inputs, record, state = self._inputs, self._folder.record(), self.preview
-        labels, paths = state.marks(self.images).labels, state.images["path"]
+        labels, paths = state.marks(self.images).labels, state.paths
         have_left = state.corrected() & (state.images["row"] != NONE)
         have_left[self.images] = False
         warn_about(

@@ -25,7 +25,7 @@ def read_result(store: Store) -> Discovery:
     if digest(np.ascontiguousarray(embeddings).data) != state.facts.embeddings:
         raise UserError(f"{folder.embeddings} is from another result. {_AGAIN}")
     return Discovery(
-        fields["path"].tolist(),
+        state.paths[state.present()].tolist(),
         state.names[fields["clustered"]].tolist(),
         fields["was_labelled"].copy(),
         fields["confidence"].astype(np.float32),

@@ -103,7 +103,7 @@ def write_report(folder: OutputFolder, outcome: Outcome, inputs: Inputs) -> None
 
     found, examples = outcome.found, None
     if found.root:
-        files = outcome.used.images[["path", "content"]][outcome.images].tolist()
+        files = outcome.used.files(outcome.images)
         examples = Thumbnails(folder).examples(found.root, files)
     size = f"{len(found.paths):,}" + f" ({len(found.skipped):,} skipped)" * bool(found.skipped)
     names = (*found.class_names, *[JUNK] * (JUNK in found.labels))

@@ -129,7 +129,7 @@ class DiscoveryFolder:
             raise UserError(f"{self} was made from ready-made embeddings. Leave out --images.")
         if not holds_images(draft, self.files, root):
             raise UserError(
-                f"{root} does not hold the images of {self}, such as {draft.images['path'][0]}. "
+                f"{root} does not hold the images of {self}, such as {draft.paths[0]}. "
                 "Give --images the folder that `discover` was given, at its new place."
             )
         set_root(draft, self.files, root)

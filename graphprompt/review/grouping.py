@@ -39,23 +39,23 @@ class Grouping:
         """Classes whose images are the same as in `earlier` are not measured again."""
         self.result, self.state, names = result, state, state.names
         self.labels, self.confirmed = labels, _ = state.marks(result.images)
-        self.fields = fields = state.images[result.images]
-        sources = names[fields["moved_from"]]
-        has_moved = (fields["moved"] == state.facts.moved) & (sources != labels)
-        has_moved &= names[fields["suggestion"]] == labels
-        self.moved_from = np.where(has_moved, sources, np.array(None))
-        unchanged: dict[str, Group] = {}
+        self.fields = fields = state.images.take(result.images)
+        rows = np.flatnonzero(fields["moved"] == state.facts.moved)
+        sources, targets = names[fields["moved_from"][rows]], names[fields["suggestion"][rows]]
+        stands = (sources != targets) & (targets == labels[rows])
+        self.moved_from = np.full(len(labels), None, object)
+        self.moved_from[rows[stands]] = sources[stands]
+        self.groups: dict[str, Group] = {}
+        rows = np.arange(len(labels))
         if earlier and earlier.result is result:
             moved = labels != earlier.labels
             touched = {*labels[moved], *earlier.labels[moved]}
-            unchanged = {name: old for name, old in earlier.groups.items() if name not in touched}
+            self.groups = {name: old for name, old in earlier.groups.items() if name not in touched}
+            rows = np.sort(np.concatenate([rows[:0], *map(earlier.members, touched)]))
         members = collections.defaultdict(list)
-        for row, name in enumerate(labels):
+        for row, name in zip(rows.tolist(), labels[rows], strict=True):
             members[name].append(row)
-        self.groups: dict[str, Group] = {
-            name: unchanged.get(name) or self._group(np.array(rows))
-            for name, rows in members.items()
-        }
+        self.groups |= {name: self._group(np.array(own)) for name, own in members.items()}
 
     def classes(self, examples: int) -> list[dict[str, Any]]:
         """Describes each class but junk: the novel ones, then the known ones."""
@@ -71,6 +71,10 @@ class Grouping:
             if name != JUNK
         ]
         return sorted(described, key=_class_order)
+
+    def file(self, row: int) -> tuple[str, int]:
+        """An image's path and content."""
+        return self.state.files(self.result.images[[row]])[0]
 
     def members(self, name: str) -> np.ndarray:
         """A class's rows, the most typical first. Empty if there is no such class."""

@@ -222,7 +222,7 @@ def _question(now: Grouping, rows: np.ndarray) -> Json:
 def _describe(now: Grouping, row: int) -> Json:
     return {
         "row": int(row),
-        "path": now.fields["path"][row],
+        "path": now.file(row)[0],
         "label": now.labels[row],
         "novel": is_novel(now.labels[row]),
         "confirmed": bool(now.confirmed[row]),

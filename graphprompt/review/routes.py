@@ -61,15 +61,15 @@ def _add_images(app: flask.Flask, workspace: Workspace) -> None:
 
     @app.get("/images/<int:row>/<int:side>")
     def image(row: int, side: int) -> flask.Response:
-        root, fields = (now := workspace.view).result.root, now.fields
-        if not (root and row < len(fields)):
+        now = workspace.view
+        if not (now.result.root and row < len(now.labels)):
             flask.abort(404, "There is no such image.")
         if side not in (*CACHED_SIDES, FULL_SIDE):
             flask.abort(404, "There is no such size.")
         try:
-            content = thumbnails.jpeg(root, fields["path"][row], int(fields["content"][row]), side)
+            content = thumbnails.jpeg(now.result.root, *now.file(row), side)
         except (OSError, UnreadableImage):
-            flask.abort(404, f"{fields['path'][row]} has gone, or cannot be read.")
+            flask.abort(404, f"{now.file(row)[0]} has gone, or cannot be read.")
         # The page's addresses hold the token and the numbering, so they are never reused.
         headers = {"Cache-Control": "private, max-age=3600"}
         return flask.Response(content, mimetype="image/jpeg", headers=headers)

@@ -68,7 +68,7 @@ def sort_images(
     rows = [row for row in range(len(labels)) if confirmed[row] or not only_confirmed]
     if not rows:
         raise UserError("No image is confirmed yet. Confirm some, or sort all of the images.")
-    target, paths = _checked_target(out, root), fields["path"]
+    target, paths = _checked_target(out, root), state.paths[images]
     names = [file_name(root, path) for path in paths]
     contents = FileNotes(folder.files).contents(root, names).tolist()
     missing = [paths[row] for row in rows if not is_same(contents[row], fields["content"][row])]

@@ -78,7 +78,7 @@ def opened(out):
     Sheets(store := open_store(OutputFolder(out))).follow()
     images = store.state.present()
     marks = zip(*store.state.marks(images), strict=True)
-    return dict(zip(store.state.images["path"][images], marks, strict=True))
+    return dict(zip(store.state.paths[images], marks, strict=True))
 
 
 def labels(found):

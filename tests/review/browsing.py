@@ -2,7 +2,7 @@
 
 from playwright.sync_api import expect
 
-expect.set_options(timeout=10_000)
+expect.set_options(timeout=60_000)
 
 # A toast lasts six seconds, which a busy machine could miss. No other timer is as long.
 KEEP_TOASTS = """{

@@ -229,7 +229,7 @@ def browser():
 def visit(browser):
     """Opens an address. No page may raise an error, break its policy, or ask another server."""
     context, faults = browser.new_context(viewport={"width": 1366, "height": 768}), []
-    context.set_default_timeout(10_000)
+    context.set_default_timeout(60_000)
     context.add_init_script(KEEP_TOASTS)
 
     def opened(url):

@@ -132,8 +132,8 @@ def find_root(state: State, folder: OutputFolder) -> Path | None:
 def holds_images(state: State, folder: OutputFolder, root: Path) -> bool:
     """Whether most of a sample of the images are below `root`."""
     present, notes = state.present(), FileNotes(folder)
-    sample = state.images[["path", "content"]][present[:: len(present) // _ROOT_SAMPLE + 1]]
-    found = ((notes.content(root, file_name(root, path)), known) for path, known in sample.tolist())
+    sample = state.files(present[:: len(present) // _ROOT_SAMPLE + 1])
+    found = ((notes.content(root, file_name(root, path)), known) for path, known in sample)
     return 2 * sum(is_same(*pair) for pair in found) > len(sample)
 
 

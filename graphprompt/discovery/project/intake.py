@@ -19,7 +19,7 @@ def identify(draft: State, paths: Sequence[str], contents: np.ndarray) -> np.nda
     # Of two equal candidates, the one that the last result had comes first.
     old = np.argsort(draft.images["row"] == NONE, kind="stable")
     files = list(zip(paths, contents.tolist(), strict=True))
-    images = np.append(old, NONE)[match(draft.images[["path", "content"]][old].tolist(), files)]
+    images = np.append(old, NONE)[match(draft.files(old), files)]
     new = np.flatnonzero(images == NONE)
     images[new] = draft.add_images([paths[row] for row in new.tolist()])
     draft.images["content"][images[new]] = contents[new]
@@ -31,7 +31,7 @@ def follow_renamed_folders(
 ) -> dict[str, str]:
     """Renames each class whose folder has been renamed, and returns the new names."""
     sources = np.append(draft.classes["source"], np.array(None))[draft.images["given"][images]]
-    have_moved = draft.images["path"][images] != np.array(paths, object)
+    have_moved = draft.paths[images] != np.array(paths, object)
     pairs = {(old, new) for old, new in zip(sources, labels, strict=True) if old}
     olds, news = (collections.Counter(pair[side] for pair in pairs) for side in (0, 1))
     known, current, names = {*draft.classes["source"]}, {*labels}, {}

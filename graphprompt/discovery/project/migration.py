@@ -185,7 +185,7 @@ class _Migration:
             set_root(draft, self._folder, root)
             # Only a label can be lost when a file moves, so the others are not read.
             is_labelled = (fields["given"] != NONE) | np.isin(self._paths, [*self._corrections])
-            names = [file_name(root, path) for path in fields["path"][is_labelled]]
+            names = [file_name(root, path) for path in draft.paths[is_labelled]]
             fields["content"][is_labelled] = FileNotes(self._folder).contents(root, names)
 
     def _add_pending(self, store: Store) -> None:
@@ -222,7 +222,7 @@ class _Migration:
 
     def _plan_contents(self, state: State) -> dict[str, Any]:
         """What the plan of a training now knows its images by."""
-        contents = dict(state.images[["path", "content"]].tolist())
+        contents = dict(state.files())
         return {
             "contents": [contents.get(printable(name), 0) for name in self._plan["images"]],
             "held": [

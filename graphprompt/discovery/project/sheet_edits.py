@@ -120,7 +120,7 @@ class SheetEdit:
         else:
             self.seen[image, revision] = SeenRow(*now, earlier.edit)
             if (stands := self._labels[image]) != (label and self._current_name(label, revision)):
-                shown = fields["path"][image], stands or "unlabelled", label or "unlabelled"
+                shown = self.draft.paths[image], stands or "unlabelled", label or "unlabelled"
                 self._stale.append("{}: {}, not {}".format(*shown))
 
     def _current_name(self, name: str, revision: int) -> str:

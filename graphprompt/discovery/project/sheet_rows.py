@@ -42,7 +42,7 @@ class Finder(NamedTuple):
 
 
 def stamps(state: State, images: np.ndarray) -> list[str]:
-    revision, paths = state.facts.last_edit, state.images["path"][images]
+    revision, paths = state.facts.last_edit, state.paths[images]
     pairs = zip(images.tolist(), paths, strict=True)
     return [
         f"{image}-{revision}-{_seal(state.facts.id, image, revision)}{_seal(path.strip())}"
@@ -117,7 +117,7 @@ class SheetRows:
         if other and other.edited and entry.edited and other.label != entry.label:
             raise UserError(
                 f"Lines {other.row.line} and {entry.row.line} of {self._file} give "
-                f"{self._state.images['path'][stamp.image]} different labels. Delete one of them."
+                f"{self._state.paths[stamp.image]} different labels. Delete one of them."
             )
         if entry.edited or not other:
             self.rows[stamp.image] = entry, stamp.revision
@@ -148,7 +148,7 @@ class SheetRows:
         return placed
 
     def _suggests(self, image: int, row: Row) -> bool:
-        is_own = image != NONE and self._state.images["path"][image] == row.path
+        is_own = image != NONE and self._state.paths[image] == row.path
         return is_own and not self._marks.confirmed[image] and self._marks.names[image] == row.label
 
     def _check_alignment(self, row: Row, stamp: Stamp, listed: set[int]) -> None:
@@ -161,17 +161,15 @@ class SheetRows:
                 "the rows that you vouch for, and delete the others."
             )
         if stamp.image not in named:
-            self._restored.append(
-                f"{row.path} is read as {self._state.images['path'][stamp.image]}"
-            )
+            self._restored.append(f"{row.path} is read as {self._state.paths[stamp.image]}")
 
     def _place_by_path(self, rows: Sequence[Row]) -> list[tuple[Row, Stamp]]:
         """Rows of format 1 have a checksum of file name and label, which finds a changed path."""
         if not rows:
             return []
-        fields, names = self._state.images, self._state.names
+        fields, names, known = self._state.images, self._state.names, self._state.paths
         order = np.argsort(fields["row"] != NONE, kind="stable").tolist()
-        by_path = dict(zip(fields["path"][order], order, strict=True))
+        by_path = dict(zip(known[order], order, strict=True))
         images = [
             by_path.get(row.path, next(iter(self._finder.find(row.path, partial=False)), NONE))
             for row in rows
@@ -181,9 +179,7 @@ class SheetRows:
         for image in {*by_path.values()} - counts.keys():
             written = {self._marks.names[image], *names[[fields[f][image] for f in _SHOWN]]}
             for label in written - {None} or names[:-1]:
-                unlisted[check(fields["path"][image], label, False)[1:]].append(
-                    fields["path"][image]
-                )
+                unlisted[check(known[image], label, False)[1:]].append(known[image])
         placed = []
         for row, image in zip(rows, images, strict=True):
             is_lost = image == NONE or (counts[image] > 1 and not was_written(row, row.label))

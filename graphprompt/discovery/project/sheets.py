@@ -28,12 +28,12 @@ def assignments(state: State) -> bytes:
     fields, (names, confirmed) = state.images[images], state.marks(images)
     is_placed = confirmed & (names != state.names[fields["clustered"]])
     confidence = np.where(is_placed, 1, fields["confidence"])
-    return assignments_csv(fields["path"], names, confirmed, stamps(state, images), confidence)
+    return assignments_csv(state.paths[images], names, confirmed, stamps(state, images), confidence)
 
 
 def corrections(state: State) -> bytes:
     images = np.flatnonzero(state.corrected())
-    marks, paths = state.marks(images), state.images["path"][images]
+    marks, paths = state.marks(images), state.paths[images]
     labels = np.where(marks.confirmed, marks.names, "")
     return assignments_csv(paths, labels, marks.confirmed, stamps(state, images))
 
@@ -131,9 +131,7 @@ class Sheets:
     def _find(self) -> Finder:
         state = self._store.state
         images, root = state.present(), Path(state.facts.roots[-1] if state.facts.roots else "")
-        return self._finder or Finder(
-            ImageIndex(state.images["path"][images].tolist(), root.name), images
-        )
+        return self._finder or Finder(ImageIndex(state.paths[images].tolist(), root.name), images)
 
 
 def warn_about_other_sheets(folder: OutputFolder, label_file: Path | None) -> None:

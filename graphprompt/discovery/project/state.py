@@ -15,7 +15,6 @@ UNKNOWN_CONTENT = 0
 
 # An image's id is its place. Images are never removed, since they may come back.
 _IMAGE_FIELDS = {
-    "path": (object, ""),  # where it was last seen, below the root
     "content": (np.int64, UNKNOWN_CONTENT),
     "row": (np.int64, NONE),  # in the last result
     # Three classes, the strongest first.
@@ -84,14 +83,20 @@ class Marks(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class State:
-    """The store's content. Only a `draft` may be changed, so threads can share the others."""
+    """The store's content. Only a `draft` may be changed, so threads can share the others.
+
+    Attributes:
+        paths: where each image was last seen, below the root.
+    """
 
     images: np.ndarray
+    paths: np.ndarray
     classes: np.ndarray
     facts: Facts
 
     def draft(self) -> Self:
-        return type(self)(self.images.copy(), self.classes.copy(), copy.deepcopy(self.facts))
+        images = self.images.view(np.uint8).copy().view(IMAGE)  # far quicker than field by field
+        return type(self)(images, self.paths.copy(), self.classes.copy(), copy.deepcopy(self.facts))
 
     @property
     def names(self) -> np.ndarray:
@@ -106,6 +111,10 @@ class State:
         """The images of the last result, in its order."""
         images = np.flatnonzero(self.images["row"] != NONE)
         return images[np.argsort(self.images["row"][images], kind="stable")]
+
+    def files(self, images: np.ndarray | slice = slice(None)) -> list[tuple[str, int]]:
+        """Each image's path and content."""
+        return list(zip(self.paths[images], self.images["content"][images].tolist(), strict=True))
 
     def stated(self) -> np.ndarray:
         """The entry that the user vouches for in each image, or NONE, whether or not it is junk."""
@@ -146,10 +155,9 @@ class State:
     def add_images(self, paths: list[str]) -> np.ndarray:
         """Returns the ids of the new images."""
         blank = np.array(tuple(default for _, default in _IMAGE_FIELDS.values()), IMAGE)
-        new, first = blank.repeat(len(paths)), len(self.images)
-        new["path"] = paths
-        self.images = np.concatenate([self.images, new])
-        return first + np.arange(len(paths))
+        self.images = np.concatenate([self.images, blank.repeat(len(paths))])
+        self.paths = np.append(self.paths, np.array(paths, object))
+        return np.arange(len(self.paths) - len(paths), len(self.paths))
 
     def unused_name(self) -> str:
         """A novel name that no class has had."""

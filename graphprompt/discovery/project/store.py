@@ -29,7 +29,7 @@ _SAMPLE = 4
 _IMAGE_COLUMNS = ", ".join(f'"{name}"' for name in IMAGE.names or ())
 _SCHEMA = f"""
 CREATE TABLE facts (value);
-CREATE TABLE images (id INTEGER PRIMARY KEY, version, {_IMAGE_COLUMNS});
+CREATE TABLE images (id INTEGER PRIMARY KEY, version, path, {_IMAGE_COLUMNS});
 CREATE INDEX images_by_version ON images (version);
 CREATE TABLE classes (id INTEGER PRIMARY KEY, name, source, is_merged);
 CREATE TABLE log (
@@ -100,7 +100,9 @@ class Store:
 
     def __init__(self, folder: OutputFolder, file: Path | None = None) -> None:
         self.folder, self._file = folder, file or folder.store
-        self.state = State(np.zeros(0, IMAGE), np.zeros(0, CLASS), Facts(id="", version=NONE))
+        self.state = State(
+            np.zeros(0, IMAGE), np.zeros(0, object), np.zeros(0, CLASS), Facts("", NONE)
+        )
 
     @classmethod
     @contextlib.contextmanager
@@ -152,14 +154,16 @@ class Store:
         if changes.images or changes.classes:
             draft.images["edited"][list(changes.images)] = facts.last_edit = number
         can_be_undone = facts.last_edit == number and origin in ("page", "sheet")
-        images = np.flatnonzero(_differ(old.images, draft.images))
+        images = np.flatnonzero(_differ(old.images, draft.images) | _differ(old.paths, draft.paths))
         entries = np.flatnonzero(_differ(old.classes, draft.classes))
         with self._transaction() as database:
             database.execute("UPDATE facts SET value = ?", [_json(facts)])
-            rows = zip(images.tolist(), draft.images[images].tolist(), strict=True)
+            rows = zip(
+                images.tolist(), draft.paths[images], draft.images[images].tolist(), strict=True
+            )
             database.executemany(
-                f"REPLACE INTO images VALUES (?, ?{', ?' * len(IMAGE.descr)})",
-                ((image, number, *values) for image, values in rows),
+                f"REPLACE INTO images VALUES (?, ?, ?{', ?' * len(IMAGE.descr)})",
+                ((image, number, path, *values) for image, path, values in rows),
             )
             database.executemany(
                 "REPLACE INTO classes VALUES (?, ?, ?, ?)",
@@ -229,13 +233,14 @@ class Store:
         if facts.version == old.facts.version:
             return
         classes = self._select("SELECT name, source, is_merged FROM classes ORDER BY id")
-        new = State(old.images, np.array(classes, CLASS), facts)
-        query = f"SELECT id, {_IMAGE_COLUMNS} FROM images WHERE version > ?"
+        new = State(old.images, old.paths, np.array(classes, CLASS), facts)
+        query = f"SELECT id, path, {_IMAGE_COLUMNS} FROM images WHERE version > ?"
         with self._transaction() as database:
             found = database.execute(query, [old.facts.version])
-            rows = np.fromiter(found, [("id", np.int64), *IMAGE.descr])
+            rows = np.fromiter(found, [("id", np.int64), ("path", object), *IMAGE.descr])
         new.add_images([""] * int(rows["id"].max(initial=NONE) + 1 - len(old.images)))
         new.images[rows["id"]] = rows[list(IMAGE.names or ())]
+        new.paths[rows["id"]] = rows["path"]
         self.state = new
 
     def _select(self, query: str, *values: object) -> list[Any]:

@@ -6,6 +6,13 @@ import { useMemo } from "../vendor/htm-preact.js";
 
 const DETAILS_PAGE = 64;
 
+/** Has 1 at each of the rows. For 100,000 of them it is far quicker than a Set. */
+export function membership(rows) {
+  const flags = new Uint8Array(state.discovery.total);
+  for (const row of rows) flags[row] = 1;
+  return flags;
+}
+
 /** The two classes in the subject of a `moved` route. No name holds a tab. */
 export const movedPair = (subject) => subject.split("\t");
 
@@ -26,12 +33,13 @@ export function useRows({ view, subject }, visit) {
   const { answer, query, error } = useAnswer("images", asked, discovery.version);
   const arrangement = query && `${query.order} ${query.show}`;
   if (arrangement && arrangement !== visit.arrangement) {
-    Object.assign(visit, { arrangement, places: new Map(), selection: null, scrolled: 0 });
+    Object.assign(visit, { arrangement, order: [], selection: null, scrolled: 0 });
   }
-  const { places } = visit;
   const rows = useMemo(() => {
-    answer?.rows.forEach((row) => places.has(row) || places.set(row, places.size));
-    return answer?.rows.toSorted((one, other) => places.get(one) - places.get(other));
+    if (!answer) return;
+    const [isListed, isPlaced] = [answer.rows, visit.order].map(membership);
+    visit.order = visit.order.concat(answer.rows.filter((row) => !isPlaced[row]));
+    return visit.order.filter((row) => isListed[row]);
   }, [answer]);
   return { rows, error, arrangement };
 }

@@ -1,6 +1,7 @@
 // Which images of a list are selected, and where the keyboard's cursor is.
 
 import { useState } from "../vendor/htm-preact.js";
+import { membership } from "./listing.js";
 
 const nothing = () => ({
   chosen: new Set(),
@@ -65,14 +66,11 @@ export function useSelection(rows, visit) {
 
 /** An image that has left the list must not be edited unseen. The cursor stays on its image. */
 function carriedOver(before, rows) {
-  const places = new Map(
-    before.cursor === null && !before.chosen.size ? [] : rows.map((row, place) => [row, place]),
-  );
-  const chosen = new Set([...before.chosen].filter((row) => places.has(row)));
-  const cursor =
-    before.cursor === null || !rows.length
-      ? null
-      : (places.get(before.rows[before.cursor]) ?? Math.min(before.cursor, rows.length - 1));
-  const isAimed = before.isAimed && places.has(before.rows[before.cursor]);
+  const isListed = membership(rows);
+  const chosen = new Set([...before.chosen].filter((row) => isListed[row]));
+  const place = rows.indexOf(before.rows[before.cursor]);
+  const nearest = place >= 0 ? place : Math.min(before.cursor, rows.length - 1);
+  const cursor = before.cursor === null || !rows.length ? null : nearest;
+  const isAimed = before.isAimed && place >= 0;
   return { rows, chosen, base: chosen, cursor, anchor: cursor, isAimed };
 }
