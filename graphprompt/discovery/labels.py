@@ -6,10 +6,12 @@ import warnings
 import numpy as np
 
 from graphprompt.data.labels import describe_labels, warn_about, warn_about_classes
+from graphprompt.data.labels.sheet import Entry
+from graphprompt.data.labels.table import read_table
 from graphprompt.discovery.inputs import Inputs
 from graphprompt.discovery.project import intake
 from graphprompt.discovery.project.contents import FileNotes, row_contents, set_root
-from graphprompt.discovery.project.sheet_rows import Finder
+from graphprompt.discovery.project.sheet_rows import Finder, SheetRows, read_stamp
 from graphprompt.discovery.project.sheets import Sheets, warn_about_other_sheets
 from graphprompt.discovery.project.state import NONE, UNKNOWN_CONTENT, State
 from graphprompt.discovery.project.store import Store, changes_between
@@ -40,22 +42,26 @@ class NewLabels:
         with store.locked() as state:
             self.images = intake.identify(draft := state.draft(), names, contents)
             store.save(draft)
-            self.sheets = Sheets(store, Finder(inputs.index, self.images))
+            self.sheets = Sheets(store, finder := Finder(inputs.index, self.images))
             if text := self.sheets.follow():
                 say(text)
             self.sheets.update(only_corrections=True)
             self.preview = store.state.draft()
-        intake.revise(self.preview, self.images, inputs.entries)
-        self._take_in(self.preview)
+            self._own_sheet = None
+            if inputs.file and any(read_stamp(x.row, draft) for x in inputs.entries.values()):
+                table = read_table(inputs.file, inputs.index)
+                self._own_sheet = SheetRows(inputs.file, table, store.state, finder, 0)
+            intake.revise(self.preview, self.images, entries := self._entries())
+            self._take_in(self.preview, entries)
 
     def save(self) -> None:
         """Stores the images' places and contents, and their given labels."""
         store, inputs, contents = self._store, self._inputs, self._contents
         with store.locked() as state:
-            intake.revise(draft := state.draft(), self.images, inputs.entries)
+            intake.revise(draft := state.draft(), self.images, entries := self._entries())
             if any(changes_between(state, draft)):
                 store.save(draft, "sheet", f"{inputs.origin} revised corrections")
-            renamed = self._take_in(draft := store.state.draft())
+            renamed = self._take_in(draft := store.state.draft(), entries)
             is_read = contents != UNKNOWN_CONTENT
             draft.images["content"][self.images[is_read]] = contents[is_read]
             text = ", ".join(f"{old} to {new}" for old, new in renamed.items())
@@ -70,17 +76,23 @@ class NewLabels:
         assert inputs.examples is not None
         return self._notes.contents(inputs.root, inputs.examples.names)
 
-    def _take_in(self, draft: State) -> dict[str, str]:
+    def _entries(self) -> dict[int, Entry]:
+        """The label file's rows. Those of this folder's sheet go by their images, not by path."""
+        if not self._own_sheet:
+            return self._inputs.entries
+        return intake.own_sheet_entries(self._store, self.images, self._own_sheet)
+
+    def _take_in(self, draft: State, entries: dict[int, Entry]) -> dict[str, str]:
         """Returns the new names of the classes whose folders were renamed."""
         inputs, images, renamed = self._inputs, self.images, {}
-        if inputs.is_default:
-            renamed = intake.follow_renamed_folders(
-                draft, images, inputs.index.names, inputs.labels
-            )
+        if is_sheet := any(entry.row.check for entry in entries.values()):
+            labels = [entries[x].label if x in entries else None for x in range(len(images))]
+        else:
+            labels, folders = inputs.labels, inputs.index.names if inputs.is_default else None
+            renamed = intake.follow_new_names(draft, images, labels, folders)
         draft.paths[images] = inputs.index.names
         draft.facts.no_label = list(inputs.options.no_label)
-        is_sheet = any(entry.row.check for entry in inputs.entries.values())
-        intake.set_given(draft, images, inputs.labels, are_current=is_sheet)
+        intake.set_given(draft, images, labels, are_current=is_sheet)
         set_root(draft, self._folder, inputs.root)
         return renamed
 

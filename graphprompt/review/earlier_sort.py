@@ -84,7 +84,9 @@ def _read_index(target: Path, originals: Mapping[str, int]) -> list[Listed]:
         return []
     try:
         with open(target / INDEX, newline="", encoding="utf-8-sig") as stream:
-            rows = list(csv.DictReader(stream, restval=""))
+            rows = list(reader := csv.DictReader(stream, restval=""))
+        if not {*Listed._fields[:-1]} <= {*(reader.fieldnames or ())}:
+            raise KeyError
         listed = [_listed(row, originals) for row in rows]
     except (OSError, ValueError, KeyError, csv.Error):
         raise UserError(

@@ -153,6 +153,8 @@ def _checked_target(out: str | os.PathLike[str], images: Path | None) -> Path:
     target = Path(os.path.abspath(os.path.expanduser(out)))
     if images and target.resolve().is_relative_to(images.resolve()):
         raise UserError(f"{target} is within the images' folder. Choose one outside it.")
+    if images and images.resolve().is_relative_to(target.resolve()):
+        raise UserError(f"{target} holds the images' folder. Choose one beside it.")
     if os.path.lexists(target) and not target.is_dir():
         raise UserError(f"{target} is a file. Choose a new or empty folder.")
     return target

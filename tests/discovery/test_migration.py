@@ -5,6 +5,7 @@ import json
 import os
 import pathlib
 import shutil
+import signal
 import sqlite3
 
 import numpy as np
@@ -14,7 +15,10 @@ from graphprompt.discovery import discover, regroup
 from graphprompt.discovery.output import OutputFolder
 from graphprompt.discovery.project.migration import open_store
 from graphprompt.discovery.project.sheets import Sheets
+from graphprompt.methods.promptcal.task import PromptCALTask
+from graphprompt.runtime.errors import Interrupted
 from tests.discovery import format_1
+from tests.discovery.test_discover_images import SHORT
 
 pytestmark = [
     pytest.mark.usefixtures("no_report"),
@@ -110,7 +114,33 @@ def test_an_edit_can_still_be_taken_back_and_then_follows_its_file(old, run, pho
     edit(out / "assignments.csv", {PENDING: {"label": "novel_01"}})
     assert opened(out) == expected | {PENDING: ("novel_01", False)}
     (photos / TAKEN).rename(photos / "moved.png")
-    assert labels(run())["moved.png"] == "owl"
+    (photos / UNREAD).rename(photos / TAKEN)
+    assert labels(run()).items() >= {"moved.png": "owl", TAKEN: "eel"}.items()
+
+
+def test_a_training_of_format_1_resumes_after_its_folders_are_renamed(
+    photos, tmp_path, tiny, monkeypatch, capsys
+):
+    def stop(task, start, stop, views, original=PromptCALTask.batches):
+        if start == 0:
+            signal.raise_signal(signal.SIGINT)
+        return original(task, start, stop, views)
+
+    out, overrides = tmp_path / "out", [*tiny, *SHORT]
+    monkeypatch.setattr(PromptCALTask, "batches", stop)
+    with pytest.raises(Interrupted):
+        discover(photos, classes=3, out=out, overrides=overrides)
+    rows, plan = opened(out), json.loads((out / "run/plan.json").read_text())
+    del plan["contents"]
+    plan["held_out"] = [[name, (photos / name).stat().st_size] for name, _ in plan.pop("held")]
+    format_1.write_json(out / "run/plan.json", **plan)
+    format_1.write_discovery(out, rows, **json.loads((out / "discovery.json").read_text()))
+    (out / "discovery.sqlite").unlink()
+    assert opened(out) == rows
+    (photos / "red").rename(photos / "rose")
+    found = discover(photos, out=out, overrides=overrides)
+    assert "resuming from step" in capsys.readouterr().out
+    assert found.held_out_accuracy == {"frozen": 1.0, "trained": 1.0}
 
 
 def test_without_its_cache_a_folder_keeps_its_labels(old, run):

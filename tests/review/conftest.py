@@ -48,11 +48,13 @@ def original(tmp_path_factory):
     return home
 
 
-def _discover(model, photos, out, classes=4):
+def _discover(model, photos, out, classes=4, **options):
     overrides = [f"model.name={model / 'model'}", "data.image_size=32"]
     with pytest.MonkeyPatch.context() as patch:  # the report has its own tests, and is slow
         patch.setattr("graphprompt.discovery.report.write_discovery_report", lambda *_, **__: None)
-        return discover(photos, classes=classes, train=False, out=out, overrides=overrides)
+        return discover(
+            photos, classes=classes, train=False, out=out, overrides=overrides, **options
+        )
 
 
 @pytest.fixture

@@ -66,9 +66,62 @@ def test_a_renamed_folder_renames_its_class(photos, tab, discover_again):
     tab.move("red10", "red")
     before = tab.marks
     (photos / "red").rename(photos / "rose")
+    (photos / "rose/red00.png").rename(photos / "unlabelled/red00.png")
     discover_again(photos)
     renamed = {k: (name.replace("red", "rose"), given) for k, (name, given) in before.items()}
-    assert tab.look().marks == renamed
+    assert tab.look().marks == renamed | {"red00": ("rose", False)}
+
+
+def test_undo_gets_past_a_name_that_a_folder_has_changed_since(photos, tab, discover_again):
+    tab.move("blue00", "owl")
+    tab.rename("red", "ruby")
+    (photos / "red").rename(photos / "rose")
+    discover_again(photos, classes="auto")
+    assert (tab.undo().status_code, tab.undo().status_code, tab["blue00"][1]) == (409, 200, False)
+
+
+def test_folders_may_catch_up_with_the_pages_names(photos, tab, discover_again):
+    for old, new in (("red", "rose"), ("green", "red")):
+        tab.rename(old, new)
+        (photos / old).rename(photos / new)
+    before = tab.marks
+    discover_again(photos)
+    assert tab.look().marks == before
+
+
+def test_a_kept_copy_may_take_the_name_of_a_deleted_one(photos, tab, discover_again):
+    shutil.copy(file := photos / "unlabelled/blue00.png", copy := photos / "copy.png")
+    discover_again(photos)
+    tab.look().move("blue00", "(junk)")
+    tab.move("copy", "owl")
+    file.unlink()
+    with pytest.warns(UserWarning, match="have gone"):
+        discover_again(photos)
+    copy.rename(file)
+    discover_again(photos)
+    assert tab.look()["blue00"] == ("owl", True)
+
+
+@pytest.mark.filterwarnings("ignore:Rows of", "ignore:Paths that", "ignore:.* is not read")
+@pytest.mark.parametrize("is_copy", [False, True])
+def test_the_sheet_as_a_label_file_goes_by_image(photos, tab, sheet, discover_again, is_copy):
+    tab.move("blue00", "owl")
+    tab.move("green01", "red")
+    discover_again(photos)
+    file = shutil.copy(sheet.file, photos.parent) if is_copy else sheet.file
+    tab.look().undo()
+    tab.rename("green", "lime")
+    tab.rename(tab["yellow00"][0], "green", "yellow01")
+    sheet.open().replace_all("red", "rose")
+    before = {name: label for name, (label, given) in tab.look().marks.items() if given}
+    (photos / "red/red00.png").rename(photos / "red00.png")
+    (photos / "unlabelled/blue00.png").rename(photos / "blue00.png")
+    (photos / "unlabelled/yellow00.png").rename(photos / "unlabelled/blue00.png")
+    found = discover_again(photos, labels=file, classes="auto")
+    rows = zip(found.paths, found.labels, found.given, strict=True)
+    assert sorted((os.path.basename(x)[:-4], y) for x, y, given in rows if given) == sorted(
+        before.items()
+    )
 
 
 @pytest.mark.parametrize("carry", [shutil.move, shutil.copytree])

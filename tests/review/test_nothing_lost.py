@@ -279,6 +279,40 @@ def test_a_name_typed_into_an_old_sheet_means_the_class_that_had_it(tab, sheet):
     assert tab.look()["blue00"] == ("rose", True)
 
 
+def test_an_undone_merge_bends_no_typed_name(tab, sheet):
+    novel = tab["blue00"][0]
+    tab.rename(novel, "red", "blue00")
+    tab.undo()
+    sheet.save(green10="red", green11=novel)
+    assert (tab.look()["green10"], tab["green11"]) == (("red", True), (novel, True))
+
+
+def test_typed_rows_do_not_take_confirmed_images_along(tab, sheet):
+    tab.edit("confirm", *BLUES[:2])
+    before = tab.marks
+    sheet.save(**dict.fromkeys(BLUES[2:6], "red"))
+    assert tab.look().marks == before | dict.fromkeys(BLUES[2:6], ("red", True))
+
+
+@pytest.mark.parametrize("name", ["owl", "barn owl"])
+def test_rows_that_are_typed_back_spare_later_edits_of_their_class(tab, sheet, name):
+    novel = tab["blue00"][0]
+    sheet.save(**dict.fromkeys(BLUES[:3], "owl"))
+    tab.look().rename("owl", name, "blue09")
+    sheet.save(**dict.fromkeys(BLUES[:3], novel))
+    assert (tab.look()["blue09"], tab["blue00"]) == ((name, True), (name, False))
+
+
+def test_emptying_an_old_list_of_corrections_forgets_no_newer_ones(tab, found):
+    headers = []
+    for image in ("blue00", "blue01"):
+        tab.move(image, "owl")
+        DiscoveryFolder(found).update_sheets()
+        headers.append((found / "corrections.csv").read_text().splitlines()[0])
+    (found / "corrections.csv").write_text(headers[0])
+    assert (tab.look()["blue00"][1], tab["blue01"]) == (False, ("owl", True))
+
+
 def test_a_few_rows_of_a_known_class_do_not_take_the_class_along(tab, sheet):
     before, typed = tab.marks, {f"red{n:02}": "green" for n in (0, 1, 2, 10, 11, 12)}
     sheet.rows = {name: sheet.rows[name] for name in typed}

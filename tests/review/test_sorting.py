@@ -87,7 +87,9 @@ def test_any_names_become_distinct_valid_ones(names):
 def test_nothing_is_overwritten(original, found, tmp_path, capsys):
     (tmp_path / "sorted" / "red").mkdir(parents=True)
     (mine := tmp_path / "sorted" / "red" / "red00.png").write_text("mine")
+    (tmp_path / "sorted" / "sorted.csv").write_text("mine")
     refusals = {
+        original: "holds the images",
         tmp_path / "sorted": "not empty",
         mine: "is a file",
         original / "photos" / "x": "within",
@@ -95,7 +97,7 @@ def test_nothing_is_overwritten(original, found, tmp_path, capsys):
     for out, reason in refusals.items():
         assert sort(found, out, "--copy") == 2
         assert reason in capsys.readouterr().err
-    assert contents(tmp_path / "sorted") == {"red/red00.png": b"mine"}
+    assert contents(tmp_path / "sorted") == {"red/red00.png": b"mine", "sorted.csv": b"mine"}
 
 
 def test_missing_images_are_reported(photos, found, discover_again, tmp_path, capsys):

@@ -1,49 +1,84 @@
 """Taking what `discover` was given into a draft: the images' places, and their labels."""
 
 import collections
+import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from graphprompt.data.labels import Labels
 from graphprompt.data.labels.sheet import Entry, was_written
-from graphprompt.discovery.naming import JUNK
 from graphprompt.discovery.project import editing
 from graphprompt.discovery.project.contents import match
-from graphprompt.discovery.project.sheet_rows import read_stamp
+from graphprompt.discovery.project.sheet_rows import SheetRows, read_stamp
 from graphprompt.discovery.project.state import JUNK_CLASS, NONE, State
+from graphprompt.discovery.project.store import Store
 
 
 def identify(draft: State, paths: Sequence[str], contents: np.ndarray) -> np.ndarray:
     """Returns each file's image, and adds those that are new."""
-    # Of two equal candidates, the one that the last result had comes first.
-    old = np.argsort(draft.images["row"] == NONE, kind="stable")
     files = list(zip(paths, contents.tolist(), strict=True))
-    images = np.append(old, NONE)[match(draft.files(old), files)]
+    images, is_absent = np.full(len(files), NONE), draft.images["row"] == NONE
+    for old in (np.flatnonzero(~is_absent), np.flatnonzero(is_absent)):
+        rows = np.flatnonzero(images == NONE)
+        images[rows] = np.append(old, NONE)[match(draft.files(old), [files[x] for x in rows])]
     new = np.flatnonzero(images == NONE)
     images[new] = draft.add_images([paths[row] for row in new.tolist()])
     draft.images["content"][images[new]] = contents[new]
     return images
 
 
-def follow_renamed_folders(
-    draft: State, images: np.ndarray, paths: Sequence[str], labels: Labels
+def follow_new_names(
+    draft: State, images: np.ndarray, labels: Labels, paths: Sequence[str] | None
 ) -> dict[str, str]:
-    """Renames each class whose folder has been renamed, and returns the new names."""
-    sources = np.append(draft.classes["source"], np.array(None))[draft.images["given"][images]]
-    have_moved = draft.paths[images] != np.array(paths, object)
-    pairs = {(old, new) for old, new in zip(sources, labels, strict=True) if old}
-    olds, news = (collections.Counter(pair[side] for pair in pairs) for side in (0, 1))
-    known, current, names = {*draft.classes["source"]}, {*labels}, {}
-    for old, new in sorted(pairs, key=str):
-        is_alone = olds[old] == news[new] == 1 and old not in current and new not in known
-        if new and old != JUNK and is_alone and have_moved[sources == old].all():
-            entry = np.flatnonzero(draft.classes["source"] == old)[0]
-            draft.classes["source"][entry] = new
-            if not draft.classes["is_merged"][entry] and draft.names[entry] != new:
+    """Notes the classes that the user's files now call otherwise, and returns their new names.
+
+    The files may have caught up with a renaming. If the labels are the folders of `paths`, a
+    renamed folder renames its class.
+    """
+    given, sources = draft.images["given"][images], draft.classes["source"]
+    have_moved = draft.paths[images] != np.array(paths or draft.paths[images], object)
+    fates: dict[int, collections.Counter] = collections.defaultdict(collections.Counter)
+    for entry, label in zip(given.tolist(), labels, strict=True):
+        if entry > JUNK_CLASS:
+            fates[entry][label] += 1
+    sizes, names = sum(fates.values(), collections.Counter()), {}
+    in_use = {sources[entry] for entry, counts in fates.items() if sources[entry] in counts}
+    known, current = {*sources}, {*labels}
+    for entry, counts in fates.items():
+        (new, count), old = counts.most_common(1)[0], sources[entry]
+        if (
+            not new
+            or new in in_use
+            or old in counts
+            or 2 * count <= max(counts.total(), sizes[new])
+        ):
+            continue
+        is_renamed = new not in known and old not in current and have_moved[given == entry].all()
+        if is_renamed or new == draft.names[entry]:
+            sources[sources == new], sources[entry] = "", new
+            if new != draft.names[entry] and not draft.classes["is_merged"][entry]:
                 names[draft.names[entry]] = new
     editing.rename(draft, names)
     return names
+
+
+def own_sheet_entries(store: Store, images: np.ndarray, sheet: SheetRows) -> dict[int, Entry]:
+    """What a sheet of this store gives as a label file, by the place of each of the images.
+
+    Its names are made today's. A row that is older than an edit of its image gives nothing new.
+    """
+    state, entries = store.state, {}
+    names_since, given = functools.cache(store.names_since), state.names[state.images["given"]]
+    for place, image in enumerate(images.tolist()):
+        if image in sheet.rows:
+            entry, revision = sheet.rows[image]
+            label = entry.label and names_since(revision).get(entry.label, entry.label)
+            is_old = state.images["edited"][image] > revision
+            entries[place] = (
+                Entry(entry.row, given[image]) if is_old else entry._replace(label=label)
+            )
+    return entries
 
 
 def set_given(draft: State, images: np.ndarray, labels: Labels, *, are_current: bool) -> None:
@@ -74,10 +109,9 @@ def revise(draft: State, images: np.ndarray, entries: Mapping[int, Entry]) -> No
     wanted = collections.defaultdict(list)
     for row, entry in entries.items():
         if entry.edited and corrected[image := images[row]]:
-            stamp, label = read_stamp(entry.row, draft), labels[image]
-            is_given = str(entry.row.check).startswith("g")
+            label, is_given = labels[image], str(entry.row.check).startswith("g")
             was_shown = is_given and was_written(entry.row, label) if label else not is_given
-            if stamp.revision >= draft.images["edited"][image] if stamp else was_shown:
+            if was_shown or read_stamp(entry.row, draft):
                 wanted[entry.label].append(image)
     for label, chosen in wanted.items():
         if label:

@@ -183,10 +183,8 @@ class _Migration:
             if not root.is_dir() and (beside := self._folder.path.parent / root.name).is_dir():
                 root = beside
             set_root(draft, self._folder, root)
-            # Only a label can be lost when a file moves, so the others are not read.
-            is_labelled = (fields["given"] != NONE) | np.isin(self._paths, [*self._corrections])
-            names = [file_name(root, path) for path in draft.paths[is_labelled]]
-            fields["content"][is_labelled] = FileNotes(self._folder).contents(root, names)
+            names = [file_name(root, path) for path in self._paths]
+            fields["content"] = FileNotes(self._folder).contents(root, names)
 
     def _add_pending(self, store: Store) -> None:
         """Also notes the rows that have been read, so that they do not count again."""

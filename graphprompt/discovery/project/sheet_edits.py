@@ -36,12 +36,17 @@ def take_back(store: Store, file: str, sheet: SheetRows, written: int) -> None:
         if earlier.is_edited and is_last and _said(entry) != earlier[:2]:
             changed[image, revision] = earlier.edit
     entries, new = draft.entries()[0], dict.fromkeys(changed, SeenRow(None, False, number))
+    edited = draft.images["edited"]
     for edit, images in _grouped((edit, image) for (image, _), edit in changed.items()).items():
         changes = store.changes(edit)
+        # A class keeps its new name if another row or a later edit relies on it.
         held = {entries[x] for (x, _), row in (seen | new).items() if row.edit == edit}
+        later = np.setdiff1d(np.flatnonzero(edited > edit), [image for image, _ in new])
+        held |= {*entries[later]}
+        held |= {x for x, (_, (name, _)) in changes.classes.items() if draft.names[x] != name}
         own = {image: changes.images[image] for image in changes.images.keys() & {*images}}
         restore(draft, Changes(own, {x: y for x, y in changes.classes.items() if x not in held}))
-        # Where other rows keep the class renamed, a label that was typed back leaves it.
+        # A label that was typed back leaves such a class.
         for image in images[np.isin(entries[images], [*changes.classes.keys() & held])]:
             if (entry := sheet.rows[image][0]).label and not entry.edited:
                 editing.move(draft, np.array([image]), entry.label)
@@ -62,7 +67,7 @@ class SheetEdit:
     def __init__(self, store: Store, file: str, sheet: SheetRows) -> None:
         self._store, self._file, self._sheet = store, file, sheet
         self._earlier, self.draft = store.seen_rows(file), store.state.draft()
-        self._renamings = functools.cache(store.renamings)
+        self._names_since = functools.cache(store.names_since)
         self._labels = store.state.marks().labels
         self.seen: SeenRows = {}
         self._wanted: dict[int, str | None] = {}
@@ -125,9 +130,7 @@ class SheetEdit:
 
     def _current_name(self, name: str, revision: int) -> str:
         """A typed name means the class that had it when the row was written."""
-        for renaming in self._renamings(revision):
-            name = renaming.get(name, name)
-        return name
+        return self._names_since(revision).get(name, name)
 
     def _replaced_classes(self) -> dict[str, str]:
         """The classes all of whose images have been given one other name, as by Replace All."""
@@ -154,11 +157,13 @@ class SheetEdit:
             and str(entry.row.check).startswith("s")
             and seen[image, revision].edit >= fields["edited"][image]
         }
+        confirmed = {label for image, label in enumerate(self._labels) if image not in typed}
         for entry, images in _grouped((fields["suggestion"][x], x) for x in typed).items():
             label, count = collections.Counter(map(typed.get, images)).most_common(1)[0]
             names = {self._wanted.get(image) for image in images if typed[image] == label}
             old, new = self.draft.names[entry], next(filter(None, names), None)
             is_clear = count >= _ROWS_FOR_A_CLASS and 2 * count > len(images)
+            is_clear &= old not in confirmed  # whose labels would change with the name
             if is_clear and is_novel(old) and new and new != JUNK and not is_novel(new):
                 editing.rename(self.draft, {old: new})
 

@@ -72,7 +72,7 @@ class SheetRows:
     def __init__(
         self, file: Path, table: Table, state: State, finder: Finder, written: int
     ) -> None:
-        """`written` is the revision at which the file was last written."""
+        """`written` is the file's revision, in case no row tells it."""
         self._file, self._state, self._finder = file, state, finder
         self._marks = state.marks()
         self._restored: list[str] = []

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+import re
 import time
 import warnings
 from pathlib import Path
@@ -35,7 +36,9 @@ def corrections(state: State) -> bytes:
     images = np.flatnonzero(state.corrected())
     marks, paths = state.marks(images), state.paths[images]
     labels = np.where(marks.confirmed, marks.names, "")
-    return assignments_csv(paths, labels, marks.confirmed, stamps(state, images))
+    content = assignments_csv(paths, labels, marks.confirmed, stamps(state, images))
+    # The header still tells the file's age when the user has deleted every row.
+    return content.replace(b"check", b"check,after edit %d" % state.facts.last_edit, 1)
 
 
 class Sheets:
@@ -114,7 +117,8 @@ class Sheets:
                 f"{file} has lost its `given` or `check` column, and would be overwritten. "
                 "Move it out of the folder, and give it to --labels if all its rows are labels."
             )
-        rows = SheetRows(file, table, state, finder, written)
+        age = re.search(r"after edit (\d{1,12})", " ".join(table.columns.header))
+        rows = SheetRows(file, table, state, finder, int(age[1]) if age else written)
         take_back(store, file.name, rows, written)
         edit = SheetEdit(store, file.name, rows)
         if not is_sheet:

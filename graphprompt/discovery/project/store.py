@@ -207,12 +207,20 @@ class Store:
         found = self._select("SELECT images, classes FROM log WHERE number = ?", number)
         return Changes(*(dict(json.loads(text)) for text in (found[0] if found else ("[]", "[]"))))
 
-    def renamings(self, after: int) -> list[dict[str, str]]:
-        """Old and new class names, for each edit after a version that no sheet has made."""
-        where = "number > ? AND classes != '[]' AND origin != 'sheet'"
-        query = f"SELECT classes FROM log WHERE {where} ORDER BY number"
-        edits = (json.loads(text) for (text,) in self._select(query, after))
-        return [{old[0]: new[0] for _, (old, new) in edit} for edit in edits]
+    def names_since(self, version: int) -> dict[str, str]:
+        """Today's name of each class, by the name that it had at a version.
+
+        A class that a sheet has renamed is left out, since that sheet shows the new name already.
+        """
+        then, now = self.state.classes[["name", "is_merged"]].tolist(), self.state.names
+        where = "number > ? AND classes != '[]' ORDER BY number DESC"
+        for origin, text in self._select(f"SELECT origin, classes FROM log WHERE {where}", version):
+            for entry, (old, _) in json.loads(text):
+                then[entry] = tuple(old)
+                now[entry] = None if origin == "sheet" else now[entry]
+        # Of several entries with one name, the first that was not merged counts.
+        order = sorted(range(len(then)), key=lambda entry: (then[entry][1], entry), reverse=True)
+        return {then[entry][0]: now[entry] or then[entry][0] for entry in order}
 
     def seen_rows(self, file: str) -> SeenRows:
         rows = self._select("SELECT * FROM sheet_rows WHERE file = ?", file)

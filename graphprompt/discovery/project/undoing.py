@@ -36,10 +36,13 @@ def revert(store: Store, number: int | None = None, *, redo: bool = False) -> Re
             {image: (new, old) for image, (old, new) in changes.images.items()},
             {entry: (new, old) for entry, (old, new) in changes.classes.items()},
         )
-    _check_classes(draft, changes, f"Cannot {verb} “{event.text}”")
+    obstacle = _class_obstacle(draft, changes)
     spared = restore(draft, changes, only_if_unchanged=True)
-    if not any(changes_between(store.state, draft)):
-        raise Conflict(f"Cannot {verb} “{event.text}”: its images have all changed since.")
+    if obstacle or not any(changes_between(store.state, draft)):
+        if not (number or redo):  # no later edit stands, so it would bar the way for ever
+            store.save(store.state.draft(), undone={event.number: NONE})
+        reason = obstacle or "its images have all changed since"
+        raise Conflict(f"Cannot {verb} “{event.text}”: {reason}.")
     undone = {event.number: 0 if redo else draft.facts.version + 1}
     store.save(draft, "undo", f"{verb} {event.number}", undone=undone)
     return Reverted(event.text, spared, {new[0]: old[0] for old, new in changes.classes.values()})
@@ -65,16 +68,17 @@ def restore(draft: State, changes: Changes, *, only_if_unchanged: bool = False) 
     return int((~wanted.any(1)).sum())
 
 
-def _check_classes(state: State, changes: Changes, refusal: str) -> None:
-    """Refuses to undo a renaming in a way that would merge or divide other classes."""
+def _class_obstacle(state: State, changes: Changes) -> str | None:
+    """Why undoing a renaming would merge or divide other classes, if it would."""
     others = np.delete(state.classes, list(changes.classes))
     in_use = state.names_in_use() & {*others["name"]}
     unmerged = {old[0] for old, _ in changes.classes.values() if not old[1]}
     renamed = {new[0] for _, new in changes.classes.values() if not new[1]}
     for entry, (_, new) in changes.classes.items():
         if state.classes["name"][entry] != new[0]:
-            raise Conflict(f"{refusal}: {new[0]} has been renamed or merged since.")
+            return f"{new[0]} has been renamed or merged since"
     if grown := renamed & {*others["name"][others["is_merged"]]} & in_use:
-        raise Conflict(f"{refusal}: another class has been merged into {min(grown)} since.")
+        return f"another class has been merged into {min(grown)} since"
     if taken := unmerged & in_use:
-        raise Conflict(f"{refusal}: another class is now called {min(taken)}.")
+        return f"another class is now called {min(taken)}"
+    return None
