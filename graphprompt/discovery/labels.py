@@ -123,9 +123,8 @@ class NewLabels:
                 stacklevel=3,
             )
         elif inputs.is_default and "class_names" in record:
-            earlier = self._store.state
-            new = ({*labels} & {*inputs.labels}) - {*record["class_names"], None}
-            new -= {*state.names[: len(earlier.classes)]} - {*earlier.names}  # renamed ones
+            new = {*state.names[len(self._store.state.classes) :]} & {*labels} & {*inputs.labels}
+            new -= {*record["class_names"], None}
             warn_about(
                 "Sub-folders have become new classes. If one is no class, add --no-label NAME",
                 sorted(map(str, new)),

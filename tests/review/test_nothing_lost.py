@@ -287,6 +287,13 @@ def test_an_undone_merge_bends_no_typed_name(tab, sheet):
     assert (tab.look()["green10"], tab["green11"]) == (("red", True), (novel, True))
 
 
+def test_three_strays_among_many_corrections_leave_their_cluster_in_place(tab, sheet):
+    typed = dict.fromkeys([*BLUES[:3], "green10", "green11", "green12", "green13"], "red")
+    before = tab.marks
+    sheet.save(**typed)
+    assert tab.look().marks == before | dict.fromkeys(typed, ("red", True))
+
+
 def test_typed_rows_do_not_take_confirmed_images_along(tab, sheet):
     tab.edit("confirm", *BLUES[:2])
     before = tab.marks

@@ -158,13 +158,18 @@ class SheetEdit:
             and seen[image, revision].edit >= fields["edited"][image]
         }
         confirmed = {label for image, label in enumerate(self._labels) if image not in typed}
+        clusters = {}
         for entry, images in _grouped((fields["suggestion"][x], x) for x in typed).items():
             label, count = collections.Counter(map(typed.get, images)).most_common(1)[0]
-            names = {self._wanted.get(image) for image in images if typed[image] == label}
-            old, new = self.draft.names[entry], next(filter(None, names), None)
+            old = self.draft.names[entry]
             is_clear = count >= _ROWS_FOR_A_CLASS and 2 * count > len(images)
-            is_clear &= old not in confirmed  # whose labels would change with the name
-            if is_clear and is_novel(old) and new and new != JUNK and not is_novel(new):
+            if is_clear and is_novel(old) and old not in confirmed:
+                clusters[old] = [image for image in images.tolist() if typed[image] == label]
+        # Among many corrections of single images, three strays of one cluster meet by chance.
+        singles = len(typed) - sum(map(len, clusters.values()))
+        for old, rows in clusters.items():
+            new = next(filter(None, map(self._wanted.get, rows)), None)
+            if new and new != JUNK and not is_novel(new) and singles <= len(rows):
                 editing.rename(self.draft, {old: new})
 
 
