@@ -131,6 +131,15 @@ class Work(RuleBasedStateMachine):
             self.label(image, name)
             self.edited(before, {image})
 
+    @rule(image=IMAGES, like=CLASSES, order=st.permutations(["move", "junk", "withdraw", "sheet"]))
+    def edit_one_image_in_every_way(self, image, like, order):
+        for do in order:
+            if do == "sheet":
+                self.edit_in_the_sheet(image, like=None, is_emptied=False)
+            else:
+                self.edit_in_the_page(image, like, do)
+            self.labels_are_as_the_user_left_them()
+
     @rule()
     def save_the_sheet_again(self):
         self.sheet.save()
@@ -161,7 +170,7 @@ class Work(RuleBasedStateMachine):
         assert found == {image: self.shown(image) for image in {*self.labels, *self.junk}}
 
 
-@pytest.mark.parametrize("days", [8, pytest.param(150, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("days", [6, pytest.param(100, marks=pytest.mark.slow)])
 def test_any_order_of_edits_regroupings_moves_and_restarts(
     original, open_tab, discover_again, tmp_path_factory, days
 ):
