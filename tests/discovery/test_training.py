@@ -143,6 +143,7 @@ def test_the_trained_model_finds_the_classes_only_if_asked(
     assert regroup(out).labels == found.labels
 
 
+@pytest.mark.slow
 def test_the_order_of_listed_files_changes_no_training(photos, two_blocks, monkeypatch):
     monkeypatch.setattr(judging, "_AMPLE_LABELS", 20)
 

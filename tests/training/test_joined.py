@@ -46,7 +46,7 @@ def same_on_one_device_and_four(task, stage):
     return one
 
 
-@pytest.mark.parametrize("mode", ["confident", "semiag"])
+@pytest.mark.parametrize("mode", [pytest.param("confident", marks=pytest.mark.slow), "semiag"])
 def test_guessed_pairs_join_unlabelled_images_on_any_number_of_devices(mode):
     task = create_task(tiny.config("smooth_gcr", *FEW_LABELS, f"gcr.unlabelled={mode}"))
     _, output = same_on_one_device_and_four(task, task.only_stage)

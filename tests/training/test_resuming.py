@@ -204,6 +204,7 @@ def test_in_a_bucket_a_newer_run_stops_the_older(finished, tmp_path, monkeypatch
     tiny.assert_identical(tmp_path, finished("gcr"))
 
 
+@pytest.mark.slow
 def test_a_failed_save_is_explained_and_leaves_the_earlier_checkpoint(unfinished, finished):
     shutil.rmtree(unfinished / "checkpoints" / "12")
     process = tiny.launch(

@@ -38,7 +38,7 @@ export function Dialog({ title, kind = "", onSubmit, children }) {
     onCancel=${closeDialog}
     onMouseDownCapture=${dropStrayClick}
     onClickCapture=${dropStrayClick}
-    onMouseDown=${({ target }) => target === dialog.current && closeDialog()}
+    onMouseDown=${({ target, detail }) => target === dialog.current && detail < 2 && closeDialog()}
   >
     <form onSubmit=${submit}>
       <header>
