@@ -78,7 +78,7 @@ def test_two_hosts_share_the_embedding_and_go_on_after_a_kill(photos, tiny, tmp_
     with pytest.warns(UserWarning, match="green13a"):
         discover(photos, classes=3, train=False, out=(one := tmp_path / "one"), overrides=tiny)
     found, expected = frozen_cache(out), frozen_cache(one)
-    np.testing.assert_array_equal(found["stamps"], expected["stamps"])
+    np.testing.assert_array_equal(found["contents"], expected["contents"])
     np.testing.assert_allclose(found["embeddings"], expected["embeddings"], atol=1e-6)
     assert (out / "skipped.csv").read_text() == (one / "skipped.csv").read_text()
 
