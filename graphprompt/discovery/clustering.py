@@ -9,7 +9,7 @@ import numpy as np
 from graphprompt.data.labels import Labels
 from graphprompt.discovery.model import ClusterModel, discovery_clusterer
 from graphprompt.discovery.naming import JUNK, History, name_novel_clusters
-from graphprompt.discovery.output import OutputFolder, digest
+from graphprompt.discovery.output import OutputFolder, array_digest
 from graphprompt.methods import Config
 from graphprompt.methods.discovering.clusterers import ORDER
 from graphprompt.runtime.devices import progress_bar
@@ -152,7 +152,7 @@ def _fit(
 
 def _survey(kind: str, clusterer: Any, points: np.ndarray, folder: OutputFolder) -> tuple:
     """Surveys the embeddings, or reads that from the cache. It holds the last two surveys."""
-    content, code = digest(np.ascontiguousarray(points).data), source_digest(kind)
+    content, code = array_digest(points), source_digest(kind)
     file = folder.cache / f"survey-{_SURVEY_VERSION}-{code}-{content}.npz"
     if stored := folder.read_cache(file):
         return tuple(stored[str(place)] for place in range(len(stored)))

@@ -24,7 +24,7 @@ from graphprompt.data.labels import (
 from graphprompt.data.labels.columns import MissingColumn
 from graphprompt.data.labels.sheet import Entry
 from graphprompt.data.locations import existing_path, is_litter
-from graphprompt.discovery.output import digest
+from graphprompt.discovery.output import array_digest
 from graphprompt.discovery.project.contents import FileNotes
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.tables import printable
@@ -114,7 +114,7 @@ def read_inputs(
     else:
         points = images
         index = ImageIndex([str(row) for row in range(len(points))])
-        identity = f"{len(points):,} embeddings ({digest(np.ascontiguousarray(points).data)})"
+        identity = f"{len(points):,} embeddings ({array_digest(points)})"
 
     options = _with_remembered(given, record, file)
     read, origin = LabelFile([None] * len(index.names), {}, {}), str(file or "")

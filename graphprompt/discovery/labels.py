@@ -8,6 +8,7 @@ import numpy as np
 from graphprompt.data.labels import describe_labels, warn_about, warn_about_classes
 from graphprompt.data.labels.sheet import Entry
 from graphprompt.data.labels.table import read_table
+from graphprompt.discovery.embedding import Collection
 from graphprompt.discovery.inputs import Inputs
 from graphprompt.discovery.project import intake
 from graphprompt.discovery.project.contents import FileNotes, row_contents, set_root
@@ -68,13 +69,19 @@ class NewLabels:
             store.save(draft, "files", text and f"The folders renamed {text}")
 
     @functools.cached_property
+    def files(self) -> Collection | None:
+        """The images with their contents, unless embeddings were given."""
+        root, examples = self._inputs.root, self._inputs.examples
+        if root is None or examples is None:
+            return None
+        return Collection.of(root, examples, self._notes)
+
+    @functools.cached_property
     def _contents(self) -> np.ndarray:
-        inputs = self._inputs
-        if inputs.points is not None:
-            return row_contents(inputs.points)
-        assert inputs.root
-        assert inputs.examples is not None
-        return self._notes.contents(inputs.root, inputs.examples.names)
+        if self.files:
+            return self.files.contents
+        assert self._inputs.points is not None
+        return row_contents(self._inputs.points)
 
     def _entries(self) -> dict[int, Entry]:
         """The label file's rows. Those of this folder's sheet go by their images, not by path."""

@@ -32,6 +32,10 @@ def digest(content: bytes | memoryview) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
+def array_digest(array: np.ndarray) -> str:
+    return digest(np.ascontiguousarray(array).data)
+
+
 class OutputFolder:
     """The files of one discovery."""
 

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from graphprompt.data.labels import LabelOptions
 from graphprompt.discovery import candidates
 from graphprompt.discovery.counting import ClassCount, Classes
-from graphprompt.discovery.embedding import Collection
 from graphprompt.discovery.grouping import Grouping
 from graphprompt.discovery.inputs import LabelSource, read_inputs, resolve_images
 from graphprompt.discovery.labels import NewLabels, understood
@@ -74,7 +73,7 @@ def discover(
     with contextlib.ExitStack() as stack:
         folder = OutputFolder(out or stack.enter_context(tempfile.TemporaryDirectory()))
         folder.check_accepts(resolved if out and isinstance(resolved, Path) else None)
-        count, notes = ClassCount.of(classes, folder.record() | {"merges": ()}), FileNotes(folder)
+        count, notes = ClassCount.of(classes, folder.record()), FileNotes(folder)
         inputs = read_inputs(resolved, labels, options, folder.record(), notes)
         if not folder.assignments.exists():  # or else edits may change the verdict
             count.check(inputs.labels)
@@ -87,11 +86,10 @@ def discover(
         for heading, fact in understood(new.preview, new.images, inputs).items():
             say(f"{heading.lower()}: {fact}")
         new.warn_about_surprises()
-        if root is None or inputs.examples is None:
-            frozen = candidates.ready_made(inputs)
+        if new.files:
+            frozen = candidates.embed_frozen(new.files, inputs, config, folder, bool(out))
         else:
-            files = Collection.of(root, inputs.examples, notes)
-            frozen = candidates.embed_frozen(files, inputs, config, folder, bool(out))
+            frozen = candidates.ready_made(inputs)
         new.save()
         grouping = Grouping(store, new.sheets, new.images, config, inputs, classes, bool(out))
         if training:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphprompt.discovery.output import digest
+from graphprompt.discovery.output import array_digest
 from graphprompt.discovery.predictor import load_clusters
 from graphprompt.discovery.project.contents import find_root
 from graphprompt.discovery.project.store import Store
@@ -17,15 +17,16 @@ _AGAIN = "Run its `graphprompt discover` command again."
 def read_result(store: Store) -> Discovery:
     """Reads the result without the later edits of its images."""
     folder, state = store.folder, store.state
-    record, fields = folder.record(), state.images[state.present()]
+    record, images = folder.record(), state.present()
+    fields = state.images[images]
     model = load_clusters(folder, record)
     if not len(fields):
         raise UserError(f"{folder} has lost the order of its last result. {_AGAIN}")
     embeddings = read_embeddings(folder.embeddings, (len(fields), model.width))
-    if digest(np.ascontiguousarray(embeddings).data) != state.facts.embeddings:
+    if array_digest(embeddings) != state.facts.embeddings:
         raise UserError(f"{folder.embeddings} is from another result. {_AGAIN}")
     return Discovery(
-        state.paths[state.present()].tolist(),
+        state.paths[images].tolist(),
         state.names[fields["clustered"]].tolist(),
         fields["was_labelled"].copy(),
         fields["confidence"].astype(np.float32),

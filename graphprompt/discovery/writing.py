@@ -9,7 +9,7 @@ from graphprompt.discovery.candidates import Candidate
 from graphprompt.discovery.clustering import Clusters
 from graphprompt.discovery.inputs import Inputs
 from graphprompt.discovery.naming import JUNK, counted
-from graphprompt.discovery.output import OutputFolder, digest
+from graphprompt.discovery.output import OutputFolder, array_digest
 from graphprompt.discovery.predictor import fitted_digest
 from graphprompt.discovery.project.sheets import Sheets
 from graphprompt.discovery.project.state import JUNK_CLASS, NONE, State
@@ -93,7 +93,7 @@ def _save_suggestions(store: Store, outcome: Outcome) -> None:
     fields["confidence"][images] = found.confidence
     facts.result, facts.clustered_edit = number, used.facts.last_edit
     facts.moved = number if has_moved.any() else facts.moved
-    facts.embeddings = digest(np.ascontiguousarray(found.embeddings).data)
+    facts.embeddings = array_digest(found.embeddings)
     text = f"Regrouping moved {counted(has_moved.sum(), 'image')}"
     store.save(draft, "result", text if len(store.state.present()) else "The first result")
 

@@ -80,7 +80,8 @@ def sort_images(
         target, dict(zip(paths, contents, strict=True)), {*state.images["content"].tolist()}
     )
 
-    sources = {row: root.resolve() / names[row] for row in rows}
+    real_root = root.resolve()
+    sources = {row: real_root / names[row] for row in rows}
     places = _places({row: (labels[row], sources[row]) for row in rows}, earlier)
     index = [
         Listed(

@@ -53,8 +53,8 @@ def decode(raw: bytes) -> tuple[str, str]:
     return raw.decode(encoding or "utf-8", "replace"), encoding or ""
 
 
-def read_grids(file: Path) -> tuple[list[Grid], bool]:
-    """Returns the tables that a file may be, and whether it was read as Windows-1252."""
+def read_grids(file: Path) -> list[Grid]:
+    """Returns the tables that a file may be."""
     if not file.is_file():
         raise UserError(f"{file} is not a file. {SUPPORTED}")
     if file.stat().st_size > MAX_BYTES:
@@ -64,11 +64,11 @@ def read_grids(file: Path) -> tuple[list[Grid], bool]:
     except OSError as error:
         raise UserError(f"Cannot read {file}: {error.strerror}.") from None
     if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return _worksheets(file, raw), False
+        return _worksheets(file, raw)
     text, encoding = decode(raw)
     if re.search("\0[^\0\x1a]", text):
         raise UserError(f"{file} is not a text file, or holds a NUL. {SUPPORTED}")
-    if is_legacy := encoding == "Windows-1252":
+    if encoding == "Windows-1252":
         warnings.warn(
             f"{file} is not UTF-8, and was read as Windows-1252. If its labels look garbled, save "
             "it as CSV UTF-8.",
@@ -77,10 +77,10 @@ def read_grids(file: Path) -> tuple[list[Grid], bool]:
     if re.match(r"\s*<(\?xml|annotation)", text):
         raise UserError(f"{file} is XML, such as CVAT's or Pascal VOC's annotations. {SUPPORTED}")
     if re.match(r'((//|#|```).*\n)*\s*\[?\s*\{\s*"', text):
-        return [Grid(functools.partial(_json_rows, file, text))], is_legacy
+        return [Grid(functools.partial(_json_rows, file, text))]
     grids = [Grid(functools.partial(_separated, text, mark)) for mark in DELIMITERS]
     by_spaces = functools.partial(_quoted if text.startswith('"') else _spaced, text)
-    return [*grids, Grid(by_spaces, is_last_resort=True)], is_legacy
+    return [*grids, Grid(by_spaces, is_last_resort=True)]
 
 
 def _separated(text: str, delimiter: str) -> Iterator[Record]:

@@ -40,7 +40,6 @@ class Table(NamedTuple):
     rows: list[Row]
     columns: Columns
     description: str
-    is_windows_1252: bool
 
 
 def read_table(
@@ -51,7 +50,7 @@ def read_table(
     JSON within a cell is unpacked, except in assignments.csv and if `literal`.
     """
     options = options or LabelOptions()
-    grids, is_windows_1252 = read_grids(file)
+    grids = read_grids(file)
     try:
         worksheet, records = _best_grid(file, grids, images, options)
     except csv.Error as error:
@@ -83,7 +82,7 @@ def read_table(
             f"{len(columns.labels)} one-hot columns, {labels} to {columns.name(columns.labels[-1])}"
         )
     where = f", in the worksheet {worksheet}" * bool(worksheet)
-    return Table(rows, columns, f"paths from {paths}; labels from {labels}{where}", is_windows_1252)
+    return Table(rows, columns, f"paths from {paths}; labels from {labels}{where}")
 
 
 def _best_grid(

@@ -1,6 +1,7 @@
 """What a user can do to images and classes. Each function changes a draft."""
 
-from collections.abc import Mapping
+import collections
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -51,6 +52,15 @@ def withdraw(draft: State, images: np.ndarray) -> None:
     place_strays(draft, images)
 
 
+def relabel(draft: State, labels: Mapping[int, str | None]) -> None:
+    """Gives each image its label, as a sheet does. None withdraws it."""
+    for label, images in grouped((label, image) for image, label in labels.items()).items():
+        if label:
+            move(draft, images, label)
+        else:
+            withdraw(draft, images)
+
+
 def forget(draft: State, images: np.ndarray) -> None:
     """Removes the corrections, so that the given labels count again."""
     draft.images["edit"][images], draft.images["is_junk"][images] = NONE, False
@@ -71,3 +81,11 @@ def rename(draft: State, names: Mapping[str, str]) -> None:
         draft.classes["name"][own] = names[old]
         draft.classes["is_merged"][own] |= names[old] in taken
         taken.add(names[old])
+
+
+def grouped(pairs: Iterable[tuple]) -> dict:
+    """The images that have each key."""
+    groups = collections.defaultdict(list)
+    for key, image in pairs:
+        groups[key].append(image)
+    return {key: np.array(images) for key, images in groups.items()}

@@ -106,15 +106,11 @@ def set_given(draft: State, images: np.ndarray, labels: Labels, *, are_current: 
 def revise(draft: State, images: np.ndarray, entries: Mapping[int, Entry]) -> None:
     """Takes the edits of a copy of the sheet, where the row shows the image's last correction."""
     labels, corrected = draft.marks().labels, draft.corrected()
-    wanted = collections.defaultdict(list)
+    wanted = {}
     for row, entry in entries.items():
         if entry.edited and corrected[image := images[row]]:
             label, is_given = labels[image], str(entry.row.check).startswith("g")
             was_shown = is_given and was_written(entry.row, label) if label else not is_given
             if was_shown or read_stamp(entry.row, draft):
-                wanted[entry.label].append(image)
-    for label, chosen in wanted.items():
-        if label:
-            editing.move(draft, np.array(chosen), label)
-        else:
-            editing.withdraw(draft, np.array(chosen))
+                wanted[image] = entry.label
+    editing.relabel(draft, wanted)

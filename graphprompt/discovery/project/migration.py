@@ -19,8 +19,7 @@ from graphprompt.data.images import is_deep_image
 from graphprompt.data.labels import ImageIndex, Labels
 from graphprompt.data.labels.sheet import interpret
 from graphprompt.data.labels.table import CHECK, read_table
-from graphprompt.discovery.naming import last_number
-from graphprompt.discovery.output import FORMAT_VERSION, OutputFolder, digest
+from graphprompt.discovery.output import FORMAT_VERSION, OutputFolder, array_digest, digest
 from graphprompt.discovery.project import intake
 from graphprompt.discovery.project.contents import FileNotes, file_name, row_contents, set_root
 from graphprompt.discovery.project.state import JUNK_CLASS, NONE, WITHDRAWN, State
@@ -158,7 +157,7 @@ class _Migration:
         fields["edited"][listed] = [(name, is_given) != row[:2] for name, is_given, row in marks]
         has_moved = draft.names[fields["clustered"][listed]] != draft.marks(listed).names
         facts.last_edit = int(fields["edited"].any() or has_moved.any())
-        facts.last_novel_number = max(record.get("last_novel_number", 0), last_number(draft.names))
+        facts.last_novel_number = max(record.get("last_novel_number", 0), facts.last_novel_number)
         if not self._pending:
             facts.sheets[self._folder.assignments.name] = record.get("assignments", ""), 0
         if (file := self._folder.corrections).exists():
@@ -172,7 +171,7 @@ class _Migration:
             fields["row"][listed] = listed
         with contextlib.suppress(OSError, ValueError, EOFError):  # `discover` makes them again
             points = np.load(self._folder.embeddings)
-            draft.facts.embeddings = digest(np.ascontiguousarray(points).data)
+            draft.facts.embeddings = array_digest(points)
             if record.get("kept") == "embeddings":
                 contents = row_contents(points)
                 for image, path in enumerate(self._paths):

@@ -6,7 +6,6 @@ images. So a row counts once, and only if its image has not been edited since it
 
 import collections
 import functools
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from graphprompt.data.labels.names import listing
 from graphprompt.data.labels.sheet import Entry
 from graphprompt.discovery.naming import JUNK, counted, is_novel
 from graphprompt.discovery.project import editing
+from graphprompt.discovery.project.editing import grouped
 from graphprompt.discovery.project.sheet_rows import SheetRows
 from graphprompt.discovery.project.state import NONE
 from graphprompt.discovery.project.store import Changes, SeenRow, SeenRows, Store, changes_between
@@ -37,7 +37,7 @@ def take_back(store: Store, file: str, sheet: SheetRows, written: int) -> None:
             changed[image, revision] = earlier.edit
     entries, new = draft.entries()[0], dict.fromkeys(changed, SeenRow(None, False, number))
     edited = draft.images["edited"]
-    for edit, images in _grouped((edit, image) for (image, _), edit in changed.items()).items():
+    for edit, images in grouped((edit, image) for (image, _), edit in changed.items()).items():
         changes = store.changes(edit)
         # A class keeps its new name if another row or a later edit relies on it.
         held = {entries[x] for (x, _), row in (seen | new).items() if row.edit == edit}
@@ -76,11 +76,7 @@ class SheetEdit:
             self._read(image)
         editing.rename(self.draft, self._replaced_classes())
         self._follow_typed_names()
-        for label, images in _grouped((label, x) for x, label in self._wanted.items()).items():
-            if label:
-                editing.move(self.draft, images, label)
-            else:
-                editing.withdraw(self.draft, images)
+        editing.relabel(self.draft, self._wanted)
 
     def forget_unlisted(self) -> None:
         """Removes the corrections whose rows were deleted."""
@@ -135,7 +131,7 @@ class SheetEdit:
     def _replaced_classes(self) -> dict[str, str]:
         """The classes all of whose images have been given one other name, as by Replace All."""
         present = self.draft.present()
-        members = _grouped(zip(self.draft.marks(present).names, present.tolist(), strict=True))
+        members = grouped(zip(self.draft.marks(present).names, present.tolist(), strict=True))
         fates = {
             name: {self._wanted.get(image) for image in images.tolist()}
             for name, images in members.items()
@@ -159,7 +155,7 @@ class SheetEdit:
         }
         confirmed = {label for image, label in enumerate(self._labels) if image not in typed}
         clusters = {}
-        for entry, images in _grouped((fields["suggestion"][x], x) for x in typed).items():
+        for entry, images in grouped((fields["suggestion"][x], x) for x in typed).items():
             label, count = collections.Counter(map(typed.get, images)).most_common(1)[0]
             old = self.draft.names[entry]
             is_clear = count >= _ROWS_FOR_A_CLASS and 2 * count > len(images)
@@ -175,11 +171,3 @@ class SheetEdit:
 
 def _said(entry: Entry) -> tuple[str | None, bool]:
     return (entry.label, True) if entry.edited else (None, False)
-
-
-def _grouped(pairs: Iterable[tuple]) -> dict:
-    """The images that have each key."""
-    groups = collections.defaultdict(list)
-    for key, image in pairs:
-        groups[key].append(image)
-    return {key: np.array(images) for key, images in groups.items()}

@@ -59,7 +59,7 @@ class Sheets:
         return "; ".join(filter(None, texts))
 
     def update(self, *, only_corrections: bool = False) -> bool:
-        """Writes the files that lack an edit or the last result. Says whether the sheet did."""
+        """Writes the files that lack an edit. Says whether the sheet did."""
         with self._store.locked():
             self.follow()
             self._write(self._folder.corrections)
@@ -110,7 +110,8 @@ class Sheets:
         store, state, is_sheet = self._store, self._store.state, file == self._folder.assignments
         if not (content := file.read_bytes()).strip():
             return ""
-        finder, (_, written) = self._find(), state.facts.sheets.get(file.name, ("", 0))
+        finder = self._finder or _result_finder(state)
+        _, written = state.facts.sheets.get(file.name, ("", 0))
         table = read_table(file, finder.paths, literal=True)
         if is_sheet and table.columns.check is None:
             raise UserError(
@@ -132,10 +133,10 @@ class Sheets:
         has_edits = store.state.facts.last_edit > state.facts.last_edit
         return text or (f"{file.name} took back changes" if has_edits else "")
 
-    def _find(self) -> Finder:
-        state = self._store.state
-        images, root = state.present(), Path(state.facts.roots[-1] if state.facts.roots else "")
-        return self._finder or Finder(ImageIndex(state.paths[images].tolist(), root.name), images)
+
+def _result_finder(state: State) -> Finder:
+    images, root = state.present(), Path(state.facts.roots[-1] if state.facts.roots else "")
+    return Finder(ImageIndex(state.paths[images].tolist(), root.name), images)
 
 
 def warn_about_other_sheets(folder: OutputFolder, label_file: Path | None) -> None:

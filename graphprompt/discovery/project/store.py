@@ -149,8 +149,8 @@ class Store:
         """
         old, facts = self.state, draft.facts
         number = facts.version = old.facts.version + 1
-        changes = changes_between(old, draft) if origin in _USERS else Changes({}, {})
-        changes = changes._replace(classes=_class_changes(old, draft))
+        edited = _image_changes(old, draft) if origin in _USERS else {}
+        changes = Changes(edited, _class_changes(old, draft))
         if changes.images or changes.classes:
             draft.images["edited"][list(changes.images)] = facts.last_edit = number
         can_be_undone = facts.last_edit == number and origin in ("page", "sheet")
@@ -185,10 +185,9 @@ class Store:
         self.state = draft
         return number
 
-    def events(self, count: int, before: int | None = None) -> list[Event]:
+    def events(self, count: int) -> list[Event]:
         """The latest lines of the log, the newest first. Undoing and redoing are left out."""
-        where = "number < ? AND origin != 'undo' ORDER BY number DESC LIMIT ?"
-        return self._events(where, before or self.state.facts.version + 1, count)
+        return self._events("origin != 'undo' ORDER BY number DESC LIMIT ?", count)
 
     def event(self, number: int) -> Event | None:
         return next(iter(self._events("number = ?", number)), None)
@@ -273,9 +272,13 @@ class Store:
 
 def changes_between(old: State, new: State) -> Changes:
     """What an edit has changed. Both states have the same images."""
+    return Changes(_image_changes(old, new), _class_changes(old, new))
+
+
+def _image_changes(old: State, new: State) -> dict[int, Any]:
     images = np.flatnonzero(_differ(old.images[EDITABLE], new.images[EDITABLE]))
     pairs = zip(*(state.images[EDITABLE][images].tolist() for state in (old, new)), strict=True)
-    return Changes(dict(zip(images.tolist(), pairs, strict=True)), _class_changes(old, new))
+    return dict(zip(images.tolist(), pairs, strict=True))
 
 
 def _class_changes(old: State, new: State) -> dict[int, Any]:

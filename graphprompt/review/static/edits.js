@@ -33,7 +33,7 @@ export const redo = (number) => revert("redo", "Redone", number);
 
 function revert(verb, word, number) {
   return inTurn(async () => {
-    if (!number && !state.discovery[verb]) return toast(`Nothing to ${verb}.`) ?? true;
+    if (!number && !state.discovery[verb]) return toast(`Nothing to ${verb}.`);
     const { text, spared, renamed } = await post(verb, { edit: number });
     const rest = spared ? `. Left ${count(spared, "image")} that changed since.` : "";
     toast(`${word}: ${text}${rest}`);
@@ -41,7 +41,6 @@ function revert(verb, word, number) {
     if (view === "class" && Object.hasOwn(renamed, subject)) {
       go(view, renamed[subject], { replace: true });
     }
-    return true;
   });
 }
 

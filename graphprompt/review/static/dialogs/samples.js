@@ -1,6 +1,6 @@
 // The typical images that naming a group confirms. Regrouping learns the name from them.
 
-import { Icon, keepFocus } from "../controls.js";
+import { Badge, keepFocus } from "../controls.js";
 import { Picture } from "../picture.js";
 import { html, useState } from "../vendor/htm-preact.js";
 
@@ -28,7 +28,7 @@ export const Samples = ({ rows, struck, onToggle }) =>
         onMouseDown=${keepFocus}
         onClick=${() => onToggle(row)}
       >
-        ${picture}${kept && html`<span class="badge confirmed"><${Icon} name="check" /></span>`}
+        ${picture}<${Badge} confirmed=${kept} />
       </button>`;
     })}
   </div>`;

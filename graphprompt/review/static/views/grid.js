@@ -32,17 +32,17 @@ export function Grid({ rows, selection, visit, caption, onOpen }) {
   const bottomLine = Math.ceil((top + height) / pitch);
   selection.inView = [Math.round(top / pitch) * columns, bottomLine * columns - 1];
 
-  const followed = useRef(null);
+  const isRestored = useRef(false);
   useLayoutEffect(() => {
     if (!width) return;
     const element = scroller.current;
-    if (followed.current === null) element.scrollTop = visit.scrolled ?? 0;
+    if (!isRestored.current) element.scrollTop = visit.scrolled ?? 0;
     else if (selection.cursor !== null) {
       const above = Math.floor(selection.cursor / columns) * pitch;
       const least = above + pitch + GAP - height;
       element.scrollTop = Math.min(above, Math.max(element.scrollTop, least));
     }
-    followed.current = selection.moves;
+    isRestored.current = true;
     viewport.measure();
   }, [selection.moves, columns, width > 0]);
 
