@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--labels",
         metavar="FILE",
-        help="CSV, .xlsx, JSON Lines or a list, or `none`; by default, the sub-folders' names",
+        help="CSV, .xlsx, Parquet, JSON or `none`; by default as before, or else the sub-folders",
     )
     parser.add_argument("--label", dest="labels", help=argparse.SUPPRESS)  # short for --labels
     parser.add_argument("--path-column", metavar="NAME", help="the file's column of images")
@@ -30,6 +30,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         metavar="VALUE",
         help="a cell or folder name that means unlabelled; may be repeated",
+    )
+    parser.add_argument(
+        "--keep-label",
+        action="append",
+        default=[],
+        metavar="VALUE",
+        help="one that is a class exactly as written, such as NA, or * for all; may be repeated",
+    )
+    parser.add_argument(
+        "--path-prefix", metavar="FOLDER", help="what the file's paths lack, or have in front"
+    )
+    parser.add_argument(
+        "--where",
+        action="append",
+        default=[],
+        metavar="COLUMN=VALUE",
+        help="only such rows give labels; commas separate values, and * is any; may be repeated",
     )
     parser.add_argument(
         "--classes",
@@ -76,5 +93,8 @@ def run(arguments: argparse.Namespace) -> None:
             label_column=arguments.label_column,
             label_level=arguments.label_level,
             no_label=arguments.no_label,
+            keep_label=arguments.keep_label,
+            path_prefix=arguments.path_prefix,
+            where=arguments.where,
         )
     say(f"to check and correct the result: graphprompt review {shlex.quote(arguments.out)}")

@@ -52,6 +52,7 @@ StepRange = Annotated[
     tuple[PositiveInt, ...], BeforeValidator(_listed), AfterValidator(_first_and_last)
 ]
 Name = Annotated[str, Field(coerce_numbers_to_str=True)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_listed)]
 Location = Annotated[str, Field(min_length=1), AfterValidator(_absolute)]
 Imported = Annotated[str, Field(pattern=r"^[\w.-]+:\w+$")]
 Fraction = Annotated[float, Field(ge=0, le=1)]
@@ -79,6 +80,9 @@ class DataConfig(Section):
         label_column: Its column of labels.
         label_level: Which level of nested folders is the class, counted from 1.
         no_label: Labels that mean "unlabelled".
+        keep_label: Labels that are classes exactly as written, such as `NA`, or `*` for all.
+        path_prefix: The folders that the label file's paths lack, or have in front.
+        where: Conditions such as `status=done`, which a row must meet to give a label.
         limit: Trains on a fixed random subset of this size.
         test_limit: The same for the test images.
         image_size: The side of the model's input in pixels. By default it is the data set's or the
@@ -101,7 +105,10 @@ class DataConfig(Section):
     path_column: Name | None = None
     label_column: Name | None = None
     label_level: PositiveInt | None = None
-    no_label: Annotated[tuple[Name, ...], BeforeValidator(_listed)] = ()
+    no_label: Names = ()
+    keep_label: Names = ()
+    path_prefix: Name | None = None
+    where: Names = ()
     limit: PositiveInt | None = None
     test_limit: Annotated[PositiveInt | None, Role.EVALUATION] = None
     image_size: PositiveInt | None = None

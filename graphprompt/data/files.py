@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 from tqdm import tqdm
 
+from graphprompt.data.companions import RAW_SUFFIXES, masks_and_thumbnails, raw_twins
 from graphprompt.data.examples import Examples
 from graphprompt.data.images import FileImages, UnreadableImage, check_image
 from graphprompt.data.locations import existing_path, is_folder, is_litter
@@ -19,12 +20,6 @@ IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"),
     *(".heic", ".heif", ".avif", ".ppm", ".pgm", ".pbm"),
 )
-RAW_SUFFIXES = (
-    *(".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".gpr", ".iiq"),
-    *(".k25", ".kdc", ".mef", ".mos", ".mrw", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw"),
-    *(".rw2", ".rwl", ".sr2", ".srf", ".srw", ".x3f"),
-)
-_FORMAT_FOLDERS = {suffix[1:] for suffix in (*RAW_SUFFIXES, ".jpg", ".jpeg")}
 _NOTES = (
     *(".txt", ".csv", ".tsv", ".json", ".jsonl", ".md", ".xml", ".xmp", ".yaml", ".yml", ".html"),
     *(".xlsx", ".xls", ".ods"),
@@ -84,28 +79,6 @@ def readable(
     return kept
 
 
-def _without_raw_twins(
-    names: Sequence[str], skipped: Skipped, images_among: Callable[[list[str]], list[str]]
-) -> list[str]:
-    """The names that are images, but for a camera's RAW files whose shot is also there as one."""
-    raws = dict.fromkeys(name for name in names if name.lower().endswith(RAW_SUFFIXES))
-    kept = images_among([name for name in names if name not in raws])
-    if not raws:
-        return kept
-    shots = {_shot(name): name for name in kept}
-    twins = {name: twin for name in raws if (twin := shots.get(_shot(name)))}
-    skipped += [(name, f"it is the RAW file of {twin}") for name, twin in twins.items()]
-    lone = images_among([name for name in raws if name not in twins])
-    return list(filter({*kept, *lone}.__contains__, names))
-
-
-def _shot(name: str) -> tuple[str, ...]:
-    """What 1.JPG, 1.NEF, 1.NEF.jpg and raw/1.NEF have in common."""
-    *folders, file = os.path.splitext(name.casefold())[0].split("/")
-    stem = os.path.splitext(file)[0] if file.endswith(RAW_SUFFIXES) else file
-    return *(folder for folder in folders if folder not in _FORMAT_FOLDERS), stem
-
-
 def image_files(
     folder_or_files: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
     *,
@@ -134,7 +107,15 @@ def image_files(
         others = {*new} - {*readable(root, new, skipped, thorough)}
         return [name for name in some if name not in others]
 
-    names = _without_raw_twins(list(dict.fromkeys(names)), skipped, images_among)
+    names = list(dict.fromkeys(names))
+    raws = dict.fromkeys(name for name in names if name.lower().endswith(RAW_SUFFIXES))
+    kept = images_among([name for name in names if name not in raws])
+    companions = raw_twins(list(raws), kept)
+    kept += images_among([name for name in raws if name not in companions])
+    if root != ".":  # a file that the user has listed is meant
+        companions |= masks_and_thumbnails(root, kept)
+    skipped += companions.items()
+    names = list(filter(({*kept} - companions.keys()).__contains__, names))
     if not names:
         where = ", ".join(map(str, paths[:3])) or "an empty list of files"
         hint = (

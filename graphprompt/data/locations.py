@@ -2,19 +2,18 @@
 
 import difflib
 import os
+import re
 from pathlib import Path
 
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.files import is_local
 
-_LITTER = (
-    "thumbs.db",
-    "ehthumbs.db",
-    "desktop.ini",
-    "__macosx",
-    "@eadir",
-    "$recycle.bin",
-    "icon\r",
+_LITTER = re.compile(  # of desktops, drives, network storage and Lightroom
+    r"\..*|(eh)?thumbs\.db|desktop\.ini|icon\r|__macosx|__pycache__|lost\+found|found\.\d+|"
+    r"[#@$~_]recycle(\.bin|bin)?|recycler|recycle bin|system volume information|temporary items|"
+    r"network trash folder|[#@~](recently-)?snapshots?|@(eadir|tmp|sharebin|transcode|__thumb)|"
+    r"_gsdata_|.*\.lrdata",
+    re.IGNORECASE | re.DOTALL,
 )
 _MAX_DEPTH = 3
 _MAX_SUBFOLDERS = 50  # a folder with more holds classes, not a nested copy of the data set
@@ -82,8 +81,8 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def is_litter(name: str) -> bool:
-    """Whether a file or folder is hidden, or left by a desktop."""
-    return name.startswith(".") or name.lower() in _LITTER
+    """Whether a file or folder is hidden, or holds a system's deleted files or previews."""
+    return bool(_LITTER.fullmatch(name))
 
 
 def is_folder(entry: os.DirEntry[str]) -> bool:

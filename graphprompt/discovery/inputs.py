@@ -1,8 +1,8 @@
 """What `discover` was given, read and checked before anything is written."""
 
+import contextlib
 import dataclasses
 import os
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -16,22 +16,24 @@ from graphprompt.data.labels import (
     LabelFile,
     LabelOptions,
     Labels,
-    folder_labels,
+    check_options,
+    read_folders,
     read_label_file,
     sequence_labels,
+    settle_classes,
     warn_about,
 )
 from graphprompt.data.labels.columns import MissingColumn
+from graphprompt.data.labels.options import FILE_OPTIONS
 from graphprompt.data.labels.sheet import Entry
-from graphprompt.data.locations import existing_path, is_litter
-from graphprompt.discovery.output import array_digest
+from graphprompt.data.locations import existing_path
+from graphprompt.discovery.output import OutputFolder, array_digest
 from graphprompt.discovery.project.contents import FileNotes
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.tables import printable
 
 LabelSource = str | os.PathLike[str] | Iterable[object] | None
 
-_LABEL_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx")
 _COLUMNS = ("path_column", "label_column")
 _ODD_LENGTH = 1000  # times the median
 
@@ -48,6 +50,7 @@ class Inputs:
         is_default: whether no labels were passed, so that any are the sub-folders' names.
         options: those given, and those remembered from the last run.
         file, entries, understood: the label file, its rows by image, and how it was read.
+        sources: where the next run finds that file, or "none".
     """
 
     index: ImageIndex
@@ -61,6 +64,7 @@ class Inputs:
     is_default: bool
     options: LabelOptions
     file: Path | None
+    sources: list[str]
     entries: dict[int, Entry]
     understood: dict[str, str]
 
@@ -93,17 +97,18 @@ def read_inputs(
     images: Path | list[Path] | np.ndarray,
     source: LabelSource,
     given: LabelOptions,
-    record: Mapping[str, Any],
+    folder: OutputFolder,
     notes: FileNotes,
 ) -> Inputs:
-    """Lists the images and reads their labels. `record` is the last result's, for its options."""
-    file = None
+    """Lists the images and reads their labels. The `folder` remembers how, from its last run."""
+    record = folder.record()
+    if source is None and not given.label_level:
+        source = _remembered_source(record, folder.path)
+    source, file = None if isinstance(source, str) and not source else source, None
     if isinstance(source, str | os.PathLike) and source != "none":
         file = existing_path(source)
-    if not file and (given.path_column or given.label_column):
-        raise UserError("--path-column and --label-column need a label file. Add --labels FILE.")
-    if (given.label_level or 1) > 1 and (source is not None or not isinstance(images, Path)):
-        raise UserError("--label-level reads labels from sub-folders. Leave out it or --labels.")
+    has_folders = source is None and isinstance(images, Path)
+    check_options(given, bool(file), has_folders)
     root, examples, points = None, None, None
     skipped: list[tuple[str, str]] = []
     if isinstance(images, Path | list):
@@ -116,19 +121,19 @@ def read_inputs(
         index = ImageIndex([str(row) for row in range(len(points))])
         identity = f"{len(points):,} embeddings ({array_digest(points)})"
 
-    options = _with_remembered(given, record, file)
+    sources = _sources(file, folder.path) if file else ["none"] if _is_none(source) else []
+    options = _with_remembered(given, record, sources)
     read, origin = LabelFile([None] * len(index.names), {}, {}), str(file or "")
     if file:
         try:
-            read = read_label_file(file, index, options)
+            read = read_label_file(file, index, options, root)
         except MissingColumn:  # perhaps one that was remembered from another file
-            options = dataclasses.replace(options, **{key: getattr(given, key) for key in _COLUMNS})
-            read = read_label_file(file, index, options)
-    elif source is None and isinstance(images, Path):
-        level = f" at level {options.label_level}" * ((options.label_level or 1) > 1)
-        read, origin = LabelFile(folder_labels(index.names, options), {}, {}), f"sub-folders{level}"
-        if not any(read.labels):
-            _warn_about_unused_labels(images, options)
+            options = dataclasses.replace(options, **{x: getattr(given, x) for x in FILE_OPTIONS})
+            read = read_label_file(file, index, options, root)
+    elif root and has_folders:
+        read, origin = read_folders(root, index, options), "sub-folders"
+        if (options.label_level or 1) > 1:
+            origin += f" at level {options.label_level}"
     elif source is not None and not isinstance(source, str | os.PathLike):
         if (
             isinstance(images, Path)
@@ -138,13 +143,11 @@ def read_inputs(
             raise UserError(
                 "`labels` must be a label file, or for embeddings or listed files a list of names."
             )
-        labels = [options.label(label) for label in sequence_labels(source, len(images))]
+        labels, facts = settle_classes(sequence_labels(source, len(images)), "`labels`", options)
         if examples:  # which lack the unreadable files
             by_name = dict(zip((path.as_posix() for path in images), labels, strict=True))
             labels = [by_name[name] for name in examples.names]
-        read, origin = LabelFile(labels, {}, {}), "the call"
-    if options.no_label:
-        read.understood["Unlabelled if"] = ", ".join(options.no_label)
+        read, origin = LabelFile(labels, {}, facts), "the call"
     return Inputs(
         index=index,
         root=root,
@@ -156,38 +159,63 @@ def read_inputs(
         is_default=source is None,
         options=options,
         file=file,
+        sources=sources,
         **read._asdict(),
     )
 
 
-def _with_remembered(
-    given: LabelOptions, record: Mapping[str, Any], file: Path | None
-) -> LabelOptions:
-    """Fills in the options that were not given. An empty text forgets one."""
-    options = dict(record.get("label_options", {}))
-    if file and str(file) != record.get("label_file"):  # a column's number fits any file
-        options = {k: v for k, v in options.items() if k not in _COLUMNS or not v.isdecimal()}
-    options |= {k: v for k, v in dataclasses.asdict(given).items() if v not in (None, ())}
-    options["no_label"] = tuple(filter(None, options.get("no_label", ())))
-    return LabelOptions(**options)
+def _is_none(source: LabelSource) -> bool:
+    return isinstance(source, str) and source == "none"
 
 
-def _warn_about_unused_labels(root: Path, options: LabelOptions) -> None:
-    if (options.label_level or 1) > 1:
-        message = f"No image lies in a class folder at --label-level {options.label_level}."
-        warnings.warn(f"{message} Try a lower level.", stacklevel=2)
-    nearby = (*root.glob("*"), *root.glob("*/*"))
-    files = [f for f in nearby if f.suffix.lower() in _LABEL_SUFFIXES and not is_litter(f.name)]
-    warn_about(
-        "No sub-folder gives labels. If one of these files does, add it",
-        [f"--labels {printable(str(file))}" for file in sorted(files)],
+def _sources(file: Path, out: Path) -> list[str]:
+    """Returns a file's place from the output folder, which may move with it, and in full."""
+    sources = [os.path.abspath(file)]
+    with contextlib.suppress(ValueError):  # on Windows, no path leads to another drive
+        sources.insert(0, os.path.relpath(sources[0], os.path.abspath(out)))
+    return sources
+
+
+def recorded_sources(record: Mapping[str, Any]) -> list[str]:
+    """A record of format 1 has the file as it was typed, which counts if its last run read it."""
+    was_read = record.get("label_file") and "Columns" in record.get("label_reading", ["Columns"])
+    return record.get("label_sources", [os.path.abspath(record["label_file"])] if was_read else [])
+
+
+def _remembered_source(record: Mapping[str, Any], out: Path) -> str | None:
+    if (sources := recorded_sources(record)) in ([], ["none"]):
+        return "none" if sources else None
+    for source in sources:
+        if os.path.isfile(file := os.path.normpath(os.path.join(out, source))):
+            return file
+    raise UserError(
+        f"The last result took its labels from {sources[-1]}, which has gone. Give its place with "
+        "--labels FILE, or add --labels '' to take the sub-folders' names."
     )
 
 
+def _with_remembered(
+    given: LabelOptions, record: Mapping[str, Any], sources: list[str]
+) -> LabelOptions:
+    """Fills in the options that were not given. An empty text forgets one."""
+    options = dict(record.get("label_options", {}))
+    if sources and not {*sources} & {*recorded_sources(record)}:
+        # Another file shows whether it has a named column, but a number or a folder fits any.
+        options = {k: v for k, v in options.items() if k not in _COLUMNS or not v.isdecimal()}
+        options.pop("path_prefix", None)
+    options |= {k: v for k, v in dataclasses.asdict(given).items() if v not in (None, ())}
+    for name in ("no_label", "keep_label", "where"):
+        options[name] = tuple(filter(None, options.get(name, ())))
+    # What the user now says of a name replaces the opposite from before.
+    options["no_label"] = tuple(x for x in options["no_label"] if x not in given.keep_label)
+    return LabelOptions(**options)
+
+
 def _read_npy(file: Path) -> np.ndarray:
+    """Maps the file first, which compares its size with what its header claims."""
     try:
-        return np.load(file, allow_pickle=False)
-    except (ValueError, OSError, EOFError):
+        return np.array(np.lib.format.open_memmap(file, "r"))
+    except (ValueError, OSError, EOFError, OverflowError):
         raise UserError(
             f"{file} is damaged, or holds Python objects. Save an array of numbers with numpy.save."
         ) from None

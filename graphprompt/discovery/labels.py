@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 
-from graphprompt.data.labels import describe_labels, warn_about, warn_about_classes
+from graphprompt.data.labels import describe_labels, warn_about
 from graphprompt.data.labels.sheet import Entry
 from graphprompt.data.labels.table import read_table
 from graphprompt.discovery.embedding import Collection
@@ -122,14 +122,7 @@ class NewLabels:
         ]
         warn_about(f"Your corrections in {self._folder.corrections} overrule labels", overruled)
         warn_about_other_sheets(self._folder, inputs.file)
-        warn_about_classes(sorted({label for label in labels if label}), inputs.options)
-        if inputs.is_default and record.get("label_file"):
-            warnings.warn(
-                f"The last result used --labels {record['label_file']}, and this one does not. "
-                "Your corrections still count.",
-                stacklevel=3,
-            )
-        elif inputs.is_default and "class_names" in record:
+        if inputs.is_default and "class_names" in record:
             new = {*state.names[len(self._store.state.classes) :]} & {*labels} & {*inputs.labels}
             new -= {*record["class_names"], None}
             warn_about(

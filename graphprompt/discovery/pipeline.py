@@ -1,10 +1,10 @@
 """`discover`: cluster frozen features, train, and keep whichever does better."""
 
 import contextlib
-import numbers
 import os
 import tempfile
 from collections.abc import Iterable
+from numbers import Integral
 from pathlib import Path
 
 from numpy.typing import ArrayLike
@@ -39,6 +39,9 @@ def discover(
     label_column: str | int | None = None,
     label_level: int | None = None,
     no_label: str | int | Iterable[str | int] = (),
+    keep_label: str | int | Iterable[str | int] = (),
+    path_prefix: str | None = None,
+    where: str | Iterable[str] = (),
 ) -> Discovery:
     """Sorts images into the classes that their labels name, and into novel ones.
 
@@ -59,8 +62,11 @@ def discover(
         label_column: Its column of labels.
         label_level: Which folder below `images` is the class; 1 by default.
         no_label: Cells or folder names that mean unlabelled.
+        keep_label: Those that are classes exactly as written, such as "NA", or "*" for all.
+        path_prefix: The folders that the label file's paths lack, or have in front.
+        where: Conditions such as "status=done", which a row must meet to give a label.
 
-    `out` remembers the last four for the next call.
+    `out` remembers the label file and these options for the next call. An empty text forgets one.
     """
     if (retrain or trained_classes) and not train:
         other = "--retrain" if retrain else "--trained-classes"
@@ -69,12 +75,16 @@ def discover(
     config, resolved = discovery_config(overrides), resolve_images(images)
     if classes is None and config.promptcal.num_classes != "given":
         classes = config.promptcal.num_classes
-    options = _label_options(path_column, label_column, label_level, no_label)
+    if not (label_level is None or (isinstance(label_level, Integral) and label_level > 0)):
+        raise UserError(f"--label-level must be a whole number from 1 up, not {label_level!r}.")
+    path, label = (None if name is None else str(name) for name in (path_column, label_column))
+    level, lists = label_level and int(label_level), (_texts(no_label), _texts(keep_label))
+    options = LabelOptions(path, label, level, *lists, path_prefix, _texts(where))
     with contextlib.ExitStack() as stack:
         folder = OutputFolder(out or stack.enter_context(tempfile.TemporaryDirectory()))
         folder.check_accepts(resolved if out and isinstance(resolved, Path) else None)
         count, notes = ClassCount.of(classes, folder.record()), FileNotes(folder)
-        inputs = read_inputs(resolved, labels, options, folder.record(), notes)
+        inputs = read_inputs(resolved, labels, options, folder, notes)
         if not folder.assignments.exists():  # or else edits may change the verdict
             count.check(inputs.labels)
         stack.enter_context(folder.claim())
@@ -121,13 +131,6 @@ def _train_and_cluster(
     return found
 
 
-def _label_options(
-    path_column: object, label_column: object, level: int | None, no_label: object
-) -> LabelOptions:
-    if level is not None and (not isinstance(level, numbers.Integral) or level < 1):
-        raise UserError(f"--label-level must be a whole number from 1 up, not {level!r}.")
-    path, label = (None if name is None else str(name) for name in (path_column, label_column))
-    is_one = isinstance(no_label, str) or not isinstance(no_label, Iterable)
-    values: Iterable[object] = [no_label] if is_one else no_label  # type: ignore[assignment]
-    texts = tuple(str(value) for value in values if value is not None)
-    return LabelOptions(path, label, level and int(level), texts)
+def _texts(given: str | int | Iterable[str | int] | None) -> tuple[str, ...]:
+    values = [given] if isinstance(given, str) or not isinstance(given, Iterable) else given
+    return tuple(str(value) for value in values if value is not None)

@@ -7,7 +7,7 @@ from graphprompt.data.labels import ImageIndex, LabelOptions, Labels
 from graphprompt.discovery.candidates import Candidate
 from graphprompt.discovery.counting import ClassCount, Classes
 from graphprompt.discovery.grouping import Grouping
-from graphprompt.discovery.inputs import Inputs
+from graphprompt.discovery.inputs import Inputs, recorded_sources
 from graphprompt.discovery.output import OutputFolder
 from graphprompt.discovery.project.migration import open_store
 from graphprompt.discovery.project.sheets import Sheets
@@ -57,6 +57,7 @@ def _inputs(last: Discovery, record: dict[str, Any], labels: Labels) -> Inputs:
         is_default=False,
         options=LabelOptions(**record.get("label_options", {})),
         file=None,
+        sources=recorded_sources(record),
         entries={},
         understood=record.get("label_reading", {}),
     )

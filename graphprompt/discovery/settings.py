@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from graphprompt.config import with_values
+from graphprompt.data.sources.folder import LABEL_KEYS
 from graphprompt.methods import Config, is_idle, load_config, parse_config
 from graphprompt.methods.discovering.encoder import is_pretrained
 from graphprompt.methods.promptcal.method import PromptCAL
@@ -16,7 +17,7 @@ _DEFAULTS = (
     "data.validation_fraction=0.2",
     "promptcal.clusterer=graph",
 )
-_FIXED = ("method", "data.source", "data.path", "data.label", "data.no_label", "split.")
+_FIXED = ("method", "data.source", "data.path", "split.", *(f"data.{key}" for key in LABEL_KEYS))
 
 
 def discovery_config(overrides: Iterable[str], fitted: Iterable[str] = ()) -> Config:

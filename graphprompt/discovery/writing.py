@@ -125,14 +125,14 @@ def write_report(folder: OutputFolder, outcome: Outcome, inputs: Inputs) -> None
 
 
 def _record(outcome: Outcome, inputs: Inputs, config: Config) -> dict[str, Any]:
-    found, earlier = outcome.found, outcome.model.record or {}
+    found = outcome.found
     return {
         "kept": found.kept,
         "is_guided": outcome.model.guide is not None,
         "held_out_accuracy": found.held_out_accuracy,
         "class_names": found.class_names,
         "source": inputs.source,
-        "label_file": inputs.origin if inputs.entries else earlier.get("label_file"),
+        "label_sources": inputs.sources,
         "label_origin": inputs.origin,
         "label_reading": inputs.understood,
         "label_options": inputs.options.remembered(),

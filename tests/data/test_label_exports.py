@@ -3,6 +3,7 @@
 import json
 
 import openpyxl
+import pandas
 import pytest
 
 from graphprompt.data.labels import ImageIndex, LabelOptions, read_label_file
@@ -77,6 +78,20 @@ EXPORTS = {
     "one-hot crosses": f"file,fox,roe deer\n7.jpg,x,\n{CUB},,X\n",
     "r, row numbers": f'"file" "species"\n"1" "7.jpg" "fox"\n"2" "{CUB}" "roe deer"\n',
     "yaml": f"7.jpg: fox\n{CUB}: roe deer\n",
+    "coco": json.dumps(
+        {
+            "images": [{"id": at, "file_name": name} for at, name in enumerate(NAMES)],
+            "categories": [{"id": 5, "name": "fox"}, {"id": 9, "name": "roe deer"}],
+            "annotations": [{"image_id": x, "category_id": y} for x, y in [(2, 5), (3, 9), (3, 9)]],
+        }
+    ),
+    "lists from pandas": f"file,labels\n7.jpg,['fox']\n{CUB},['roe deer']\n1.jpg,[]\n",
+    "a long cell": f'file,label,note\n7.jpg,fox,"{"a, b " * 40_000}"\n{CUB},roe deer,\n',
+    "a photo inline": "\n".join(
+        json.dumps({"image": "data:image/jpeg;base64," + "Ab/9" * 300_000, **x}) for x in OBJECTS
+    ),
+    "names and their ids": f"file,label,class_name\n7.jpg,0,fox\n{CUB},1,roe deer\n",
+    "a coarser class": f"file,label,category\n7.jpg,fox,wild\n{CUB},roe deer,wild\n",
     "spaces": f"7.jpg   fox\n{CUB} roe deer\n",
     "spaces, header": f"path label\n7.jpg fox\n{CUB} roe deer\n",
     "header below": f"7.jpg,fox\npath,label\n{CUB},roe deer\n",
@@ -118,17 +133,18 @@ def test_two_labels_leave_an_image_unlabelled(read, content):
         assert read(content) == EXPECTED
 
 
-def test_a_binary_label_beside_flags_stays_the_label(read):
-    with pytest.warns(UserWarning, match="--label-column type,blurry,dark"):
-        found = read("file,type,blurry,dark\n1.jpg,0,1,1\n2.jpg,1,0,1\n7.jpg,1,0,0\n")
-    assert found == {"1.jpg": "0", "2.jpg": "1", "7.jpg": "1"}
+def test_a_binary_label_beside_flags_may_be_one_hot(read):
+    content = "file,type,blurry,dark\n1.jpg,0,1,1\n2.jpg,1,0,1\n7.jpg,1,0,0\n"
+    with pytest.raises(UserError, match="one-hot columns with type,blurry,dark"):
+        read(content)
+    assert read(content, label_column="type") == {"1.jpg": "0", "2.jpg": "1", "7.jpg": "1"}
 
 
 def test_keys_within_json_cells_are_columns(read):
     row = '{0},"[{{""task"":0,""value"":""{2}""}}]","{{""9{0}"":{{""n"":5,""File"":""{1}""}}}}"\n'
     rows = (row.format(number, *pair) for number, pair in enumerate(EXPECTED.items(), 1))
     content = "classification_id,annotations,subject_data\n" + "".join(rows)
-    with pytest.raises(UserError, match=r"annotations\.value: 'roe deer'"):
+    with pytest.raises(UserError, match=r"annotations\.value: 'fox', 'roe deer'"):
         read(content)
     assert read(content, label_column="annotations.value") == EXPECTED
 
@@ -140,10 +156,9 @@ def test_several_columns_can_be_named(read):
     assert found == {"A/1/x.jpg": "fox", "B/1/x.jpg": "deer"}
 
 
-@pytest.mark.parametrize("path", ["7", "7.0", "007.png", '"""C:\\all\\007.jpg"""'])
-def test_another_spelling_of_every_path_is_taken_with_a_warning(read, path):
-    with pytest.warns(UserWarning, match="is 007.jpg"):
-        assert read(f"id,label\n{path},fox\n", ["007.jpg", "070.jpg"]) == {"007.jpg": "fox"}
+@pytest.mark.parametrize("path", ["7", "7.0", '"""C:\\all\\007.jpg"""'])
+def test_a_path_as_a_spreadsheet_or_windows_writes_it(read, path):
+    assert read(f"id,label\n{path},fox\n", ["007.jpg", "070.jpg"]) == {"007.jpg": "fox"}
 
 
 def test_one_row_with_another_suffix_is_another_image(read):
@@ -166,10 +181,9 @@ def test_rows_of_an_absent_folder_stay_out(read):
     assert found == {"A/1.jpg": "fox"}
 
 
-@pytest.mark.parametrize(("file", "folder"), [("labels.csv", "train"), ("test_ids.csv", "test")])
-def test_ids_go_to_the_split_that_the_file_is_for(read, file, folder):
-    with pytest.warns(UserWarning, match=f"1 is {folder}/1.png"):
-        found = read("id,label\n1,fox\n", ["test/1.png", "train/1.png"], file)
+@pytest.mark.parametrize(("file", "folder"), [("Training.csv", "train"), ("test_ids.csv", "test")])
+def test_ids_go_to_the_split_that_the_file_is_named_after(read, file, folder):
+    found = read("id,label\n1,fox\n", ["test/1.png", "train/1.png"], file)
     assert found == {f"{folder}/1.png": "fox"}
 
 
@@ -177,7 +191,7 @@ def test_the_user_can_name_or_number_the_columns(read):
     content = f"Survey\nid,Bild,label,Art\n1,7.jpg,x,fox\n2,{CUB},y,roe deer\n"
     assert read(content, label_column="art") == read(content, label_column="4") == EXPECTED
     assert read(content, path_column="id") == {"1.jpg": "x", "2.jpg": "y"}
-    with pytest.raises(UserError, match=r"(?s)no column 'Sorte'.*Art: 'roe deer'"):
+    with pytest.raises(UserError, match=r"(?s)no column 'Sorte'.*Art: 'fox', 'roe deer'"):
         read(content, label_column="Sorte")
 
 
@@ -193,12 +207,19 @@ def test_the_user_can_name_or_number_the_columns(read):
         ("7.jpg 3 10 20\n1.jpg 4 11 21\n", "--label-column NAME"),
         ('image,label\n7.jpg,"[{""x"": 1, ""y"": 2}]"\n', r"(?s)holds regions.*label\.x: '1'"),
         (tasks("/data/upload/1/x.jpg", "/data/upload/1/y.jpg", "ocr,label"), "ocr names none"),
-        ("fox,deer\n1.jpg,2.jpg\n", "--label-column NAME"),
-        ('{"images": [], "annotations": []}', "COCO.* read from CSV"),
-        ('<?xml version="1.0"?>\n<annotations>', "CVAT.* read from CSV"),
-        ('// exported\n{"file": "7.jpg"}', "not valid JSON.* line 1"),
-        ('{"file": "7.jpg"}\n{"file": ', "not valid JSON.* line 2"),
+        ("fox,deer\n1.jpg,2.jpg\n", "name different images.* --path-column NAME"),
+        ('{"images": [], "annotations": []}', "COCO, but lacks 'categories'"),
+        ('{"detection_categories": {}, "images": []}', "MegaDetector.* Export a CSV"),
+        ('{"_via_settings": {}, "_via_img_metadata": {}}', "VIA. Export its annotations as CSV"),
+        ('{"classes": ["fox"], "labels": {"7": 0}}', "FiftyOne"),
+        ("observationID,mediaID,scientificName\na_1,a,Vulpes\n", "media.csv: join it on mediaID"),
+        ("photo_id,kind\na,fox\n", "join it on photo_id"),
+        ('{"a": ' * 100_000, "Cannot read|nested too deeply"),
+        ('<?xml version="1.0"?>\n<annotations>', "CVAT.* COCO.* ImageNet"),
+        ('// exported\n{"file": "7.jpg"}', "Malformed JSON"),
+        ('{"file": "7.jpg"}\n{"file": ', "Malformed JSON.* unexpected end"),
     ],
+    ids=lambda text: text[:40],
 )
 def test_what_is_ambiguous_or_another_format_is_refused_with_the_cause(read, content, message):
     with pytest.raises(UserError, match=message):
@@ -214,3 +235,51 @@ def test_a_workbook_is_read_from_the_worksheet_that_names_the_images(read, tmp_p
         sheet.append(row)
     book.save(tmp_path / "labels.xlsx")
     assert read(None, file="labels.xlsx") == {"7.jpg": "007", "1.jpg": "3"}
+
+
+def workbook(file, **sheets):
+    book = openpyxl.Workbook()
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    book.save(file)
+    return book
+
+
+def test_worksheets_under_one_header_are_all_read_and_others_refused(read, tmp_path):
+    file, header = tmp_path / "labels.xlsx", ("file", "label")
+    workbook(file, May=[header, ("7.jpg", "fox")], June=[header, (CUB, "roe deer")])
+    assert read(None, file=file.name) == EXPECTED
+    workbook(file, May=[header, ("7.jpg", "fox")], Cameras=[("file", "type"), (CUB, "trap")])
+    with pytest.raises(UserError, match="worksheets May, Cameras"):
+        read(None, file=file.name)
+
+
+def test_a_label_that_is_merged_down_covers_its_rows(read, tmp_path):
+    book = workbook(file := tmp_path / "labels.xlsx", A=[("file", "label"), (1, "fox"), (2,), (7,)])
+    book["A"].merge_cells("B2:B3")
+    book.save(file)
+    assert read(None, file=file.name) == {"1.jpg": "fox", "2.jpg": "fox"}
+
+
+@pytest.mark.parametrize(
+    ("stray", "place"),
+    [
+        ("Z1048576", "1,048,576 and column Z"),
+        ("XFD5000", "5,000 and column XFD"),
+    ],
+)
+def test_a_stray_cell_far_out_is_refused_with_its_place(read, tmp_path, stray, place):
+    book = workbook(file := tmp_path / "labels.xlsx", A=[("file", "label"), ("7.jpg", "fox")])
+    book["A"][stray] = "x"
+    book.save(file)
+    with pytest.raises(UserError, match=f"limit of 20,000,000 cells, as it reaches row {place}"):
+        read(None, file=file.name)
+
+
+def test_parquet_is_read_whatever_its_name(read, tmp_path):
+    frame = pandas.DataFrame({"label": pandas.Categorical(["fox", "roe deer", None])})
+    frame["image"] = [{"bytes": b"\xff\xd8", "path": name} for name in (*EXPECTED, "1.jpg")]
+    frame.to_parquet(tmp_path / "labels [1]*.pq")
+    assert read(None, file="labels [1]*.pq") == EXPECTED

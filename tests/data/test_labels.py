@@ -7,11 +7,9 @@ from graphprompt.data.labels import (
     ImageIndex,
     LabelOptions,
     clean_label,
-    folder_labels,
     formats,
     read_label_file,
     sequence_labels,
-    warn_about_classes,
 )
 from graphprompt.data.labels.sheet import assignments_csv
 from graphprompt.runtime.errors import UserError
@@ -24,9 +22,9 @@ pytestmark = pytest.mark.filterwarnings(
 
 STAMPS = [f"{image}-0-0123abcd" for image in range(5)]
 NAMES = ["a/1.jpg", "a/café.jpg", "b/2.jpg", "b/3.jpg", "b/same.jpg", "c/same.jpg", "top.jpg"]
-ROWS = "a/1.jpg,007\na/café.jpg,crème\nb/2.jpg,NA\nb/3.jpg,\n"
+ROWS = "a/1.jpg,007\na/café.jpg,crème\nb/2.jpg,owl\nb/3.jpg,\n"
 TIDY = "path,label\n" + ROWS
-EXPECTED = {"a/1.jpg": "007", "a/café.jpg": "crème", "b/2.jpg": "NA"}
+EXPECTED = {"a/1.jpg": "007", "a/café.jpg": "crème", "b/2.jpg": "owl"}
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"]
 WESTERN = ["a", "é", "ß", "ÉÈ", "café", "l’été", "Möwe", "ñandú", "œuf", "€5", "Šárka", "½"]
 
@@ -58,8 +56,8 @@ UNTIDY = {
     "foreign header": "Bild;Art\n" + ROWS.replace(",", ";"),
     "no header": ROWS,
     "no header, title": "My birds\n" + ROWS,
-    "no header, label first": "007,a/1.jpg\ncrème,a/café.jpg\nNA,b/2.jpg\n",
-    "more columns": "id,label,name\n1,007,1.jpg\n2,crème,café.jpg\n3,NA,2.jpg\n",
+    "no header, label first": "007,a/1.jpg\ncrème,a/café.jpg\nowl,b/2.jpg\n",
+    "more columns": "id,label,name\n1,007,1.jpg\n2,crème,café.jpg\n3,owl,2.jpg\n",
     "backslashes": TIDY.replace("/", "\\"),
     "absolute": TIDY.replace("a/", "C:\\Users\\me\\Photos\\a\\").replace("b/", "/home/photos/b/"),
     "another machine": TIDY.replace("a/", "/old/a/").replace("b/", "/old/b/"),
@@ -69,6 +67,10 @@ UNTIDY = {
     "decomposed accents": TIDY.replace("é", "e\u0301").replace("è", "e\u0300"),
     "spaces": TIDY.replace(",", " ,\u00a0").replace("\n", " \n "),
     "quotes": TIDY.replace("007", ' "007"'),
+    "windows-1252": TIDY.encode("cp1252"),
+    "mixed line ends": TIDY.replace("\n", "\r\n", 2),
+    "tabs, and commas in a note": "path\tlabel\tnote\n"
+    + ROWS.replace(",", "\t").replace("\n", "\ta, b, c, d\n"),
     "repeated row": TIDY + "1.jpg,007\n2.jpg,\n",
 }
 
@@ -81,12 +83,9 @@ def test_an_untidy_file_reads_as_the_tidy_one(read, form):
 @pytest.mark.parametrize(
     ("content", "warning"),
     [
-        (TIDY.encode("cp1252"), "Windows-1252"),
         (TIDY + "gone.jpg,x\n", r"no readable image.*\n  line 6: gone.jpg"),
         (TIDY + "elsewhere/top.jpg,x\n", "line 6: elsewhere/top.jpg"),
-        (TIDY + "same.jpg,x\n", "could be b/same.jpg or c/same.jpg"),
-        (TIDY + "top.jpg,x\ntop.jpg,y\n", "x on line 6, y on line 7"),
-        ("path,class,species\n" + ROWS, "columns class, species"),
+        (TIDY + "top.jpg,x\ntop.jpg,owl\n", "x on line 6, owl on line 7"),
     ],
 )
 def test_doubtful_rows_are_reported_and_the_rest_used(read, content, warning):
@@ -101,6 +100,9 @@ def test_doubtful_rows_are_reported_and_the_rest_used(read, content, warning):
         ("a/1.jpg\nb/2.jpg\n", "Found no row"),
         ("path,label\nx.jpg,cat\n", "No row .* such as a/1.jpg"),
         ("a/1.jpg,cat,big\n", "which column"),
+        ('path,label\na/1.jpg,"big" cat\n', "Line: 2.* unterminated quote"),
+        (TIDY + "same.jpg,x\n", "could be b/same.jpg or c/same.jpg"),
+        ('path,label\na/1.jpg,"cat\nb/2.jpg,dog"\n', "Line 2 .* opens a quote"),
         ("path,label\na/1.jpg,cat, big\n", "Line 2 .* more cells"),
         ('path,label\na/1.jpg,"cat\nb/2.jpg,dog\n', "Line 2 .* opens a quote"),
         ("path,label,given,confidence\na/1.jpg,cat,no,1\n", "lost its `check` column"),
@@ -118,11 +120,6 @@ def test_a_huge_file_is_refused(read, monkeypatch):
     monkeypatch.setattr(formats, "MAX_BYTES", 10)
     with pytest.raises(UserError, match="larger than the limit"):
         read(TIDY)
-
-
-def test_labels_that_differ_in_case_are_reported():
-    with pytest.warns(UserWarning, match="Cat and cat"):
-        warn_about_classes(["Cat", "cat", "dog"], LabelOptions())
 
 
 @given(st.text(st.sampled_from("=+-@'\";,|\t\n é7")).map(clean_label).filter(bool))
@@ -177,24 +174,6 @@ def test_other_reformatting_is_no_edit(read, label, saved):
         assert read(text.replace(f",{label},", f",{saved},")) == {"a/1.jpg": label}
 
 
-@pytest.mark.parametrize(
-    "expected",
-    [
-        {"cat/1": "cat", "cat/old/2": "cat", "3": None, "Unlabeled/x/4": None},
-        {"zip/all/cat/1": "cat", "zip/all/dog/1": "dog", "zip/all/1": None},
-        {"DCIM/1": None, "DCIM/2": None},
-        {"labelled/cat/1": "cat", "unlabelled/2": None},
-        {"train/cat/1": "cat", "val/dog/1": "dog", "test/1": None},
-        {"train/1": "train", "bus/1": "bus"},
-        {"train/steam/1": "train", "bus/red/1": "bus"},
-        {"labelled/cat/1": "cat", "new/2": None, "val/dog/3": "dog"},
-        {"test/cat/1": "cat", "unlabelled/2": None},
-    ],
-)
-def test_labels_from_folders(expected):
-    assert folder_labels(list(expected)) == list(expected.values())
-
-
 def test_labels_from_a_sequence():
     values = ["007", " a ", "", None, float("nan"), -1, 0, 2.0]
     assert sequence_labels(values, 8) == ["007", "a", None, None, None, None, "0", "2"]
@@ -211,27 +190,6 @@ def test_a_column_of_labels_is_a_sequence():
         sequence_labels(np.eye(2), 2)
 
 
-def test_folders_that_other_tools_or_the_user_call_unlabelled():
-    names = ["fox/1", "_unlabeled/2", "no_label/3", "To Do/4", "fox/to do/5"]
-    assert folder_labels(names, LabelOptions(no_label=("to do",))) == ["fox", *[None] * 4]
-
-
-def test_a_deeper_level_is_suggested_and_taken():
-    names = ["A/fox/1", "A/deer/x/2", "B/fox/3", "B/4", "B/unlabelled/5"]
-    with pytest.warns(UserWarning, match="folders A, B.* fox, deer.* --label-level 2"):
-        assert folder_labels(names) == ["A", "A", "B", "B", None]
-    assert folder_labels(names, LabelOptions(label_level=1)) == ["A", "A", "B", "B", None]
-    assert folder_labels(names, LabelOptions(label_level=2)) == ["fox", "deer", "fox", None, None]
-
-
-@pytest.mark.parametrize("name", ["NA", "-1", "unlabelled"])
-def test_a_placeholder_is_a_class_until_the_user_says_otherwise(read, name):
-    assert read(f"path,label\ntop.jpg,{name}") == {"top.jpg": name}
-    assert read(f"path,label\ntop.jpg,{name}", no_label=(name,)) == {}
-    with pytest.warns(UserWarning, match=f"add --no-label {name}"):
-        warn_about_classes([name], LabelOptions())
-
-
 @seed(0)
 @settings(max_examples=300)
 @given(st.data(), st.sampled_from(ENCODINGS), st.sampled_from(["\n", "\r\n"]), st.booleans())
@@ -239,4 +197,4 @@ def test_text_is_decoded_however_short(data, encoding, newline, is_ended):
     words = WESTERN if encoding == "cp1252" else [*WESTERN, "猫", "кошка", "🐈", "قطة"]
     labels = data.draw(st.lists(st.sampled_from(words), min_size=1, max_size=4))
     text = newline.join(f"{n}.jpg,{label}" for n, label in enumerate(labels)) + newline * is_ended
-    assert formats.decode(text.encode(encoding))[0] == text
+    assert formats.decode(text.encode(encoding)) == text

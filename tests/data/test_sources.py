@@ -160,9 +160,9 @@ def test_cats_vs_dogs_skips_its_broken_files(tmp_path, write_images):
 @pytest.mark.parametrize(
     ("train", "test", "unused"),
     [
-        ({"007/a": "007", "NA/deep/b": "NA", "Unlabeled/x/c": None, "d": None}, {}, []),
+        ({"007/a": "007", "owl/deep/b": "owl", "Unlabeled/x/c": None, "d": None}, {}, []),
         ({"a": None, "b": None}, {}, []),
-        ({"cat/a": "cat", "cat/more/b": "cat"}, {}, []),
+        ({"zip/a": None, "zip/cat/b": "cat"}, {}, []),
         ({"unlabelled/x/a": None, "unlabelled/y/b": None}, {}, []),
         ({"zip/set/cat/a": "cat", "zip/set/dog/b": "dog"}, {}, []),
         ({"bus/a": "bus", "train/b": "train"}, {}, []),
@@ -196,7 +196,7 @@ def test_a_folder_takes_a_label_file(tmp_path, write_images):
         {"more/e": None, "train/a": "fox", "train/b": None},
         {"test/c": "owl"},
     ]
-    with pytest.raises(UserError, match=r"Set data\.labels"):
+    with pytest.raises(UserError, match=r"Add data\.labels"):
         own(root, label_column="Art")
 
 

@@ -105,7 +105,7 @@ def test_a_copied_row_labels_the_image_that_it_now_names(save):
     assert save(copy) == {"new/x3.jpg": "crème"}
 
 
-@pytest.mark.filterwarnings("ignore:.*Windows-1252", "ignore:A spreadsheet seems")
+@pytest.mark.filterwarnings("ignore:A spreadsheet seems")
 def test_garbled_names_are_no_edits(save):
     assert save(lambda text: text.encode().decode("cp1252")) == {}
     added = {"new/4.jpg": "été"}
@@ -133,6 +133,11 @@ def test_checks_that_have_slipped_to_other_rows_are_refused(tmp_path):
 def test_a_name_that_looks_like_json_stays_text(save):
     labels = save(lambda text: text.replace("4.jpg,cat", '4.jpg,"[""a"", ""b""]"'))
     assert labels == {"new/4.jpg": '["a", "b"]'}
+
+
+@pytest.mark.parametrize("text", ["?", "NA", "unlabelled"])
+def test_a_placeholder_withdraws_a_label(save, text):
+    assert save(lambda sheet: sheet.replace("2.jpg,cat", f"2.jpg,{text}")) == {"cat/cat2.jpg": None}
 
 
 def test_deleted_rows_change_nothing(save):
@@ -165,11 +170,11 @@ def test_an_undo_in_an_old_sheet_and_a_workbook_beside_it_are_explained(run, tmp
 
 def test_a_new_folder_is_named_and_no_label_is_remembered(run, photos):
     run()
-    (photos / "unlabelled").rename(photos / "2025-06-01")
+    (photos / "unlabelled").rename(photos / "holiday")
     with pytest.warns(UserWarning) as caught:  # noqa: PT030
         run()
-    assert any("--no-label NAME (1):\n  2025-06-01" in str(w.message) for w in caught)
-    assert run(no_label="2025-06-01").given.sum() == run().given.sum() == 20
+    assert any("--no-label NAME (1):\n  holiday" in str(w.message) for w in caught)
+    assert run(no_label="holiday").given.sum() == run().given.sum() == 20
     with pytest.warns(UserWarning, match="Every image has a label|new classes"):
         assert run(no_label="").given.all()
 
@@ -203,6 +208,24 @@ def test_columns_are_remembered_for_files_that_have_them(run, tmp_path):
     assert run(labels=file).class_names[0] == "red"
     file.write_text("path,label\nred7.png,rot\n")
     assert run(labels=file).class_names[0] == "rot"
+
+
+def test_the_label_file_is_remembered_until_it_is_forgotten(run, tmp_path):
+    (file := tmp_path / "export.csv").write_text("path,label\nred7.png,NA\ngreen7.png,vert\n")
+    first = run(labels=file, keep_label="NA")
+    assert run().class_names == first.class_names == ("NA", "vert", "novel_01")
+    file.unlink()
+    with pytest.raises(UserError, match=r"export\.csv, which has gone.* --labels ''"):
+        run()
+    assert run(labels="").given.sum() == run().given.sum() == 20
+
+
+def test_an_npy_file_that_claims_more_rows_than_it_has_is_refused(tmp_path):
+    with open(file := tmp_path / "points.npy", "wb") as stream:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (10**9, 384)}
+        np.lib.format.write_array_header_1_0(stream, header)
+    with pytest.raises(UserError, match="is damaged"):
+        discover(file)
 
 
 def test_a_label_file_among_the_images_is_pointed_out(run, photos):

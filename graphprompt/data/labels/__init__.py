@@ -1,26 +1,33 @@
 """Each image's label, from its folder, a label file or a sequence. None is unlabelled.
 
-A label file is read in three steps: `formats` turns it into cells, `table` finds the columns of
-paths and labels, and `matching` gives each row to an image.
+An input with one sensible reading is read so. One with two is refused, with the option that settles
+it. For a label file, `formats` makes cells, `columns` and `label_column` find the paths and the
+labels, `verdicts` the rows that are denied, and `matching` each row's image. `folders` reads
+sub-folders. Whatever their source, `classes` decides which labels name a class.
 """
 
-from graphprompt.data.labels.folders import folder_labels
+from graphprompt.data.labels.classes import settle_classes
+from graphprompt.data.labels.folders import folder_layout, split_of
 from graphprompt.data.labels.matching import LabelFile, read_label_file
-from graphprompt.data.labels.names import ImageIndex, Labels, clean_label, warn_about
+from graphprompt.data.labels.names import Labels, clean_label, warn_about
 from graphprompt.data.labels.options import LabelOptions
+from graphprompt.data.labels.paths import ImageIndex
+from graphprompt.data.labels.reading import check_options, describe_labels, read_folders
 from graphprompt.data.labels.sequences import sequence_labels
-from graphprompt.data.labels.summary import describe_labels, warn_about_classes
 
 __all__ = [
     "ImageIndex",
     "LabelFile",
     "LabelOptions",
     "Labels",
+    "check_options",
     "clean_label",
     "describe_labels",
-    "folder_labels",
+    "folder_layout",
+    "read_folders",
     "read_label_file",
     "sequence_labels",
+    "settle_classes",
+    "split_of",
     "warn_about",
-    "warn_about_classes",
 ]

@@ -1,62 +1,161 @@
-"""Labels from the names of the images' folders."""
+"""Labels from the names of the images' folders, and the parts of a split above the classes."""
 
 import collections
 import itertools
-import warnings
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from graphprompt.data.labels.names import Labels, clean_label
+from graphprompt.data.labels.classes import is_missing
+from graphprompt.data.labels.names import CONTAINERS, Labels, clean_label, key_of, words_of
 from graphprompt.data.labels.options import LabelOptions
+from graphprompt.runtime.errors import UserError
 
-# Folders that are no classes.
-UNLABELLED = ("unlabelled", "unlabeled", "_unlabelled", "_unlabeled", "no_label")
-LABELLED = ("labelled", "labeled")
-TRAIN = ("train", *LABELLED)
-TEST = ("test", "val", "valid", "validation")
+_SPLITS = {
+    "train": re.compile("train(ing|val)?(set|data)?|labell?ed"),
+    "test": re.compile("test(ing)?(set|data)?|holdout"),
+    "val": re.compile("val(id|idation|idate)?(set|data)?|eval(uation)?|dev"),
+    "predict": re.compile("pred(ict|iction|ictions)?|inference"),
+}
+_NO_CLASS = re.compile(  # the folders of days, cameras and batches
+    r"(19|20)\d\d([-_. ]\d\d?\b.*|[01]\d[0-3]\d.*)|\d\d[-_.]\d\d[-_.](19|20)\d\d|"
+    r"1\d\d(canon|apple|nikon|msdcf|olymp|gopro|media|andro|recnx|_fuji|_pana|ek113)|"
+    r"(batch|part|day|site|station|cam|camera|card|shard|fold|run|session|roll|images)[-_ ]?\d+|"
+    r"(new|untitled) folder.*|thumb(nail)?s|deleted|trash|duplicates|inbox|copy of .*|.* copy"
+)
+
+_Folders = tuple[str, ...]
 
 
-def is_unlabelled(folders: Sequence[str], options: LabelOptions) -> bool:
-    """Whether one of the folders above an image says that it has no label."""
+class Layout(NamedTuple):
+    """Each image's label as written, and its top folder if that is a part of a split."""
+
+    labels: Labels
+    parts: list[str | None]
+
+
+def split_of(name: str, is_plain: bool = True) -> str | None:
+    """Returns the part of a split that `Training`, `val2017` or, unless plain, `seg_test` is."""
+    words = [w for w in words_of(name) if not w.isdecimal() and w not in {*CONTAINERS, "set"}]
+    if is_plain and len(words) != 1:
+        return None
+    return next((part for w in words for part, x in _SPLITS.items() if x.fullmatch(w)), None)
+
+
+def folder_layout(names: Sequence[str], options: LabelOptions, are_classes: bool = True) -> Layout:
+    """Takes the folder at `options.label_level`, or by default the first that can be a class.
+
+    It stops where the classes could be other folders. Unless the folders `are_classes`, only the
+    parts count.
+    """
+    folders = [name.rpartition("/")[0] for name in names]
+    whole = {x: tuple(filter(None, map(clean_label, x.split("/")))) for x in {*folders}}
+    shared = itertools.takewhile(lambda x: len({*x}) == 1, zip(*whole.values(), strict=False))
+    wrappers = len([*itertools.takewhile(lambda x: not _is_kept(x[0], options), shared)])
+    tree = {x: parts[wrappers:] for x, parts in whole.items() if not _unlabelled(parts, options)}
+    has_level, below_top = bool(options.label_level) or not are_classes, {*tree.values()} - {()}
+    is_split = _is_split(below_top, wrappers, has_level, options) or (
+        not are_classes and any(split_of(parts[0]) == "train" for parts in below_top)
+    )
+    if (level := options.label_level or 1) > 1:
+        below = {x: whole[x][level - 1 :] for x in tree}
+    else:
+        below = _below_splits(tree, options) if is_split else tree
+        if not has_level:
+            depths = [len(whole[x]) - len(parts) for x, parts in below.items() if parts]
+            _check_classes({*below.values()} - {()}, max(depths, default=0) + 2, options)
+    labels = {x: parts[0] for x, parts in below.items() if parts}
+    tops = {x: parts[wrappers] for x, parts in whole.items() if is_split and parts[wrappers:]}
+    tops = {x: top for x, top in tops.items() if not _unlabelled([top], options)}
+    return Layout([labels.get(x) for x in folders], [tops.get(x) for x in folders])
+
+
+def _is_kept(name: str, options: LabelOptions) -> bool:
+    """`*` is about how classes are spelt, and makes none of a folder that holds the classes."""
+    return name in map(clean_label, options.keep_label)
+
+
+def _unlabelled(folders: Iterable[str], options: LabelOptions) -> bool:
     return any(
-        name.strip().lower() in UNLABELLED or (clean_label(name) and not options.label(name))
+        not options.label(name)
+        or ("label" in name.lower() and is_missing(name) and not options.keeps(name))
         for name in folders
     )
 
 
-def folder_labels(names: Sequence[str], options: LabelOptions | None = None) -> Labels:
-    """Returns the folder at `options.label_level`, or at level 1 the first that can be a class.
-
-    Folders that hold everything are none, nor are train/, test/ and labelled/ above the classes.
-    Beside a labelled/ with classes in it, no other folder gives labels.
-    """
-    options = options or LabelOptions()
-    whole = [name.split("/")[:-1] for name in names]
-    level, levels = options.label_level or 1, zip(*whole, strict=False)
-    shared = len(list(itertools.takewhile(lambda names: len({*names}) == 1, levels)))
-    first = level - 1 if level > 1 else shared
-    folders = [[] if is_unlabelled(parts, options) else parts[first:] for parts in whole]
-    tops = {parts[0].lower() for parts in folders if parts}
-    nested = {parts[0].lower() for parts in folders if len(parts) > 1}
-    are_splits = nested & {*LABELLED} or (tops <= {*TRAIN, *TEST} and (nested or tops & {*TRAIN}))
-    if are_splits and level == 1:
-        first += 1
-        folders = [
-            parts[1:] if parts and parts[0].lower() in (*TRAIN, *TEST) else [] for parts in folders
-        ]
-    if not options.label_level:
-        _warn_about_deeper_classes(folders, options.typed("label_level", first + 2))
-    return [clean_label(parts[0]) if parts else None for parts in folders]
-
-
-def _warn_about_deeper_classes(folders: Sequence[Sequence[str]], remedy: str) -> None:
-    """Warns if sub-folders recur in several classes, as species do below camera stations."""
-    pairs = {(parts[0], parts[1]) for parts in folders if len(parts) > 1}
-    counts = collections.Counter(inner for _, inner in sorted(pairs))
-    if len(counts) > 1 and max(counts.values()) > 1:
-        outer = sorted({outer for outer, _ in pairs})
-        warnings.warn(
-            f"The classes are the folders {', '.join(outer[:5])}, which share sub-folders such as "
-            f"{', '.join(name for name, _ in counts.most_common(5))}. If those are the classes, "
-            f"add {remedy}.",
-            stacklevel=3,
+def _is_split(tree: set[_Folders], wrappers: int, has_level: bool, options: LabelOptions) -> bool:
+    """Whether the top folders are train/, test/ and the like. A class can be called `train` too."""
+    inner = collections.defaultdict(set)
+    for top, *rest in tree:
+        inner[top].update(rest[:1])
+    parts = {top: split_of(top, False) for top in inner if not _is_kept(top, options)}
+    parts = {top: part for top, part in parts.items() if part}
+    plain, others = [*filter(split_of, parts)], sorted(inner.keys() - parts.keys())
+    if not others:
+        return bool(plain) or len({*parts.values()}) > 1 or any(inner.values())
+    if any(key_of(top) in ("labelled", "labeled") and inner[top] for top in plain):
+        return True
+    classes = set().union(*(inner[top] for top, part in parts.items() if part == "train"))
+    is_split = bool(classes) and len({*parts.values()}) > 1
+    is_split = is_split and (len(plain) > 1 or len(parts) > len(others))
+    if is_split and (has_level or not any(inner[top] & classes for top in others)):
+        return True
+    if not has_level and (is_split or len(plain) > 1 or any(len(inner[x]) > 1 for x in plain)):
+        raise UserError(
+            f"Cannot tell whether the folders {_some(parts)} are classes, like {_some(others)}. "
+            f"If the classes are one level down, add {options.typed('label_level', wrappers + 2)}. "
+            f"If a folder has no labels, add {options.typed('no_label', others[0])}. If all are "
+            f"classes, add {options.typed('keep_label', *sorted(parts))}."
         )
+    return False
+
+
+def _below_splits(tree: dict[str, _Folders], options: LabelOptions) -> dict[str, _Folders]:
+    """Drops each part's folder and what wraps all of it, as in test/test/ or test/images/."""
+    by_top = collections.defaultdict[str, dict[str, _Folders]](dict)
+    for folder, parts in tree.items():
+        if parts and split_of(parts[0], False):
+            by_top[parts[0]][folder] = parts[1:]
+    below: dict[str, _Folders] = {}
+    for top, within in by_top.items():
+        while len(names := {parts[0] for parts in within.values() if parts}) == 1:
+            name, is_train = names.pop(), split_of(top, False) == "train"
+            is_nothing = key_of(name) in CONTAINERS or (not is_train and key_of(name) == "unknown")
+            if _is_kept(name, options) or not (is_nothing or split_of(name) or name == top):
+                break
+            within = {folder: parts[1:] for folder, parts in within.items()}
+        below |= within
+    return below
+
+
+def _check_classes(tree: set[_Folders], deeper: int, options: LabelOptions) -> None:
+    """Stops if the folders are named like no classes, or if their sub-folders could be them."""
+    tops = {parts[0] for parts in tree}
+    pairs = {x[:2] for x in tree if x[1:] and not (_is_no_class(x[1]) or split_of(x[1]))}
+    counts = collections.Counter(inner for _, inner in pairs)
+    are_nested = all(parts[1:] for parts in tree) and len(pairs) > len(tops)
+    keep = f"If those are right, add {options.typed('label_level', 1)}."
+    if are_nested or max(counts.values(), default=0) > 1:
+        raise UserError(
+            f"Cannot tell whether the classes are the folders {_some(tops)}, or their sub-folders "
+            f"{_some(counts)}. Add {options.typed('label_level', 1)} for the first, or "
+            f"{options.typed('label_level', deeper)} for the second."
+        )
+    are_years = all(re.fullmatch(r"(19|20)\d\d", top) for top in tops)
+    if odd := sorted(x for x in tops if (are_years or _is_no_class(x)) and not options.keeps(x)):
+        remedy = options.typed("no_label", *odd[:5])
+        if len(odd) == len(tops) and not options.in_config:
+            remedy = "--labels none"
+        raise UserError(
+            f"The folders {_some(odd)} would be classes, and are not named like any. {keep} If "
+            f"their images are unlabelled, add {remedy}."
+        )
+
+
+def _is_no_class(name: str) -> bool:
+    return name.lower() in CONTAINERS or bool(_NO_CLASS.fullmatch(name.lower()))
+
+
+def _some(names: Iterable[str]) -> str:
+    listed = sorted(names)
+    return ", ".join(listed[:6]) + (f" and {len(listed) - 6:,} more" if len(listed) > 6 else "")

@@ -1,60 +1,44 @@
-"""From a label file of any supported format to rows of text cells."""
+"""From a label file to rows of text cells. DuckDB reads tables, and calamine reads workbooks."""
 
-import csv
+import contextlib
 import functools
 import io
 import json
 import re
-import warnings
-from collections.abc import Callable, Iterable, Iterator
+import tempfile
+import zipfile
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import python_calamine
 
 from graphprompt.data.files import IMAGE_SUFFIXES
+from graphprompt.data.labels.nested import Record, as_text, object_records
 from graphprompt.runtime.errors import UserError
 
 MAX_BYTES = 128 * 2**20
-DELIMITERS = ",;\t|"
-SUPPORTED = (
-    "Labels are read from CSV, a workbook or JSON Lines, with one image and its label a row."
-)
+MAX_CELLS = 20_000_000
+SUPPORTED = "Labels are read from CSV, a workbook, Parquet, JSON Lines or COCO's JSON."
 
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
-_PADDING = "\0\x1a\ufeff"  # what old or joined files hold between rows
+_CSV = """header=false, all_varchar=true, null_padding=true, parallel=false, comment='', quote='"',
+    escape='"', max_line_size=$size, buffer_size=$size"""
+_END = "end of file"  # a last row, since DuckDB drops all that follows an open quote in silence
 _FILE_AND_REST = re.compile(
     rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})):?\s+(.*)|(\S*)\s*(.*)", re.IGNORECASE
 )
 
-Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
 
-
-class Grid(NamedTuple):
-    """One way to see a file as a table: by one separator, or as one of its worksheets."""
-
-    rows: Callable[[], Iterable[Record]]
-    worksheet: str = ""
-    is_last_resort: bool = False
-
-    def records(self) -> Iterator[Record]:
-        """Yields the rows that are not empty."""
-        for line, cells in self.rows():
-            cells = [cell.strip(_PADDING) for cell in cells]
-            if any(cell.strip() for cell in cells):
-                yield line, cells
-
-
-def decode(raw: bytes) -> tuple[str, str]:
-    """Returns a file's text, and the name of its encoding."""
+def decode(raw: bytes) -> str:
     import chardet  # slow to import
 
     encoding = chardet.detect(raw, include_encodings=_ENCODINGS, max_bytes=MAX_BYTES)["encoding"]
-    return raw.decode(encoding or "utf-8", "replace"), encoding or ""
+    return raw.decode(encoding or "utf-8", "replace")
 
 
-def read_grids(file: Path) -> list[Grid]:
-    """Returns the tables that a file may be."""
+def readings(file: Path) -> Iterator[dict[str, list[Record]]]:
+    """Yields the ways to read a file, the likeliest first, each as its tables by worksheet."""
     if not file.is_file():
         raise UserError(f"{file} is not a file. {SUPPORTED}")
     if file.stat().st_size > MAX_BYTES:
@@ -64,117 +48,153 @@ def read_grids(file: Path) -> list[Grid]:
     except OSError as error:
         raise UserError(f"Cannot read {file}: {error.strerror}.") from None
     if raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return _worksheets(file, raw)
-    text, encoding = decode(raw)
-    if re.search("\0[^\0\x1a]", text):
-        raise UserError(f"{file} is not a text file, or holds a NUL. {SUPPORTED}")
-    if encoding == "Windows-1252":
-        warnings.warn(
-            f"{file} is not UTF-8, and was read as Windows-1252. If its labels look garbled, save "
-            "it as CSV UTF-8.",
-            stacklevel=2,
-        )
-    if re.match(r"\s*<(\?xml|annotation)", text):
-        raise UserError(f"{file} is XML, such as CVAT's or Pascal VOC's annotations. {SUPPORTED}")
-    if re.match(r'((//|#|```).*\n)*\s*\[?\s*\{\s*"', text):
-        return [Grid(functools.partial(_json_rows, file, text))]
-    grids = [Grid(functools.partial(_separated, text, mark)) for mark in DELIMITERS]
-    by_spaces = functools.partial(_quoted if text.startswith('"') else _spaced, text)
-    return [*grids, Grid(by_spaces, is_last_resort=True)]
-
-
-def _separated(text: str, delimiter: str) -> Iterator[Record]:
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
-    line = 1
-    for cells in reader:
-        yield line, cells
-        line = reader.line_num + 1
-
-
-def _quoted(text: str) -> Iterable[Record]:
-    """Reads quoted cells between spaces. R numbers such rows in a column without a header."""
-    (line, header), *rows = _separated(text, " ")
-    is_numbered = all(len(cells) == len(header) + 1 for _, cells in rows if cells)
-    return [(line, [""] * is_numbered + header), *rows]
-
-
-def _spaced(text: str) -> Iterable[Record]:
-    """Splits lines after the file name, so that it and the label may hold spaces.
-
-    What follows is several cells if it is all numbers, or if a header has a name for each.
-    """
-    matches = (_FILE_AND_REST.match(line.strip()) for line in text.splitlines())
-    rows = [(match[1] or match[3], match[2] or match[4] or "") for match in matches if match]
-    rests = [rest for _, rest in rows if rest]
-    has_header = bool(rows) and "." not in rows[0][0] and "." in rows[len(rows) // 2][0]
-    is_wide = (has_header and len({len(rest.split()) for rest in rests}) == 1) or all(
-        re.fullmatch(r"[-+\d.\s]+", rest) for rest in rests[1:] or rests
-    )
-    split = ([path, *(rest.split() if is_wide else [rest])] for path, rest in rows)
-    return enumerate(([cell.strip('"') for cell in cells] for cells in split), 1)
-
-
-def _worksheets(file: Path, raw: bytes) -> list[Grid]:
-    def rows(values: Iterable[Iterable[object]]) -> Iterable[Record]:
-        return enumerate(([as_text(value) for value in row] for row in values), 1)
-
-    try:
-        book = python_calamine.load_workbook(io.BytesIO(raw))
-        sheets = {name: book.get_sheet_by_name(name).to_python(False) for name in book.sheet_names}
-    except python_calamine.CalamineError as error:
+        yield _worksheets(file, raw)
+        return
+    if raw.startswith(b"PAR1"):
+        yield {"": _objects(file, raw, "select to_json(t) from read_parquet($file) t")}
+        return
+    if re.search("\0[^\0\x1a]", text := decode(raw)):
+        raise UserError(f"{file} is an archive or other binary file, not a text file. {SUPPORTED}")
+    text = re.sub("[\0\x1a\ufeff]", "", re.sub("\r\n?", "\n", text))  # as joined files have them
+    if re.match(r"\s*<[?!]?\w+[\s>]", text):
         raise UserError(
-            f"{file} is an archive, or a workbook that cannot be read ({error}). "
-            "Save the sheet as CSV."
-        ) from None
-    return [Grid(functools.partial(rows, values), name) for name, values in sheets.items()]
+            f"{file} is XML, such as CVAT's or Pascal VOC's annotations. Export them as COCO, or "
+            "as ImageNet, which is a folder for each class."
+        )
+    if re.match(r'((//|#|```).*\n)*\s*(\[\s*)?\{\s*"', text):
+        query = "from read_json_objects($file, format='unstructured', maximum_object_size=$size)"
+        yield {"": _objects(file, text.encode(), query)}
+    else:
+        yield from ({"": records} for records in _separated(file, text))
 
 
-def _json_rows(file: Path, text: str) -> Iterator[Record]:
-    """Reads objects: one a line, in a list, or within a single object."""
-    items, decoder, line, end = [], json.JSONDecoder(), 1, 0
+@functools.cache
+def _database() -> Any:
+    import duckdb  # slow to import
+
+    config: dict[str, Any] = {"threads": 1, "memory_limit": "4GB", "temp_directory": ""}
+    config |= {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+    return duckdb.connect(config=config)
+
+
+def _rows(file: Path, content: bytes, query: str, **values: Any) -> Iterator[tuple]:
+    """Runs a query on a copy of the content, since DuckDB takes a path for a pattern."""
+    import duckdb
+
+    with tempfile.TemporaryDirectory() as folder, _database().cursor() as cursor:
+        (copy := Path(folder, "labels")).write_bytes(content)
+        size = {"size": len(content) + 2**10} if "$size" in query else {}
+        try:
+            cursor.execute(query, {"file": str(copy), **size, **values})
+            cells = 0
+            while rows := cursor.fetchmany(256):
+                _check_size(file, cells := cells + len(rows) * len(rows[0]))
+                yield from rows
+        except duckdb.Error as error:
+            cause = str(error).replace(str(copy), file.name).partition("Possible")[0]
+            cause = "; ".join(line[:200] for line in cause.partition(": ")[2].splitlines() if line)
+            raise UserError(f"Cannot read {file}. {cause[:600]}") from None
+
+
+def _check_size(file: Path, cells: int, cause: str = "") -> None:
+    if cells > MAX_CELLS:
+        raise UserError(
+            f"{file} has more than the limit of {MAX_CELLS:,} cells{cause}. Delete the rows and "
+            "columns that you do not need."
+        )
+
+
+def _separated(file: Path, text: str) -> Iterator[list[Record]]:
+    """DuckDB's guess at the separator is wrong where labels hold another, so the rest follow."""
+    content, lines, guess, failure = f"{text}\n{_END}".encode(), text.split("\n"), ",", None
+    with contextlib.suppress(UserError):
+        sniff = f"select Delimiter from sniff_csv($file, strict_mode=false, {_CSV})"
+        ((guess,),) = _rows(file, text[: 2**16].encode(), sniff)
+    unquoted = re.sub('"[^"]*"', "", text).split("\n")
+    for mark in dict.fromkeys([guess, *",;\t|", *([" "] if text.startswith('"') else [])]):
+        # Left to count the columns itself, DuckDB would drop rows of another length.
+        if (width := 1 + max(line.count(mark) for line in unquoted)) > 1:
+            query = f"from read_csv($file, auto_detect=false, delim=$mark, columns=$names, {_CSV})"
+            try:
+                _check_size(file, width * len(unquoted))
+                names = dict.fromkeys(map(str, range(width)), "VARCHAR")
+                yield _numbered(file, _rows(file, content, query, mark=mark, names=names), lines)
+            except UserError as error:
+                failure = failure or error
+    if failure:
+        raise failure
+    # A list such as `cat 1.jpg tabby cat` is no table: only the suffix shows where the name ends.
+    matches = (_FILE_AND_REST.match(line.strip()[:5000]) for line in lines)
+    pairs = [(found[1] or found[3], found[2] or found[4] or "") for found in matches if found]
+    is_wide = all(re.fullmatch(r"[-+\d.\s]*", rest) for _, rest in pairs[1:])
+    yield _filled(enumerate(([a, *(b.split() if is_wide else [b])] for a, b in pairs), 1))
+
+
+def _numbered(file: Path, rows: Iterable[tuple], lines: Sequence[str]) -> list[Record]:
+    """Finds each row's line. DuckDB leaves out empty lines, and a cell may hold several."""
+    records, line = [], 0
+    for row in rows:
+        while line < len(lines) and not lines[line]:
+            line += 1
+        records.append((line + 1, cells := [text or "" for text in row]))
+        line += 1 + "".join(cells).count("\n")
+    if not records or records[-1][1][0] != _END:
+        raise UserError(f"Line {max(line, 1)} of {file} opens a quote and does not close it.")
+    return _filled(records[:-1])
+
+
+def _filled(records: Iterable[Record]) -> list[Record]:
+    return [record for record in records if "".join(record[1]).strip()]
+
+
+def _objects(file: Path, content: bytes, query: str) -> list[Record]:
+    items, size = [], 0
     try:
-        while found := re.compile(rf"[^\s{_PADDING}]").search(text, end):
-            line += text.count("\n", end, found.start())
-            item, end = decoder.raw_decode(text, found.start())
-            items += list(enumerate(item, 1)) if isinstance(item, list) else [(line, item)]
-            line += text.count("\n", found.start(), end)
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{file} is not valid JSON: {error}. Mend it there.") from None
-    if not all(isinstance(item, dict) for _, item in items):
-        raise UserError(f"{file} holds JSON values that are not objects. {SUPPORTED}")
-    if {"images", "annotations"} <= items[0][1].keys():
-        raise UserError(f"{file} holds COCO annotations. {SUPPORTED}")
-    if len(items) == 1:
-        items = list(enumerate(_objects_within(items[0][1]), 1))
-    keys = list(dict.fromkeys(key for _, item in items for key in item))
-    yield 0, keys
-    yield from ((line, [as_text(item.get(key)) for key in keys]) for line, item in items)
+        for (text,) in _rows(file, content, query):
+            if (size := size + len(text)) > 2 * MAX_BYTES:
+                raise UserError(f"{file} unpacks to more than the limit of {MAX_BYTES >> 19} MiB.")
+            items += item if isinstance(item := json.loads(text), list) else [item]
+        return object_records(file, items)
+    except (RecursionError, json.JSONDecodeError):
+        raise UserError(f"{file} is not valid JSON, or is nested too deeply. {SUPPORTED}") from None
 
 
-def _objects_within(whole: dict[str, Any]) -> list[dict[str, Any]]:
-    """Returns the rows of a table that is written as one object."""
-    values = list(whole.values())
-    if values and all(isinstance(value, dict) for value in values):
-        if all(key.isdecimal() for key in values[0]):  # by column, as pandas writes it
-            return [{name: cells.get(row) for name, cells in whole.items()} for row in values[0]]
-        return [{"key": key, **value} for key, value in whole.items()]
-    if all(key.lower().endswith(IMAGE_SUFFIXES) for key in whole):
-        return [{"path": path, "label": label} for path, label in whole.items()]
-    lists = [value for value in values if isinstance(value, list)]
-    tables = [rows for rows in lists if len(rows) > 1 and all(isinstance(r, dict) for r in rows)]
-    if len(lists) == len(values) and len({*map(len, lists)}) == 1 and not tables:
-        return [dict(zip(whole, row, strict=True)) for row in zip(*lists, strict=True)]
-    return max(tables, key=len, default=[whole])
+def _worksheets(file: Path, raw: bytes) -> dict[str, list[Record]]:
+    try:
+        if raw.startswith(b"PK"):
+            _check_extent(file, zipfile.ZipFile(io.BytesIO(raw)))
+        book = python_calamine.load_workbook(io.BytesIO(raw))
+        return {name: _cells(file, book.get_sheet_by_name(name)) for name in book.sheet_names}
+    except (python_calamine.CalamineError, zipfile.BadZipFile) as error:
+        raise UserError(
+            f"{file} is an archive, or a workbook that cannot be read ({error}). Save the sheet "
+            "as CSV, or unpack the archive."
+        ) from None
 
 
-def as_text(value: object) -> str:
-    """Spells a workbook's or JSON's value as a CSV export would."""
-    if isinstance(value, list) and len(value) < 2:
-        return as_text(value[0]) if value else ""
-    if isinstance(value, list | dict):
-        return json.dumps(value, ensure_ascii=False)
-    if isinstance(value, bool):
-        return str(value).upper()
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return "" if value is None or value != value else str(value)
+def _check_extent(file: Path, book: zipfile.ZipFile) -> None:
+    """calamine allocates every cell up to the last one with a value, so look at those first."""
+    if "xl/workbook.bin" in book.namelist():
+        raise UserError(f"{file} is a binary workbook. Save it as .xlsx or CSV.")
+    parts = [part for part in book.infolist() if part.filename.endswith(".xml")]
+    if sum(part.file_size for part in parts) > 2 * MAX_BYTES:
+        raise UserError(f"{file} unpacks to more than the limit of {MAX_BYTES >> 19} MiB.")
+    for part in parts:
+        pattern = rb"""[<:]c [^<>]*?\br=["']([A-Z]+)(\d{1,9})["'][^<>]*(?<!/)>"""
+        rows, columns = 0, {b"A"}
+        for found in re.finditer(pattern, book.read(part)):
+            rows = max(rows, int(found[2]))
+            columns.add(found[1])
+        last = max(columns, key=lambda letters: (len(letters), letters))[:9]
+        width = functools.reduce(lambda number, letter: 26 * number + letter - 64, last, 0)
+        _check_size(file, rows * width, f", as it reaches row {rows:,} and column {last.decode()}")
+
+
+def _cells(file: Path, sheet: python_calamine.CalamineSheet) -> list[Record]:
+    _check_size(file, (sheet.total_height + 1) * (sheet.total_width + 1))
+    rows = sheet.to_python(False)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:  # a label that is merged down covers those rows
+            row[left : left + 1] = rows[top][left : left + 1]
+    used = ((line, row) for line, row in enumerate(rows, 1) if row.count("") < len(row))
+    return _filled((line, [as_text(value) for value in row]) for line, row in used)

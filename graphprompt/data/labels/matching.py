@@ -1,15 +1,29 @@
 """Giving each row of a label file to the image that it names."""
 
 import collections
+import itertools
+import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from graphprompt.data.labels.folders import TEST, TRAIN
-from graphprompt.data.labels.names import ImageIndex, Labels, Match, warn_about
+from graphprompt.data.labels.classes import settle_classes
+from graphprompt.data.labels.folders import split_of
+from graphprompt.data.labels.names import (
+    CONTAINERS,
+    Labels,
+    folded,
+    key_of,
+    listing,
+    path_parts,
+    warn_about,
+    words_of,
+)
 from graphprompt.data.labels.options import LabelOptions
+from graphprompt.data.labels.paths import ImageIndex, Match, without_url_syntax
 from graphprompt.data.labels.sheet import Entry, interpret
-from graphprompt.data.labels.table import read_table
+from graphprompt.data.labels.table import Row, read_table
 from graphprompt.runtime.errors import UserError
 
 
@@ -22,93 +36,157 @@ class LabelFile(NamedTuple):
 
 
 def read_label_file(
-    file: Path, images: ImageIndex, options: LabelOptions | None = None
+    file: Path, images: ImageIndex, options: LabelOptions | None = None, root: Path | None = None
 ) -> LabelFile:
-    """Reads the labels of `images` from a file. Warns about the rows that it cannot use."""
+    """Reads the labels of `images`, which lie in `root`. Lists the rows that give none."""
     options = options or LabelOptions()
     table = read_table(file, images, options)
-    entries = [e._replace(label=options.label(e.label)) for e in interpret(table.rows, file)]
-    matches = _matches(file, [entry.row.path for entry in entries], images)
-    # test/1.jpg is not this folder's 1.jpg, if other rows show that the file knows this folder.
-    at_home = any(match.images and match.above in ("", images.root_name) for match in matches)
-    named: dict[int, list[Entry]] = collections.defaultdict(list)
-    missing, ambiguous, settled = [], [], []
-    for entry, (found, above) in zip(entries, matches, strict=True):
-        place = f"line {entry.row.line}: {entry.row.path}"
-        if not found or (at_home and above not in ("", images.root_name)):
-            missing.append(place)
-        elif len(found) == 1:
-            named[found[0]].append(entry)
-        elif len(likely := _in_the_files_folder(file, found, images)) == 1:
-            named[likely[0]].append(entry)
-            settled.append(f"{place} is {images.names[likely[0]]}")
-        else:
-            ambiguous.append(
-                f"{place} could be {images.names[found[0]]} or {images.names[found[1]]}"
-            )
-    if entries and not named:
+    entries = interpret(table.rows, file)
+    found, prefix = _matches(file, [entry.row.path for entry in entries], images, options, root)
+    missing, ambiguous, matched = [], [], []
+    for entry, some in zip(entries, found, strict=True):
+        if len(some) == 1:
+            matched.append((some[0], entry))
+        elif not some:
+            missing.append(f"line {entry.row.line}: {entry.row.path}")
+        elif entry.label:
+            ambiguous.append((entry.row, some))
+    if ambiguous:
+        raise _namesakes(file, ambiguous, images, options)
+    if entries and not matched:
+        remedy = f"choose another column with {options.typed('path_column', 'NAME')}"
+        if prefix:
+            remedy = f"if {prefix} is this folder, add {options.typed('path_prefix', prefix)}"
         raise UserError(
-            f"No row of {file} names exactly one of the images ({(ambiguous or missing)[0]}). "
-            f"Write paths as they are below the image folder, such as {images.names[0]}, or choose "
-            f"another column with {options.typed('path_column', 'NAME')}. {table.columns.listing()}"
+            f"No row of {file} names one of the images. Write paths as they are below the image "
+            f"folder, such as {images.names[0]}, or {remedy}. "
+            f"{listing('The rows', missing)[0]}\n{table.columns.listing()}"
         )
+    labels, facts = [options.label(entry.label) for _, entry in matched], dict[str, str]()
+    if table.columns.check is None:  # the names in a discovery's own sheet are settled
+        labels, facts = settle_classes([x.label for _, x in matched], str(file), options, True)
+    named = collections.defaultdict(list)
+    for (image, entry), label in zip(matched, labels, strict=True):
+        named[image].append(entry if label == entry.label else entry._replace(label=label))
+    chosen = _without_conflicts(file, named, images, options)
     warn_about(f"Rows of {file} that match no readable image are left out", missing)
-    warn_about(f"Rows of {file} that match several images are left out", ambiguous)
-    warn_about(f"Rows of {file} that match several images go to the likeliest folder", settled)
-
-    chosen = _without_conflicts(file, named, images)
-    matched = sum(map(len, named.values()))
+    rows = f"{len(matched):,} of {len(entries):,} match an image"
+    for column, count in collections.Counter(x.row.denied_by for _, x in matched).items():
+        rows += f"; {count:,} are denied by {column}" if column else ""
     return LabelFile(
         [chosen[image].label if image in chosen else None for image in range(len(images.names))],
         chosen,
-        {"Columns": table.description, "Rows": f"{matched:,} of {len(entries):,} match an image"},
+        {"Columns": table.description, "Rows": rows, **facts},
     )
 
 
-def _matches(file: Path, paths: Sequence[str], images: ImageIndex) -> list[Match]:
-    """Finds each path's images: loosely if most rows need that, or for a number such as 007."""
+def _matches(
+    file: Path, paths: Sequence[str], images: ImageIndex, options: LabelOptions, root: Path | None
+) -> tuple[list[Sequence[int]], str]:
+    """Returns each path's images, and a folder that some paths name in place of the images'."""
+    if options.path_prefix:
+        return [_within(options.path_prefix, path, images) for path in paths], ""
     matches = [images.find(path) for path in paths]
-    taken = {image for match in matches for image in match.images}
-    loose = {
-        row: found
-        for row, match in enumerate(matches)
-        if not match.images
-        and (found := images.find_loosely(paths[row])).images
-        and taken.isdisjoint(found.images)
-    }
-    if len(loose) <= sum(bool(match.images) for match in matches):
-        loose = {row: found for row, found in loose.items() if paths[row].isdecimal()}
-    warn_about(
-        f"Rows of {file} match an image only apart from suffix, punctuation or leading zeros",
-        [f"{paths[row]} is {images.names[found.images[0]]}" for row, found in loose.items()],
-    )
-    return [loose.get(row, match) for row, match in enumerate(matches)]
+    if home := _home(file, matches, images, root):
+        pairs = zip(paths, matches, strict=True)
+        matches = [x if x.prefix else Match(_within(home, path, images)) for path, x in pairs]
+    prefixes = collections.Counter(match.prefix for match in matches if match.images)
+    possible = [prefix for prefix in prefixes if not _is_elsewhere(prefix, file, root)]
+    own = {prefix for prefix in possible if images.is_own(Match([], prefix))}
+    # A folder called `images` or `photos` has no name that the rows' one folder could contradict.
+    ends = {folded(prefix[-1]) for prefix in prefixes if prefix}
+    if not own and len(ends) == 1 and {*ends, images.root_name} & CONTAINERS:
+        own = {*possible}
+    users = collections.defaultdict(set)
+    for match in matches:
+        if match.prefix[1:] and match.prefix in own:
+            users[match.images[0]].add(match.prefix)
+    if any(len(some) > 1 for some in users.values()):  # a/images/1.jpg and b/images/1.jpg
+        own = set()
+    prefix = "/".join(max(prefixes, key=prefixes.__getitem__, default=()))
+    return [match.images if match.prefix in own else [] for match in matches], prefix
 
 
-def _in_the_files_folder(file: Path, namesakes: Sequence[int], images: ImageIndex) -> list[int]:
-    """Picks the namesakes beside the file, or else in train/, unless it is named for a test set."""
-    folders = {image: images.names[image].lower().split("/")[:-1] for image in namesakes}
-    home = [file.absolute().parent.name.lower()]
-    splits = {split for split in TEST if split in file.stem.lower()} or {*TRAIN}
-    beside = [
-        image
-        for image, parts in folders.items()
-        if parts[-1:] == home and (file.parent / images.names[image].rpartition("/")[2]).exists()
+def _within(prefix: str, path: str, images: ImageIndex) -> Sequence[int]:
+    """Finds a path that lacks `prefix`, or has it in front of the image's name, or neither."""
+    head = path_parts(folded(prefix))
+    for text in dict.fromkeys([path, without_url_syntax(path)]):
+        for spelling in (f"{prefix}/{text}", text):
+            found, above = images.find(spelling, partial=False)
+            above = tuple(map(folded, above))
+            if found and (not above or (spelling == text and [*above[-len(head) :]] == head)):
+                return found
+    return []
+
+
+def _home(file: Path, matches: Sequence[Match], images: ImageIndex, root: Path | None) -> str:
+    """Returns the folder of namesakes that the file lies in, or is named after."""
+    if all(len(match.images) < 2 for match in matches):
+        return ""
+    folders = {name.rpartition("/")[0] for name in images.names}
+    if root and (parent := file.resolve().parent).is_relative_to(root.resolve()):
+        beside = parent.relative_to(root.resolve()).as_posix()
+        if beside != "." and any(f"{x}/".startswith(f"{beside}/") for x in folders):
+            return beside
+    words = words_of(file.stem)
+    runs = {"".join(words[a:b]) for a, b in itertools.combinations(range(len(words) + 1), 2)}
+    parts = {*map(split_of, words)} - {None}
+    called = [x for x in folders if key_of(x) in runs - CONTAINERS or split_of(x) in parts]
+    return called[0] if len(called) == 1 else ""
+
+
+def _is_elsewhere(prefix: tuple[str, ...], file: Path, root: Path | None) -> bool:
+    """Whether these folders lead to another folder that exists, or to a sibling such as siteB."""
+    if not prefix or not root:
+        return False
+    place = "/".join(prefix)
+    found = [x for x in (file.parent / place, Path("/", place)) if os.path.isdir(x)]
+    if found:
+        return not any(x.samefile(root) for x in found) and prefix != (root.name,)
+
+    def family(name: str) -> str:
+        return "split" if split_of(name) else re.sub(r"(\d+|[\W_][a-zA-Z]|[A-Z])$", "#", name)
+
+    pairs = zip(reversed(prefix), reversed(root.parts), strict=False)
+    ours, theirs = next((pair for pair in pairs if folded(pair[0]) != folded(pair[1])), ("", "."))
+    return family(ours) == family(theirs)
+
+
+def _namesakes(
+    file: Path, rows: Sequence[tuple[Row, Sequence[int]]], images: ImageIndex, options: LabelOptions
+) -> UserError:
+    cases = [
+        f"line {row.line}: {row.path} could be {' or '.join(images.names[x] for x in some[:3])}"
+        for row, some in rows
     ]
-    return beside or [image for image, parts in folders.items() if splits & {*parts}]
+    folders = sorted({images.names[image].rpartition("/")[0] for image in rows[0][1]})
+    remedy = "Write their folders and suffixes"
+    if len(folders) > 1:
+        likely = next((x for x in folders if split_of(x) == "train"), "FOLDER")
+        remedy += f", or if all lie in one folder, add {options.typed('path_prefix', likely)}"
+    return UserError(listing(f"Rows of {file} fit several images. {remedy}", cases)[0])
 
 
 def _without_conflicts(
-    file: Path, named: dict[int, list[Entry]], images: ImageIndex
+    file: Path, named: dict[int, list[Entry]], images: ImageIndex, options: LabelOptions
 ) -> dict[int, Entry]:
+    """An image has a label if its rows give just one, and none of them denies that."""
     chosen, conflicts = {}, []
-    for image, candidates in named.items():
-        candidates = [entry for entry in candidates if entry.edited] or candidates
-        labelled = [entry for entry in candidates if entry.label]
-        if len({entry.label for entry in labelled}) > 1:
-            claims = ", ".join(f"{entry.label} on line {entry.row.line}" for entry in labelled)
-            conflicts.append(f"{images.names[image]}: {claims}")
+    for image, entries in named.items():
+        entries = [entry for entry in entries if entry.edited] or entries
+        given = [entry for entry in entries if entry.label and not entry.row.denied_by]
+        rivals = [x for x in entries if given and x.row.denied_by and x.label == given[0].label]
+        if rivals or any(entry.label != given[0].label for entry in given):
+            claims = [f"{entry.label} on line {entry.row.line}" for entry in given[:9]]
+            claims += [f"denied on line {entry.row.line}" for entry in rivals[:9]]
+            conflicts.append(f"{images.names[image]}: {', '.join(claims)}")
         else:
-            chosen[image] = (labelled or candidates)[0]
+            chosen[image] = given[0] if given else entries[0]._replace(label=None)
+    if len(conflicts) > sum(bool(entry.label) for entry in chosen.values()):
+        problem = (
+            f"Most images have several labels in {file}. Keep one for each, or choose the rows "
+            f"with {options.typed('where', 'COLUMN=VALUE')}"
+        )
+        raise UserError(listing(problem, conflicts)[0])
     warn_about(f"Images with conflicting rows in {file} stay unlabelled", conflicts)
     return chosen

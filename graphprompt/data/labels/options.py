@@ -2,9 +2,14 @@
 
 import dataclasses
 import functools
+import json
+import re
+import shlex
 from typing import Any
 
 from graphprompt.data.labels.names import clean_label
+
+FILE_OPTIONS = ("path_column", "label_column", "path_prefix", "where")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,6 +21,9 @@ class LabelOptions:
         label_column: the same for the column of labels.
         label_level: which folder below the images' own is the class, counted from 1.
         no_label: cells and folder names that mean unlabelled, in any case.
+        keep_label: those that are classes exactly as written, or `*` for all of them.
+        path_prefix: the folders that the file's paths lack, or have in front of the images' names.
+        where: conditions such as `status=done,checked`, which a row must meet to give a label.
         in_config: whether messages name config keys instead of flags.
     """
 
@@ -23,13 +31,20 @@ class LabelOptions:
     label_column: str | None = None
     label_level: int | None = None
     no_label: tuple[str, ...] = ()
+    keep_label: tuple[str, ...] = ()
+    path_prefix: str | None = None
+    where: tuple[str, ...] = ()
     in_config: bool = False
 
-    def typed(self, option: str, value: object) -> str:
+    def typed(self, option: str, *values: object) -> str:
         """Spells an option as the user would type it."""
-        return (
-            f"data.{option}={value}" if self.in_config else f"--{option.replace('_', '-')} {value}"
-        )
+        texts = [str(value) for value in values]
+        if not self.in_config:
+            return " ".join(f"--{option.replace('_', '-')} {shlex.quote(text)}" for text in texts)
+        is_plain = len(texts) == 1 and re.fullmatch(r"(?!(?i:null)$)[\w/][\w/.-]*", texts[0])
+        listed = texts if isinstance(getattr(self, option, None), tuple) else texts[0]
+        value = texts[0] if is_plain else json.dumps(listed, ensure_ascii=False)
+        return f"data.{option}={shlex.quote(value)}"
 
     def remembered(self) -> dict[str, Any]:
         """Returns the options that are set, as JSON can hold them."""
@@ -37,9 +52,12 @@ class LabelOptions:
         return {name: value for name, value in options.items() if value and name != "in_config"}
 
     def label(self, text: str | None) -> str | None:
-        """Returns the class that a cell or folder name stands for, if any."""
+        """Returns a cell or folder name without stray spaces, unless it is one of `no_label`."""
         label = clean_label(text or "")
         return None if label and label.casefold() in self._no_label else label
+
+    def keeps(self, name: str) -> bool:
+        return any(kept == "*" or clean_label(kept) == name for kept in self.keep_label)
 
     @functools.cached_property
     def _no_label(self) -> set[str | None]:

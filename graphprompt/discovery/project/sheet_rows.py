@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphprompt.data.labels import ImageIndex
+from graphprompt.data.labels.classes import is_missing
 from graphprompt.data.labels.columns import cell
 from graphprompt.data.labels.names import listing
 from graphprompt.data.labels.sheet import HEADER, Entry, check, interpret, lost_check, was_written
@@ -37,8 +38,8 @@ class Finder(NamedTuple):
     images: np.ndarray
 
     def find(self, path: str, partial: bool = True) -> list[int]:
-        found, above = self.paths.find(path, partial)
-        return self.images[list(found)].tolist() if above in ("", self.paths.root_name) else []
+        match = self.paths.find(path, partial)
+        return self.images[list(match.images)].tolist() if self.paths.is_own(match) else []
 
 
 def stamps(state: State, images: np.ndarray) -> list[str]:
@@ -89,6 +90,9 @@ class SheetRows:
                 entry = entry._replace(edited=True)
             self._add(entry, stamp)
         self._check_encoding()
+        for image, (entry, revision) in self.rows.items():
+            if entry.edited and is_missing(entry.label or "") and entry.label not in state.names:
+                self.rows[image] = entry._replace(label=None), revision  # as an empty cell does
         self.notes = [
             *listing(
                 f"Paths that were changed in {file.name}, as Replace All does, are restored",
@@ -208,7 +212,7 @@ def _added_columns(table: Table) -> list[str]:
         at for _, cells in columns.records for at in range(len(cells)) if cell(cells, at).strip()
     }
     ours = {at for name in HEADER for at in columns.named(name)[:1]}
-    return [columns.name(at) for at in sorted(filled - ours - {columns.path})]
+    return [columns.name(at) for at in sorted(filled - ours - {*columns.paths()})]
 
 
 def _seal(*parts: object) -> str:

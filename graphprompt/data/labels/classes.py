@@ -1,0 +1,112 @@
+"""Which labels name a class, whether they come from cells, folders or a program."""
+
+import collections
+import re
+from collections.abc import KeysView
+
+from graphprompt.data.labels.names import Labels, folded, key_of
+from graphprompt.data.labels.options import LabelOptions
+from graphprompt.runtime.errors import UserError
+
+_MISSING = re.compile(
+    r"NA|na|NaN|nan|NAN|\\N|-1(\.0)?|[-–—?.]+|#[A-Z/0]+[!?]|#NV|"
+    r"(?i:#?n/a|n\.a\.|<na>|null|_?un_?labell?ed|no[ _-]label|not[ _-]labell?ed|no cv result)"
+)
+_DOUBTFUL = re.compile(
+    r"na|nan|nil|none|unk|tb[dc]|todo|skip(ped)?|ignored?|pending|missing|dontknow|idk|noclass|"
+    r"ca(nt|nnot)tell|indet(erminate)?|needs(review|id|label)|to(sort|label|check|review|classify)|"
+    r"(un|not)(known|sure|clear|certain|identified|identifiable|classified|determined|assigned|"
+    r"sorted|reviewed|defined|specified|categori[sz]ed|tagged|annotated)s?|unbekannt|inconnu|"
+    r"desconocido|unlabell?ed.+|.+unlabell?ed"
+)
+_SPECIESNET = re.compile(r"[0-9a-f-]{36};(?:[^;]*;){5}([^;]+)")  # an id, a taxonomy and a name
+
+
+def is_missing(name: str) -> bool:
+    """Whether this is how programs and spreadsheets write that there is no value."""
+    return bool(_MISSING.fullmatch(name))
+
+
+def settle_classes(
+    labels: Labels, origin: str, options: LabelOptions, are_cells: bool = False
+) -> tuple[Labels, dict[str, str]]:
+    """Returns each label's class, and by heading, what was read otherwise than it is written.
+
+    Stops at a name that may or may not be a class.
+    """
+    texts = collections.Counter(filter(None, labels))
+    names, sizes = {text: _name(text, options) for text in texts}, collections.Counter[str]()
+    for text, name in names.items():
+        sizes.update({name: texts[text]} if name else {})
+    free = [name for name in sorted(sizes) if not options.keeps(name)]
+    if doubtful := [name for name in free if _is_doubtful(name, sizes.keys())]:
+        raise UserError(
+            f"Cannot tell whether {', '.join(doubtful[:9])} in {origin} is a class. If it means "
+            f"unlabelled, add {options.typed('no_label', *doubtful[:9])}. If it is a class, add "
+            f"{options.typed('keep_label', *doubtful[:9])}."
+        )
+    if are_cells and (lists := _lists(free, sizes.keys())):
+        raise UserError(
+            f"Labels in {origin} look like lists of keywords, such as {lists[0]!r}. Keep one "
+            f"class in each cell, or choose another column with "
+            f"{options.typed('label_column', 'NAME')}. If each list is a class, add "
+            f"{options.typed('keep_label', '*')}."
+        )
+    classes: dict[str | None, str | None] = {name: None for name in free if is_missing(name)}
+    facts = {"Unlabelled if": ", ".join([*options.no_label, *map(str, classes)])}
+    joined = _joined([name for name in free if name not in classes], sizes, origin, options)
+    facts["Joined"] = ", ".join([f"{old} to {new}" for old, new in joined.items()][:9])
+    classes |= joined.items()
+    final = {text: classes.get(name, name) for text, name in names.items()}
+    return [final[x] if x else None for x in labels], {k: v for k, v in facts.items() if v}
+
+
+def _name(text: str, options: LabelOptions) -> str | None:
+    name = options.label(text)
+    found = name and not options.keeps(name) and _SPECIESNET.fullmatch(name)
+    return options.label(found[1]) if found else name
+
+
+def _is_doubtful(name: str, names: KeysView[str]) -> bool:
+    if name in ("-1", "-1.0"):  # one of -1 and 1, or on a scale
+        return bool(names & {"-2", "-2.0", "+1"}) or {*names} - {name} in ({"1"}, {"1.0"})
+    if name == "NA":  # Namibia or North America
+        return len(names) > 2 and all(re.fullmatch("[A-Z]{2}", other) for other in names)
+    if is_missing(name):  # among other signs
+        return not name[0].isalnum() and bool(names & {"+", "!", "/", "="})
+    is_code = re.fullmatch(r"(-?999+|-99|-100)(\.0)?", name) and len(names) < 100
+    return bool(is_code or _DOUBTFUL.fullmatch(key_of(name)))
+
+
+def _lists(free: list[str], names: KeysView[str]) -> list[str]:
+    """Returns the labels that are made of parts which also occur otherwise.
+
+    The names of a taxonomy such as `felidae;lynx` share parts too, but each part keeps its place.
+    """
+    parts = {name: [*filter(None, re.split(" ?[,;|] ?", name))] for name in free}
+    uses: dict[str, list[int | str]] = collections.defaultdict(list)
+    for name, some in parts.items():
+        for place, part in enumerate(some):
+            uses[part].append(place if ";" in name else name)
+    return [
+        name
+        for name, some in parts.items()
+        if (some[1:] and any(part in names or len({*uses[part]}) > 1 for part in some))
+        or ((words := re.split("[ +/&]+", name))[1:] and all(word in names for word in words))
+    ]
+
+
+def _joined(
+    names: list[str], sizes: collections.Counter[str], origin: str, options: LabelOptions
+) -> dict[str, str]:
+    """Gives `Roe deer` and `roe_deer` the commoner spelling. `A` and `a` may be two classes."""
+    spellings = collections.defaultdict(list)
+    for name in sorted(names, key=lambda name: -sizes[name]):
+        spellings[re.sub(r"(?<=[^\W\d])[ _-](?=[^\W\d])", " ", folded(name))].append(name)
+    for key, alike in spellings.items():
+        if len(alike) > 1 and not re.search(r"[^\W\d_]{3}", key):
+            raise UserError(
+                f"Cannot tell whether {' and '.join(alike)} in {origin} are one class. If so, "
+                f"spell them alike. If not, add {options.typed('keep_label', '*')}."
+            )
+    return {name: alike[0] for alike in spellings.values() for name in alike[1:]}
