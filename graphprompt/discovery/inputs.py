@@ -29,12 +29,14 @@ from graphprompt.data.labels.sheet import Entry
 from graphprompt.data.locations import existing_path
 from graphprompt.discovery.output import OutputFolder, array_digest
 from graphprompt.discovery.project.contents import FileNotes
+from graphprompt.runtime.devices import say
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.tables import printable
 
 LabelSource = str | os.PathLike[str] | Iterable[object] | None
 
 _COLUMNS = ("path_column", "label_column")
+_SLOW_BYTES = 4 * 2**20
 _ODD_LENGTH = 1000  # times the median
 
 
@@ -125,6 +127,8 @@ def read_inputs(
     options = _with_remembered(given, record, sources)
     read, origin = LabelFile([None] * len(index.names), {}, {}), str(file or "")
     if file:
+        if file.stat().st_size > _SLOW_BYTES:
+            say(f"reading {printable(str(file))}")
         try:
             read = read_label_file(file, index, options, root)
         except MissingColumn:  # perhaps one that was remembered from another file

@@ -77,6 +77,11 @@ def test_lists_of_keywords_are_refused(read, text):
     assert read({"label": [*PETS, text]}, keep_label=("*",)) == [*PETS, text]
 
 
+def test_lists_that_all_differ_are_named_as_lists(read):
+    with pytest.raises(UserError, match="lists of keywords"):
+        read({"Subject": ["cat", "cat, day", "cat, night", "dog", "dog, day"]})
+
+
 @pytest.mark.parametrize("names", [["wild cat", "tench, Tinca"], ["felis;lynx", "felis;puma"]])
 def test_names_of_several_words_are_no_lists(read, names):
     assert read({"label": [*PETS, *names]}) == [*PETS, *names]

@@ -45,7 +45,7 @@ def settle_classes(
             f"unlabelled, add {options.typed('no_label', *doubtful[:9])}. If it is a class, add "
             f"{options.typed('keep_label', *doubtful[:9])}."
         )
-    if are_cells and (lists := _lists(free, sizes.keys())):
+    if are_cells and (lists := keyword_lists(free, sizes.keys())):
         raise UserError(
             f"Labels in {origin} look like lists of keywords, such as {lists[0]!r}. Keep one "
             f"class in each cell, or choose another column with "
@@ -78,7 +78,7 @@ def _is_doubtful(name: str, names: KeysView[str]) -> bool:
     return bool(is_code or _DOUBTFUL.fullmatch(key_of(name)))
 
 
-def _lists(free: list[str], names: KeysView[str]) -> list[str]:
+def keyword_lists(free: list[str], names: KeysView[str]) -> list[str]:
     """Returns the labels that are made of parts which also occur otherwise.
 
     The names of a taxonomy such as `felidae;lynx` share parts too, but each part keeps its place.

@@ -85,7 +85,8 @@ class Columns:
         return cell(self.header, column).strip() or str(column + 1)
 
     def values(self, column: int) -> list[str]:
-        return [cell(cells, column).strip() for _, cells in self.records]
+        texts = [cells[column] if column < len(cells) else "" for _, cells in self.records]
+        return [(unescape_cell(text) if "'" in text else text).strip() for text in texts]
 
     def chosen(self, names: str) -> list[int]:
         """Returns the column that the user named, or the several that commas separate."""
@@ -117,8 +118,6 @@ class Columns:
         """Returns the column that names the image, after any that name its folders."""
         if self.options.path_column:
             chosen = self.chosen(self.options.path_column)
-        elif self.check is not None and (named := self.named(*PATH_HEADERS)):
-            return named[:1]
         else:
             chosen = [self._path_column()]
         return chosen if len(chosen) > 1 else [*self._folder_column(chosen[0]), *chosen]

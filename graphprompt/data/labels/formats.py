@@ -24,7 +24,7 @@ SUPPORTED = "Labels are read from CSV, a workbook, Parquet, JSON Lines or COCO's
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _CSV = """header=false, all_varchar=true, null_padding=true, parallel=false, comment='', quote='"',
     escape='"', max_line_size=$size, buffer_size=$size"""
-_END = "end of file"  # a last row, since DuckDB drops all that follows an open quote in silence
+_END = "end"  # a last row, since DuckDB drops all that follows an open quote in silence
 _FILE_AND_REST = re.compile(
     rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})):?\s+(.*)|(\S*)\s*(.*)", re.IGNORECASE
 )

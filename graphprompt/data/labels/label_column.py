@@ -4,7 +4,7 @@ import collections
 import re
 from collections.abc import Sequence
 
-from graphprompt.data.labels.classes import is_missing
+from graphprompt.data.labels.classes import is_missing, keyword_lists
 from graphprompt.data.labels.columns import LABEL_HEADERS, Columns, is_file_name
 from graphprompt.data.labels.folders import split_of
 from graphprompt.data.labels.names import key_of, words_of
@@ -26,8 +26,6 @@ def label_columns(columns: Columns, paths: Sequence[int]) -> list[int]:
     if columns.options.label_column:
         return columns.chosen(columns.options.label_column)
     named = [at for at in columns.named(*LABEL_HEADERS) if at not in paths]
-    if named and columns.check is not None:
-        return named[:1]
     cells = {at: columns.values(at) for at in range(columns.width) if at not in paths}
     cells = {at: values for at, values in cells.items() if any(values) or at in named}
     if not cells:
@@ -61,7 +59,7 @@ def _doubt(cells: Sequence[str], many: int) -> str | None:
         return "nothing" if many < _MANY else None
     if len(values) == 1 and rows >= many:
         return "one value in all rows"
-    if len(values) == rows >= _MANY:
+    if len(values) == rows >= _MANY and not keyword_lists(values, counts.keys()):
         return "another value in each row"
     if all(split_of(value) for value in values):
         return "the parts of a split"

@@ -98,7 +98,7 @@ class ImageIndex:
 
     @functools.cached_property
     def _numbers(self) -> dict[str, list[int]]:
-        images = collections.defaultdict(list)
+        images: dict[str, list[int]] = collections.defaultdict(list)
         for ending in filter(str.isdecimal, self._endings):
             images[ending.lstrip("0") or "0"] += self._endings[ending]
         return images

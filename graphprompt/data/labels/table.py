@@ -43,16 +43,19 @@ class Table(NamedTuple):
 def read_table(
     file: Path, images: ImageIndex, options: LabelOptions | None = None, *, literal: bool = False
 ) -> Table:
-    """Reads a label file. If `literal`, as in assignments.csv, each label is taken as written."""
+    """Reads a label file. A discovery's own, which is `literal`, is taken as it is written."""
     columns = _columns(file, images, options or LabelOptions(), literal)
     if columns.named("given") and columns.named("confidence") and columns.check is None:
         raise UserError(
             f"{file} has lost its `check` column, which tells your changes from suggestions. Put "
             "it back, or keep only the rows that you vouch for and the columns path and label."
         )
-    literal, paths = literal or columns.check is not None, columns.paths()
+    literal = literal or columns.check is not None
+    paths, used = columns.named("path")[:1], columns.named("label")[:1]
+    is_ours = literal and paths and used and not columns.options.label_column
+    paths = paths if is_ours else columns.paths()
     _check_shape(columns, paths[-1])
-    used = label_columns(columns, paths)
+    used = used if is_ours else label_columns(columns, paths)
     labels = [_labels(line, cells, columns, used, literal) for line, cells in columns.records]
     denied = {} if literal else denied_rows(columns, labels, [*paths, *used])
     rows = []

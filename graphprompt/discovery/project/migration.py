@@ -119,7 +119,7 @@ class _Migration:
                     unescape_cell(path): _Written(unescape_cell(label), given == "yes", float(sure))
                     for path, label, given, sure, _ in rows
                 }, True
-        edited = read_table(sheet, ImageIndex([])).rows if content.strip() else []
+        edited = read_table(sheet, ImageIndex([]), literal=True).rows if content.strip() else []
         entries = interpret([row for row in edited if CHECK.fullmatch(str(row.check))], sheet)
         return {
             entry.row.path: _Written(entry.row.label, bool(entry.label))

@@ -212,7 +212,7 @@ def _added_columns(table: Table) -> list[str]:
         at for _, cells in columns.records for at in range(len(cells)) if cell(cells, at).strip()
     }
     ours = {at for name in HEADER for at in columns.named(name)[:1]}
-    return [columns.name(at) for at in sorted(filled - ours - {*columns.paths()})]
+    return [columns.name(at) for at in sorted(filled - ours)]
 
 
 def _seal(*parts: object) -> str:
