@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="VALUE",
-        help="one that is a class exactly as written, such as NA, or * for all; may be repeated",
+        help="one that is a class exactly as written, such as NA; may be repeated",
     )
     parser.add_argument(
         "--path-prefix", metavar="FOLDER", help="what the file's paths lack, or have in front"

@@ -80,7 +80,8 @@ class DataConfig(Section):
         label_column: Its column of labels.
         label_level: Which level of nested folders is the class, counted from 1.
         no_label: Labels that mean "unlabelled".
-        keep_label: Labels that are classes exactly as written, such as `NA`, or `*` for all.
+        keep_label: Labels that are classes exactly as written, such as `NA`. With `*`, no
+            spellings are joined and no lists are refused.
         path_prefix: The folders that the label file's paths lack, or have in front.
         where: Conditions such as `status=done`, which a row must meet to give a label.
         limit: Trains on a fixed random subset of this size.

@@ -24,7 +24,6 @@ from graphprompt.data.labels import (
     warn_about,
 )
 from graphprompt.data.labels.columns import MissingColumn
-from graphprompt.data.labels.options import FILE_OPTIONS
 from graphprompt.data.labels.sheet import Entry
 from graphprompt.data.locations import existing_path
 from graphprompt.discovery.output import OutputFolder, array_digest
@@ -132,7 +131,7 @@ def read_inputs(
         try:
             read = read_label_file(file, index, options, root)
         except MissingColumn:  # perhaps one that was remembered from another file
-            options = dataclasses.replace(options, **{x: getattr(given, x) for x in FILE_OPTIONS})
+            options = dataclasses.replace(options, **{x: getattr(given, x) for x in _COLUMNS})
             read = read_label_file(file, index, options, root)
     elif root and has_folders:
         read, origin = read_folders(root, index, options), "sub-folders"
@@ -201,17 +200,22 @@ def _remembered_source(record: Mapping[str, Any], out: Path) -> str | None:
 def _with_remembered(
     given: LabelOptions, record: Mapping[str, Any], sources: list[str]
 ) -> LabelOptions:
-    """Fills in the options that were not given. An empty text forgets one."""
+    """Fills in the options that were not given, and adds to the lists of names.
+
+    An empty text forgets an option.
+    """
     options = dict(record.get("label_options", {}))
     if sources and not {*sources} & {*recorded_sources(record)}:
         # Another file shows whether it has a named column, but a number or a folder fits any.
         options = {k: v for k, v in options.items() if k not in _COLUMNS or not v.isdecimal()}
         options.pop("path_prefix", None)
+    earlier = dict(options)
     options |= {k: v for k, v in dataclasses.asdict(given).items() if v not in (None, ())}
-    for name in ("no_label", "keep_label", "where"):
-        options[name] = tuple(filter(None, options.get(name, ())))
-    # What the user now says of a name replaces the opposite from before.
-    options["no_label"] = tuple(x for x in options["no_label"] if x not in given.keep_label)
+    options["where"] = tuple(filter(None, options.get("where", ())))
+    for name, opposite in (("no_label", given.keep_label), ("keep_label", given.no_label)):
+        values, undone = getattr(given, name), {value.casefold() for value in opposite}
+        kept = [x for x in earlier.get(name, ()) if x.casefold() not in undone and "" not in values]
+        options[name] = tuple(dict.fromkeys(filter(None, (*kept, *values))))
     return LabelOptions(**options)
 
 

@@ -62,7 +62,8 @@ def discover(
         label_column: Its column of labels.
         label_level: Which folder below `images` is the class; 1 by default.
         no_label: Cells or folder names that mean unlabelled.
-        keep_label: Those that are classes exactly as written, such as "NA", or "*" for all.
+        keep_label: Those that are classes exactly as written, such as "NA". With "*", no
+            spellings are joined and no lists are refused.
         path_prefix: The folders that the label file's paths lack, or have in front.
         where: Conditions such as "status=done", which a row must meet to give a label.
 

@@ -92,6 +92,15 @@ EXPORTS = {
     ),
     "names and their ids": f"file,label,class_name\n7.jpg,0,fox\n{CUB},1,roe deer\n",
     "a coarser class": f"file,label,category\n7.jpg,fox,wild\n{CUB},roe deer,wild\n",
+    "json by class": json.dumps({label: [path] for path, label in EXPECTED.items()}),
+    "json of rows": json.dumps({"labels": list(EXPECTED.items())}),
+    "json in parts": json.dumps(
+        {
+            "train": [{"file": "7.jpg", "label": "fox"}] * 3,
+            "val": [{"file": CUB, "label": "roe deer", "n": 1}] * 2,
+        }
+    ),
+    "vertex": f"TRAINING,gs://b/all/7.jpg,fox\nTEST,gs://b/all/{CUB},roe deer\n",
     "spaces": f"7.jpg   fox\n{CUB} roe deer\n",
     "spaces, header": f"path label\n7.jpg fox\n{CUB} roe deer\n",
     "header below": f"7.jpg,fox\npath,label\n{CUB},roe deer\n",
@@ -114,6 +123,8 @@ def test_an_export_is_read_without_being_told(read, form):
         "id,image_url,label\n1,https://x.test/a/medium.jpg,0\n2,https://x.test/b/medium.jpg,1\n",
         "id,label,copy_of\n1,0,7.jpg\n2,1,\n",
         "1.jpg 0\n2.jpg 1\n",
+        "# a comment\n1.jpg 0 train\n2.jpg 1 val\n",
+        "file label site\n1.jpg 0 north\n2.jpg 1 south\n",
         "file 0 1\n1.jpg 1 0\n2.jpg 0 1\n",
     ],
 )
@@ -126,6 +137,7 @@ def test_numbers_can_be_labels_and_names(read, content):
     [
         f"file,fox,roe deer\n7.jpg,1,0\n{CUB},0,1\n1.jpg,1,1\n",
         f'file,label\n7.jpg,fox\n{CUB},roe deer\n1.jpg,"[""fox"", ""roe deer""]"\n',
+        f"file,label\n7.jpg,fox\n{CUB},roe deer\n1.jpg,['fox' 'roe deer']\n",
     ],
 )
 def test_two_labels_leave_an_image_unlabelled(read, content):
@@ -213,6 +225,7 @@ def test_the_user_can_name_or_number_the_columns(read):
         ('{"_via_settings": {}, "_via_img_metadata": {}}', "VIA. Export its annotations as CSV"),
         ('{"classes": ["fox"], "labels": {"7": 0}}', "FiftyOne"),
         ("observationID,mediaID,scientificName\na_1,a,Vulpes\n", "media.csv: join it on mediaID"),
+        ("file,label,file,label\n1.jpg,fox,2.jpg,owl\n", "several are called label"),
         ("photo_id,kind\na,fox\n", "join it on photo_id"),
         ('{"a": ' * 100_000, "Cannot read|nested too deeply"),
         ('<?xml version="1.0"?>\n<annotations>', "CVAT.* COCO.* ImageNet"),
@@ -256,6 +269,14 @@ def test_worksheets_under_one_header_are_all_read_and_others_refused(read, tmp_p
         read(None, file=file.name)
 
 
+def test_a_hidden_worksheet_gives_no_labels(read, tmp_path):
+    file, header = tmp_path / "labels.xlsx", ("file", "label")
+    book = workbook(file, Mine=[header, ("7.jpg", "fox")], Guesses=[header, ("1.jpg", "owl")])
+    book["Guesses"].sheet_state = "hidden"
+    book.save(file)
+    assert read(None, file=file.name) == {"7.jpg": "fox"}
+
+
 def test_a_label_that_is_merged_down_covers_its_rows(read, tmp_path):
     book = workbook(file := tmp_path / "labels.xlsx", A=[("file", "label"), (1, "fox"), (2,), (7,)])
     book["A"].merge_cells("B2:B3")
@@ -279,7 +300,7 @@ def test_a_stray_cell_far_out_is_refused_with_its_place(read, tmp_path, stray, p
 
 
 def test_parquet_is_read_whatever_its_name(read, tmp_path):
-    frame = pandas.DataFrame({"label": pandas.Categorical(["fox", "roe deer", None])})
+    frame = pandas.DataFrame({"label": pandas.Categorical(["fox", "roe deer", None]), "t": 1})
     frame["image"] = [{"bytes": b"\xff\xd8", "path": name} for name in (*EXPECTED, "1.jpg")]
     frame.to_parquet(tmp_path / "labels [1]*.pq")
     assert read(None, file="labels [1]*.pq") == EXPECTED

@@ -46,7 +46,10 @@ def test_a_missing_value_is_no_label_unless_it_is_kept(read, text):
 @pytest.mark.parametrize(
     "labels",
     [
-        *([*PETS, text] for text in ["unknown", "None", "Not sure", "TODO", "Na", "-999"]),
+        *(
+            [*PETS, text]
+            for text in ["unknown", "None", "Not sure", "TODO", "Na", "-999", "0", "cat?"]
+        ),
         ["1", "1", "-1"],
         ["+", "+", "-"],
         ["EU", "EU", "AS", "NA"],
@@ -56,7 +59,8 @@ def test_a_missing_value_is_no_label_unless_it_is_kept(read, text):
 def test_a_name_that_may_be_a_class_is_refused_until_the_user_says(read, labels):
     *rest, text = labels
     name = shlex.quote(text)
-    with pytest.raises(UserError, match=f"--no-label {name}.* --keep-label {name}"):
+    typed = re.escape(name)
+    with pytest.raises(UserError, match=f"--no-label {typed}.* --keep-label {typed}"):
         read({"label": labels}, label_column="label")
     assert read({"label": labels}, label_column="label", no_label=(text,)) == [*rest, None]
     assert read({"label": labels}, label_column="label", keep_label=(text,)) == labels
@@ -67,7 +71,10 @@ def test_spellings_of_a_word_are_one_class_and_letters_may_be_two(read):
     assert read({"label": labels}) == ["roe_deer"] * 3 + ["Möwe"] * 2
     with pytest.raises(UserError, match=r"a and A .* --keep-label '\*'"):
         read({"label": ["a", "a", "A"]})
-    assert read({"label": ["a", "a", "A"]}, keep_label=("*",)) == ["a", "a", "A"]
+    assert read({"label": ["a", "a", "A", "NA"]}, keep_label=("*",)) == ["a", "a", "A", None]
+    with pytest.raises(UserError, match="letter_a and letter_A"):
+        read({"label": ["letter_a", "letter_a", "letter_A"]})
+    assert read({"label": ["1", "1", "1.0", "01"]}) == ["1", "1", "1", "01"]
 
 
 @pytest.mark.parametrize("text", ["cat, garden", "night;cat", "cat|dog", "cat dog"])
@@ -77,9 +84,18 @@ def test_lists_of_keywords_are_refused(read, text):
     assert read({"label": [*PETS, text]}, keep_label=("*",)) == [*PETS, text]
 
 
-def test_lists_that_all_differ_are_named_as_lists(read):
+@pytest.mark.parametrize(
+    "labels",
+    [["cat", "cat, day", "cat, night", "dog", "dog, day"], ["16 0", "7 1 2", "5", "5"]],
+)
+def test_lists_are_named_as_lists_however_few(read, labels):
     with pytest.raises(UserError, match="lists of keywords"):
-        read({"Subject": ["cat", "cat, day", "cat, night", "dog", "dog, day"]})
+        read({"Subject": labels})
+
+
+def test_several_named_columns_are_counts_or_one_name(read):
+    assert read({"fox": "210", "owl": "003"}, label_column="fox,owl") == ["fox", "fox", "owl"]
+    assert read({"a": ["Felis"], "b": ["catus"]}, label_column="a,b") == ["Felis catus"]
 
 
 @pytest.mark.parametrize("names", [["wild cat", "tench, Tinca"], ["felis;lynx", "felis;puma"]])
@@ -101,7 +117,6 @@ def test_speciesnet_is_read_by_its_common_names(read):
         ("Confidence", "1", "0"),
         ("confidence", "0.9", "0.0"),
         ("review_status", "Approved", "Rejected"),
-        ("second opinion", "correct", "wrong"),
         ("status", "", "deleted"),
         ("DeleteFlag", "false", "true"),
         ("was_cancelled", "0", "1"),
@@ -117,18 +132,33 @@ def test_a_column_that_denies_a_row_is_honoured(read, header, accept, deny):
 
 @pytest.mark.parametrize(
     ("header", "accept", "other"),
-    [("status", "validated", "predicted"), ("status", "approved", "later"), ("valid", "1", "0")],
+    [
+        ("status", "validated", "predicted"),
+        ("status", "approved", "later"),
+        ("valid", "1", "0"),
+        ("second opinion", "correct", "wrong"),
+        ("QC", "pass", "fail"),
+        ("needs_review", "no", "yes"),
+        ("rejection_reason", "no", "blurred"),
+    ],
 )
 def test_a_column_that_may_deny_a_row_is_refused(read, header, accept, other):
     columns = {"label": PETS, header: [accept, accept, other] * 2}
-    with pytest.raises(UserError, match=f"'{other}'.* --where {header}={accept}"):
+    typed = re.escape(shlex.quote(f"{header}={accept}"))
+    with pytest.raises(UserError, match=f"'{other}'.* --where {typed}"):
         read(columns)
     assert read(columns, where=(f"{header}={accept}",)) == ["cat", "cat", None, "dog", "dog", None]
 
 
 @pytest.mark.parametrize(
     ("header", "values"),
-    [("is_valid", ["1", "0"]), ("split", ["train", "valid"]), ("status", ["adult", "young"])],
+    [
+        ("is_valid", ["1", "0"]),
+        ("split", ["train", "valid"]),
+        ("status", ["adult", "young"]),
+        ("ruler_present", ["1", "0"]),
+        ("flowers", ["present", "absent"]),
+    ],
 )
 def test_other_columns_deny_nothing(read, header, values):
     assert read({"label": PETS, header: values * 3}) == PETS
@@ -155,6 +185,8 @@ def test_a_file_of_several_labels_for_each_image_is_refused(read):
         ({"tag": ["2024-05-01", "2024-05-02"] * 3}, "dates"),
         ({"type": ["image/jpeg", "image/png"] * 3}, "types of file"),
         ({"label": ["a_mask.png", "b_mask.png"] * 3}, "holds files"),
+        ({"photographer": ["Ann", "Bob"] * 3}, "photographer is not named like classes"),
+        ({"tumor_present": "010101", "hospital": "AAABBB"}, "holds the labels"),
         ({"label": [""] * 6, "animal": PETS}, "label holds nothing"),
         ({"class": ["Mammalia"] * 5 + ["Aves"], "species": PETS}, "class or species"),
         ({"label": PETS, "corrected_label": ["", "dog", *[""] * 4]}, "label or corrected_label"),
@@ -164,7 +196,11 @@ def test_a_header_is_not_believed_against_its_values(read, columns, cause):
     header, values = next(iter(columns.items()))
     with pytest.raises(UserError, match=f"(?s){cause}.* --label-column NAME.*'IMG_000.jpg', 'IMG"):
         read(columns)
-    assert read(columns, label_column=header) == [value or None for value in values]
+    if any(values):
+        assert read(columns, label_column=header) == list(values)
+    else:
+        with pytest.raises(UserError, match="gives no label"):
+            read(columns, label_column=header)
 
 
 @pytest.mark.parametrize(
@@ -172,6 +208,7 @@ def test_a_header_is_not_believed_against_its_values(read, columns, cause):
     [
         ("img-1.png", "siteA"),
         ("IMG_001.png", "siteA"),
+        ("#old/siteA/IMG_001.jpg", "siteA"),
         ("20240501-IMG_001.jpg", "siteA"),
         ("/data/siteB/IMG_001.jpg", "siteA"),
         ("s3://bucket/siteB/IMG_001.jpg", "siteA"),
@@ -193,11 +230,25 @@ def test_a_folder_that_exists_elsewhere_is_not_this_one(read, tmp_path):
 
 
 def test_a_renamed_folder_is_taken_on_the_users_word(read):
-    columns = {"path": [f"/data/siteB/{NAMES[0]}", f"/data/siteC/{NAMES[1]}"], "label": PETS[2:4]}
-    with pytest.raises(UserError, match="add --path-prefix data/siteB"):
+    columns = {"path": [f"/data/{site}/{NAMES[0]}" for site in ("B", "C")], "label": PETS[2:4]}
+    with pytest.raises(UserError, match="add --path-prefix data/B"):
         read(columns)
     with pytest.warns(UserWarning, match="line 3"):
-        assert read(columns, path_prefix="data/siteB") == ["cat", None]
+        assert read(columns, path_prefix="data/B") == ["cat", None]
+
+
+def test_a_flat_copy_of_class_folders_is_taken_on_the_users_word(read):
+    columns = {"path": [f"/set/{x}/{y}" for x, y in zip(PETS, NAMES, strict=False)], "label": PETS}
+    with pytest.raises(UserError, match=r"add --path-prefix set\."):
+        read(columns)
+    assert read(columns, path_prefix="set") == PETS
+
+
+def test_a_prefix_finds_names_at_any_depth_and_a_number_in_the_files_name_none(read):
+    columns = {"path": "1", "label": ["cat"]}
+    assert read(columns, ["1/001.png", "2/a/001.png"], path_prefix="2") == [None, "cat"]
+    with pytest.raises(UserError, match="fit several images"):
+        read(columns, ["1/001.png", "2/001.png"], file="labels (1).csv")
 
 
 def test_a_column_of_sites_keeps_other_sites_rows_out(read):

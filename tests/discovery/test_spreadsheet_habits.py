@@ -220,6 +220,16 @@ def test_the_label_file_is_remembered_until_it_is_forgotten(run, tmp_path):
     assert run(labels="").given.sum() == run().given.sum() == 20
 
 
+def test_remembered_names_add_up_and_a_condition_is_never_dropped(run, tmp_path):
+    rows = "red7.png,red,me\nred8.png,x,me\nred9.png,y,me\ngreen7.png,green,bot\n"
+    (file := tmp_path / "export.csv").write_text("path,label,by\n" + rows)
+    run(labels=file, no_label="x", where="by=me")
+    assert run(no_label="y").given.sum() == 1
+    file.write_text("path,label,who\n" + rows)
+    with pytest.raises(UserError, match="--where by=me does not fit"):
+        run()
+
+
 def test_an_npy_file_that_claims_more_rows_than_it_has_is_refused(tmp_path):
     with open(file := tmp_path / "points.npy", "wb") as stream:
         header = {"descr": "<f4", "fortran_order": False, "shape": (10**9, 384)}

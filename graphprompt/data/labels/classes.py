@@ -9,16 +9,18 @@ from graphprompt.data.labels.options import LabelOptions
 from graphprompt.runtime.errors import UserError
 
 _MISSING = re.compile(
-    r"NA|na|NaN|nan|NAN|\\N|-1(\.0)?|[-–—?.]+|#[A-Z/0]+[!?]|#NV|"
-    r"(?i:#?n/a|n\.a\.|<na>|null|_?un_?labell?ed|no[ _-]label|not[ _-]labell?ed|no cv result)"
+    r"NA|na|NaN|nan|NAN|\\N|-1(\.0)?|[-–—]+|\?+|\.|#[\w/]+[!?]|#NV|#\w/\w|"
+    r"(?i:n/a|n\.a\.|<na>|null|\(blank\)|_?un_?labell?ed|no[ _-]label|not[ _-]labell?ed|"
+    r"no cv result)"
 )
 _DOUBTFUL = re.compile(
     r"na|nan|nil|none|unk|tb[dc]|todo|skip(ped)?|ignored?|pending|missing|dontknow|idk|noclass|"
     r"ca(nt|nnot)tell|indet(erminate)?|needs(review|id|label)|to(sort|label|check|review|classify)|"
     r"(un|not)(known|sure|clear|certain|identified|identifiable|classified|determined|assigned|"
     r"sorted|reviewed|defined|specified|categori[sz]ed|tagged|annotated)s?|unbekannt|inconnu|"
-    r"desconocido|unlabell?ed.+|.+unlabell?ed"
+    r"desconocido|noneoftheabove|ditto|[\"〃]|unlabell?ed.+|.+unlabell?ed"
 )
+_SHORT_WORD = re.compile(r"(?<![^\W\d_])[^\W\d_]{1,2}(?![^\W\d_])")
 _SPECIESNET = re.compile(r"[0-9a-f-]{36};(?:[^;]*;){5}([^;]+)")  # an id, a taxonomy and a name
 
 
@@ -39,13 +41,14 @@ def settle_classes(
     for text, name in names.items():
         sizes.update({name: texts[text]} if name else {})
     free = [name for name in sorted(sizes) if not options.keeps(name)]
+    spelt = [] if "*" in options.keep_label else [name for name in free if not is_missing(name)]
     if doubtful := [name for name in free if _is_doubtful(name, sizes.keys())]:
         raise UserError(
             f"Cannot tell whether {', '.join(doubtful[:9])} in {origin} is a class. If it means "
             f"unlabelled, add {options.typed('no_label', *doubtful[:9])}. If it is a class, add "
             f"{options.typed('keep_label', *doubtful[:9])}."
         )
-    if are_cells and (lists := keyword_lists(free, sizes.keys())):
+    if are_cells and (lists := keyword_lists(spelt, sizes.keys())):
         raise UserError(
             f"Labels in {origin} look like lists of keywords, such as {lists[0]!r}. Keep one "
             f"class in each cell, or choose another column with "
@@ -54,7 +57,7 @@ def settle_classes(
         )
     classes: dict[str | None, str | None] = {name: None for name in free if is_missing(name)}
     facts = {"Unlabelled if": ", ".join([*options.no_label, *map(str, classes)])}
-    joined = _joined([name for name in free if name not in classes], sizes, origin, options)
+    joined = _joined(spelt, sizes, origin, options)
     facts["Joined"] = ", ".join([f"{old} to {new}" for old, new in joined.items()][:9])
     classes |= joined.items()
     final = {text: classes.get(name, name) for text, name in names.items()}
@@ -63,19 +66,24 @@ def settle_classes(
 
 def _name(text: str, options: LabelOptions) -> str | None:
     name = options.label(text)
-    found = name and not options.keeps(name) and _SPECIESNET.fullmatch(name)
+    found = name and "*" not in options.keep_label and _SPECIESNET.fullmatch(name)
     return options.label(found[1]) if found else name
 
 
 def _is_doubtful(name: str, names: KeysView[str]) -> bool:
     if name in ("-1", "-1.0"):  # one of -1 and 1, or on a scale
         return bool(names & {"-2", "-2.0", "+1"}) or {*names} - {name} in ({"1"}, {"1.0"})
-    if name == "NA":  # Namibia or North America
-        return len(names) > 2 and all(re.fullmatch("[A-Z]{2}", other) for other in names)
-    if is_missing(name):  # among other signs
-        return not name[0].isalnum() and bool(names & {"+", "!", "/", "="})
+    if name in ("NA", "na"):  # Namibia or North America, or a syllable
+        pattern = "[A-Z]{2}" if name == "NA" else "[a-z]{1,2}|[a-z]{2}[iu]"
+        return len(names) > 2 and all(re.fullmatch(pattern, other) for other in names)
+    if is_missing(name):  # a sign among signs, or among letters and digits
+        is_alphabet = len(name) == 1 and len(names) > 12 and all(len(x) == 1 for x in names)
+        return not name[0].isalnum() and (is_alphabet or bool(names & {"+", "!", "/", "="}))
+    if name == "0":  # what a spreadsheet's lookup makes of an empty cell
+        return len(names) > 2 and all(x == "0" or (x[2:] and x[0].isalpha()) for x in names)
     is_code = re.fullmatch(r"(-?999+|-99|-100)(\.0)?", name) and len(names) < 100
-    return bool(is_code or _DOUBTFUL.fullmatch(key_of(name)))
+    is_guess = name.endswith("?") and name.rstrip("? ") in names
+    return bool(is_code or is_guess or _DOUBTFUL.fullmatch(key_of(name)))
 
 
 def keyword_lists(free: list[str], names: KeysView[str]) -> list[str]:
@@ -84,15 +92,20 @@ def keyword_lists(free: list[str], names: KeysView[str]) -> list[str]:
     The names of a taxonomy such as `felidae;lynx` share parts too, but each part keeps its place.
     """
     parts = {name: [*filter(None, re.split(" ?[,;|] ?", name))] for name in free}
-    uses: dict[str, list[int | str]] = collections.defaultdict(list)
+    uses: dict[str, set[int | str]] = collections.defaultdict(set)
     for name, some in parts.items():
         for place, part in enumerate(some):
-            uses[part].append(place if ";" in name else name)
+            uses[part].add(place if ";" in name else name)
+    words = {name: re.split("[ +/&]+", name) for name in free}
+    vocabulary = {word for some in words.values() for word in some}
+    are_mixed = len({*map(len, words.values())}) > 2 and (
+        len(vocabulary) < len(free) or "".join(vocabulary).isdecimal()
+    )
     return [
         name
         for name, some in parts.items()
-        if (some[1:] and any(part in names or len({*uses[part]}) > 1 for part in some))
-        or ((words := re.split("[ +/&]+", name))[1:] and all(word in names for word in words))
+        if (some[1:] and any(part in names or len(uses[part]) > 1 for part in some))
+        or (words[name][1:] and (are_mixed or all(word in names for word in words[name])))
     ]
 
 
@@ -102,9 +115,10 @@ def _joined(
     """Gives `Roe deer` and `roe_deer` the commoner spelling. `A` and `a` may be two classes."""
     spellings = collections.defaultdict(list)
     for name in sorted(names, key=lambda name: -sizes[name]):
-        spellings[re.sub(r"(?<=[^\W\d])[ _-](?=[^\W\d])", " ", folded(name))].append(name)
-    for key, alike in spellings.items():
-        if len(alike) > 1 and not re.search(r"[^\W\d_]{3}", key):
+        key = re.sub(r"(?<=[^\W\d])[ _-](?=[^\W\d])", " ", folded(name))
+        spellings[re.sub(r"^(\d+)\.0$", r"\1", key)].append(name)
+    for alike in spellings.values():
+        if len({tuple(_SHORT_WORD.findall(name)) for name in alike}) > 1:
             raise UserError(
                 f"Cannot tell whether {' and '.join(alike)} in {origin} are one class. If so, "
                 f"spell them alike. If not, add {options.typed('keep_label', '*')}."

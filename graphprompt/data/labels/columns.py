@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from graphprompt.data.files import IMAGE_SUFFIXES
-from graphprompt.data.labels.names import key_of
+from graphprompt.data.labels.names import folded, key_of, path_parts
 from graphprompt.data.labels.nested import Record
 from graphprompt.data.labels.options import LabelOptions
 from graphprompt.data.labels.paths import MAX_PATH, ImageIndex, without_url_syntax
@@ -69,7 +69,7 @@ class Columns:
         else:
             self.header, first = records[position][1], min(first, position)
         self.records = [record for record in records[first:] if record[1] != self.header]
-        if self.matches.keys() - {0} and self.header[-1:] == [""] and self._is_numbered_by_r():
+        if self.header[-1:] == [""] and self._has_row_names():
             self.header = ["", *self.header[:-1]]
         self.is_understood = self.width > 1 and (position is not None or bool(best))
         given, check = self.named("given"), self.named("check")
@@ -122,9 +122,11 @@ class Columns:
             chosen = [self._path_column()]
         return chosen if len(chosen) > 1 else [*self._folder_column(chosen[0]), *chosen]
 
-    def _is_numbered_by_r(self) -> bool:
-        """R puts a number before each row, and no name for it before the header."""
-        return "".join(self.values(0)).isdecimal() and all(self.values(self.width - 1))
+    def _has_row_names(self) -> bool:
+        """R puts a number or a name before each row, and nothing for it before the header."""
+        is_numbered = self.matches.keys() - {0} and "".join(self.values(0)).isdecimal()
+        is_unnamed = is_numbered or key_of(self.header[0]) not in PATH_HEADERS
+        return bool(is_unnamed and self.header[-2:-1] != [""] and all(self.values(self.width - 1)))
 
     def _count(self, records: Sequence[Record]) -> collections.Counter[int]:
         counts: collections.Counter[int] = collections.Counter()
@@ -204,7 +206,12 @@ class Columns:
         names, alone = list(filter(None, self.values(path))), identified([path], True)
         is_repeated = len({*names}) < len(names)  # as when other sites' rows have these names too
         if is_repeated or any(len(find(cell(cells, path)).images) > 1 for _, cells in sample):
+            above = {name.rpartition("/")[0] for name in self.images.names}
+            folders = {self.images.root_name, *(folded(x.rpartition("/")[2]) for x in above)}
             for at in sorted({*range(self.width)} - {path, *self.named(*LABEL_HEADERS)}):
+                texts = {cell(cells, at) for _, cells in sample}
+                if not any(folders.intersection(path_parts(folded(x))[-1:]) for x in texts):
+                    continue
                 is_own = is_repeated and identified([at, path]) >= alone > set()
                 if (is_own and all(self.values(at))) or identified([at, path], True) > alone:
                     return [at]

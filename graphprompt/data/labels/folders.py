@@ -7,7 +7,14 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from graphprompt.data.labels.classes import is_missing
-from graphprompt.data.labels.names import CONTAINERS, Labels, clean_label, key_of, words_of
+from graphprompt.data.labels.names import (
+    CONTAINERS,
+    Labels,
+    clean_label,
+    key_of,
+    shared_folders,
+    words_of,
+)
 from graphprompt.data.labels.options import LabelOptions
 from graphprompt.runtime.errors import UserError
 
@@ -21,7 +28,8 @@ _NO_CLASS = re.compile(  # the folders of days, cameras and batches
     r"(19|20)\d\d([-_. ]\d\d?\b.*|[01]\d[0-3]\d.*)|\d\d[-_.]\d\d[-_.](19|20)\d\d|"
     r"1\d\d(canon|apple|nikon|msdcf|olymp|gopro|media|andro|recnx|_fuji|_pana|ek113)|"
     r"(batch|part|day|site|station|cam|camera|card|shard|fold|run|session|roll|images)[-_ ]?\d+|"
-    r"(new|untitled) folder.*|thumb(nail)?s|deleted|trash|duplicates|inbox|copy of .*|.* copy"
+    r"((new|untitled) folder|neuer ordner|nouveau dossier|nueva carpeta|copy of|photos from).*|"
+    r"thumb(nail)?s|deleted|trash|duplicates|_?inbox|screenshots|downloads?|.* copy"
 )
 
 _Folders = tuple[str, ...]
@@ -50,8 +58,8 @@ def folder_layout(names: Sequence[str], options: LabelOptions, are_classes: bool
     """
     folders = [name.rpartition("/")[0] for name in names]
     whole = {x: tuple(filter(None, map(clean_label, x.split("/")))) for x in {*folders}}
-    shared = itertools.takewhile(lambda x: len({*x}) == 1, zip(*whole.values(), strict=False))
-    wrappers = len([*itertools.takewhile(lambda x: not _is_kept(x[0], options), shared)])
+    shared = shared_folders(whole.values())
+    wrappers = len([*itertools.takewhile(lambda x: not options.keeps(x), shared)])
     tree = {x: parts[wrappers:] for x, parts in whole.items() if not _unlabelled(parts, options)}
     has_level, below_top = bool(options.label_level) or not are_classes, {*tree.values()} - {()}
     is_split = _is_split(below_top, wrappers, has_level, options) or (
@@ -70,11 +78,6 @@ def folder_layout(names: Sequence[str], options: LabelOptions, are_classes: bool
     return Layout([labels.get(x) for x in folders], [tops.get(x) for x in folders])
 
 
-def _is_kept(name: str, options: LabelOptions) -> bool:
-    """`*` is about how classes are spelt, and makes none of a folder that holds the classes."""
-    return name in map(clean_label, options.keep_label)
-
-
 def _unlabelled(folders: Iterable[str], options: LabelOptions) -> bool:
     return any(
         not options.label(name)
@@ -88,17 +91,17 @@ def _is_split(tree: set[_Folders], wrappers: int, has_level: bool, options: Labe
     inner = collections.defaultdict(set)
     for top, *rest in tree:
         inner[top].update(rest[:1])
-    parts = {top: split_of(top, False) for top in inner if not _is_kept(top, options)}
+    parts = {top: split_of(top, False) for top in inner if not options.keeps(top)}
     parts = {top: part for top, part in parts.items() if part}
     plain, others = [*filter(split_of, parts)], sorted(inner.keys() - parts.keys())
     if not others:
-        return bool(plain) or len({*parts.values()}) > 1 or any(inner.values())
+        return bool(plain) or len({*parts.values()}) == len(parts) > 1 or any(inner.values())
     if any(key_of(top) in ("labelled", "labeled") and inner[top] for top in plain):
         return True
     classes = set().union(*(inner[top] for top, part in parts.items() if part == "train"))
     is_split = bool(classes) and len({*parts.values()}) > 1
     is_split = is_split and (len(plain) > 1 or len(parts) > len(others))
-    if is_split and (has_level or not any(inner[top] & classes for top in others)):
+    if is_split and (has_level or not any(inner[top] - CONTAINERS for top in others)):
         return True
     if not has_level and (is_split or len(plain) > 1 or any(len(inner[x]) > 1 for x in plain)):
         raise UserError(
@@ -121,7 +124,7 @@ def _below_splits(tree: dict[str, _Folders], options: LabelOptions) -> dict[str,
         while len(names := {parts[0] for parts in within.values() if parts}) == 1:
             name, is_train = names.pop(), split_of(top, False) == "train"
             is_nothing = key_of(name) in CONTAINERS or (not is_train and key_of(name) == "unknown")
-            if _is_kept(name, options) or not (is_nothing or split_of(name) or name == top):
+            if options.keeps(name) or not (is_nothing or split_of(name) or name == top):
                 break
             within = {folder: parts[1:] for folder, parts in within.items()}
         below |= within
@@ -133,7 +136,8 @@ def _check_classes(tree: set[_Folders], deeper: int, options: LabelOptions) -> N
     tops = {parts[0] for parts in tree}
     pairs = {x[:2] for x in tree if x[1:] and not (_is_no_class(x[1]) or split_of(x[1]))}
     counts = collections.Counter(inner for _, inner in pairs)
-    are_nested = all(parts[1:] for parts in tree) and len(pairs) > len(tops)
+    sizes = collections.Counter(top for top, _ in pairs if (top,) not in tree)
+    are_nested = max(sizes.values(), default=0) > 1
     keep = f"If those are right, add {options.typed('label_level', 1)}."
     if are_nested or max(counts.values(), default=0) > 1:
         raise UserError(
@@ -142,7 +146,9 @@ def _check_classes(tree: set[_Folders], deeper: int, options: LabelOptions) -> N
             f"{options.typed('label_level', deeper)} for the second."
         )
     are_years = all(re.fullmatch(r"(19|20)\d\d", top) for top in tops)
-    if odd := sorted(x for x in tops if (are_years or _is_no_class(x)) and not options.keeps(x)):
+    are_parts = len(tops) > 1 and all(split_of(top, False) for top in tops)
+    odd = [top for top in sorted(tops) if are_years or are_parts or _is_no_class(top)]
+    if odd := [top for top in odd if not options.keeps(top)]:
         remedy = options.typed("no_label", *odd[:5])
         if len(odd) == len(tops) and not options.in_config:
             remedy = "--labels none"

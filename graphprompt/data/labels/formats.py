@@ -14,6 +14,9 @@ from typing import Any
 import python_calamine
 
 from graphprompt.data.files import IMAGE_SUFFIXES
+from graphprompt.data.labels.columns import PATH_HEADERS
+from graphprompt.data.labels.folders import split_of
+from graphprompt.data.labels.names import key_of
 from graphprompt.data.labels.nested import Record, as_text, object_records
 from graphprompt.runtime.errors import UserError
 
@@ -51,17 +54,17 @@ def readings(file: Path) -> Iterator[dict[str, list[Record]]]:
         yield _worksheets(file, raw)
         return
     if raw.startswith(b"PAR1"):
-        yield {"": _objects(file, raw, "select to_json(t) from read_parquet($file) t")}
+        yield {"": _objects(file, raw, "select to_json(row_) from read_parquet($file) row_")}
         return
     if re.search("\0[^\0\x1a]", text := decode(raw)):
-        raise UserError(f"{file} is an archive or other binary file, not a text file. {SUPPORTED}")
+        raise UserError(f"{file} is not a text file, or holds a NUL. {SUPPORTED}")
     text = re.sub("[\0\x1a\ufeff]", "", re.sub("\r\n?", "\n", text))  # as joined files have them
     if re.match(r"\s*<[?!]?\w+[\s>]", text):
         raise UserError(
             f"{file} is XML, such as CVAT's or Pascal VOC's annotations. Export them as COCO, or "
             "as ImageNet, which is a folder for each class."
         )
-    if re.match(r'((//|#|```).*\n)*\s*(\[\s*)?\{\s*"', text):
+    if re.match(r'((//|#|```).*\n)*\s*((\[\s*)?\{\s*"|\[\s*\[)', text):
         query = "from read_json_objects($file, format='unstructured', maximum_object_size=$size)"
         yield {"": _objects(file, text.encode(), query)}
     else:
@@ -123,11 +126,26 @@ def _separated(file: Path, text: str) -> Iterator[list[Record]]:
                 failure = failure or error
     if failure:
         raise failure
-    # A list such as `cat 1.jpg tabby cat` is no table: only the suffix shows where the name ends.
-    matches = (_FILE_AND_REST.match(line.strip()[:5000]) for line in lines)
-    pairs = [(found[1] or found[3], found[2] or found[4] or "") for found in matches if found]
-    is_wide = all(re.fullmatch(r"[-+\d.\s]*", rest) for _, rest in pairs[1:])
-    yield _filled(enumerate(([a, *(b.split() if is_wide else [b])] for a, b in pairs), 1))
+    yield _listed(lines)
+
+
+def _listed(lines: Sequence[str]) -> list[Record]:
+    """Reads lines such as `my cat.jpg tabby cat`, in which only the suffix ends the file's name.
+
+    What follows is several cells if a header names each, or if one is a number or part of a split.
+    """
+    found = {at: _FILE_AND_REST.match(x.strip()[:5000]) for at, x in enumerate(lines, 1)}
+    rows = {at: (x[1] or x[3], x[2] or x[4] or "") for at, x in found.items() if x and x[0]}
+    rows = {at: row for at, row in rows.items() if not row[0].startswith("#")}
+    words = [rest.split() for _, rest in rows.values() if rest]
+    columns = list(zip(*words[1:], strict=False))
+    is_wide = len({*map(len, words[1:])}) == 1 and (
+        key_of(next(iter(rows.values()))[0]) in PATH_HEADERS
+        or any(all(re.fullmatch(r"[-+\d.]+", x) or split_of(x) for x in {*y}) for y in columns)
+    )
+    table = {at: [x, *(rest.split() if is_wide else [rest])] for at, (x, rest) in rows.items()}
+    width = max(map(len, table.values()), default=0)
+    return [(at, cells + [""] * (width - len(cells))) for at, cells in table.items()]
 
 
 def _numbered(file: Path, rows: Iterable[tuple], lines: Sequence[str]) -> list[Record]:
@@ -164,7 +182,9 @@ def _worksheets(file: Path, raw: bytes) -> dict[str, list[Record]]:
         if raw.startswith(b"PK"):
             _check_extent(file, zipfile.ZipFile(io.BytesIO(raw)))
         book = python_calamine.load_workbook(io.BytesIO(raw))
-        return {name: _cells(file, book.get_sheet_by_name(name)) for name in book.sheet_names}
+        shown = python_calamine.SheetVisibleEnum.Visible
+        names = [sheet.name for sheet in book.sheets_metadata if sheet.visible == shown]
+        return {name: _cells(file, book.get_sheet_by_name(name)) for name in names}
     except (python_calamine.CalamineError, zipfile.BadZipFile) as error:
         raise UserError(
             f"{file} is an archive, or a workbook that cannot be read ({error}). Save the sheet "

@@ -10,7 +10,11 @@ from graphprompt.data.labels.folders import split_of
 from graphprompt.data.labels.names import key_of, words_of
 from graphprompt.data.labels.verdicts import is_verdict, truth_of
 
-_LABEL_WORDS = ("label", "labels", "class", "category", "species", "breed", "tag", "truth")
+_LABEL_WORDS = {"label", "labels", "class", "category", "species", "breed", "tag", "keywords"}
+_OTHER_FACTS = {
+    *("photographer", "author", "annotator", "user", "camera", "site", "folder", "source"),
+    *("split", "partition", "fold", "width", "height", "size", "confidence", "license", "note"),
+}
 _ALSO_CLASS_NAMES = ("tag", "type", "species", "breed")
 _MANY = 5  # rows, from which on all alike or all different is no accident
 _NO_CLASSES = {
@@ -32,11 +36,15 @@ def label_columns(columns: Columns, paths: Sequence[int]) -> list[int]:
         raise columns.no_rows()
     if one_hot := _one_hot(columns, cells, named):
         return one_hot
-    rest = [at for at in cells if not is_verdict(columns.name(at), cells[at])] or list(cells)
+    rest = [at for at in cells if not all(map(split_of, {*cells[at]}))] or list(cells)
     if not named and len(rest) != 1:
         raise columns.unclear("label", hint=", or one-hot columns with NAME,NAME")
     best = (named or rest)[0]
-    others = [at for at in rest if at != best]
+    if len(columns.named(key_of(columns.name(best)))) > 1:
+        raise columns.unclear("label", f": several are called {columns.name(best)}")
+    if not named and _OTHER_FACTS.intersection(words_of(columns.name(best))):
+        raise columns.unclear("label", f": {columns.name(best)} is not named like classes")
+    others = [at for at in rest if at != best and not is_verdict(columns.name(at), cells[at])]
     has_choice = any(not _doubt(cells[at], 2) for at in others)
     if doubt := _doubt(cells[best], 2 if has_choice else _MANY):
         raise columns.unclear("label", f": {columns.name(best)} holds {doubt}")
@@ -57,7 +65,7 @@ def _doubt(cells: Sequence[str], many: int) -> str | None:
     rows = sum(counts[value] for value in values)
     if not values:
         return "nothing" if many < _MANY else None
-    if len(values) == 1 and rows >= many:
+    if len(counts.keys() - {""}) == 1 and rows >= many:
         return "one value in all rows"
     if len(values) == rows >= _MANY and not keyword_lists(values, counts.keys()):
         return "another value in each row"

@@ -17,11 +17,12 @@ from graphprompt.data.labels.names import (
     key_of,
     listing,
     path_parts,
+    shared_folders,
     warn_about,
     words_of,
 )
 from graphprompt.data.labels.options import LabelOptions
-from graphprompt.data.labels.paths import ImageIndex, Match, without_url_syntax
+from graphprompt.data.labels.paths import ImageIndex, Match
 from graphprompt.data.labels.sheet import Entry, interpret
 from graphprompt.data.labels.table import Row, read_table
 from graphprompt.runtime.errors import UserError
@@ -84,12 +85,12 @@ def _matches(
     file: Path, paths: Sequence[str], images: ImageIndex, options: LabelOptions, root: Path | None
 ) -> tuple[list[Sequence[int]], str]:
     """Returns each path's images, and a folder that some paths name in place of the images'."""
-    if options.path_prefix:
-        return [_within(options.path_prefix, path, images) for path in paths], ""
     matches = [images.find(path) for path in paths]
+    pairs = list(zip(paths, matches, strict=True))
+    if options.path_prefix:
+        return [_within(options.path_prefix, *pair, images) for pair in pairs], ""
     if home := _home(file, matches, images, root):
-        pairs = zip(paths, matches, strict=True)
-        matches = [x if x.prefix else Match(_within(home, path, images)) for path, x in pairs]
+        matches = [x if x.prefix else Match(_within(home, path, x, images)) for path, x in pairs]
     prefixes = collections.Counter(match.prefix for match in matches if match.images)
     possible = [prefix for prefix in prefixes if not _is_elsewhere(prefix, file, root)]
     own = {prefix for prefix in possible if images.is_own(Match([], prefix))}
@@ -99,24 +100,25 @@ def _matches(
         own = {*possible}
     users = collections.defaultdict(set)
     for match in matches:
-        if match.prefix[1:] and match.prefix in own:
+        if match.prefix:
             users[match.images[0]].add(match.prefix)
-    if any(len(some) > 1 for some in users.values()):  # a/images/1.jpg and b/images/1.jpg
-        own = set()
-    prefix = "/".join(max(prefixes, key=prefixes.__getitem__, default=()))
-    return [match.images if match.prefix in own else [] for match in matches], prefix
+    if any(sum(bool(x[1:]) for x in own & some) > 1 for some in users.values()):
+        own = set()  # a/images/1.jpg and b/images/1.jpg cannot both be 1.jpg
+    prefix = max(prefixes, key=prefixes.__getitem__, default=())
+    if all(len(some) == 1 for some in users.values()):
+        prefix = shared_folders(prefixes) or prefix
+    return [match.images if match.prefix in own else [] for match in matches], "/".join(prefix)
 
 
-def _within(prefix: str, path: str, images: ImageIndex) -> Sequence[int]:
-    """Finds a path that lacks `prefix`, or has it in front of the image's name, or neither."""
-    head = path_parts(folded(prefix))
-    for text in dict.fromkeys([path, without_url_syntax(path)]):
-        for spelling in (f"{prefix}/{text}", text):
-            found, above = images.find(spelling, partial=False)
-            above = tuple(map(folded, above))
-            if found and (not above or (spelling == text and [*above[-len(head) :]] == head)):
-                return found
-    return []
+def _within(prefix: str, path: str, match: Match, images: ImageIndex) -> Sequence[int]:
+    """Finds a path that has `prefix` in front of the image's name, or lacks it."""
+    head = "/".join(path_parts(folded(prefix)))
+    if match.prefix:
+        return match.images if f"/{head}/" in folded(f"/{'/'.join(match.prefix)}/") else []
+    if (below := images.find(f"{prefix}/{path}", partial=False)).images and not below.prefix:
+        return below.images
+    inside = [image for image in match.images if folded(images.names[image]).startswith(f"{head}/")]
+    return inside or images.find(path, partial=False).images
 
 
 def _home(file: Path, matches: Sequence[Match], images: ImageIndex, root: Path | None) -> str:
@@ -131,7 +133,9 @@ def _home(file: Path, matches: Sequence[Match], images: ImageIndex, root: Path |
     words = words_of(file.stem)
     runs = {"".join(words[a:b]) for a, b in itertools.combinations(range(len(words) + 1), 2)}
     parts = {*map(split_of, words)} - {None}
-    called = [x for x in folders if key_of(x) in runs - CONTAINERS or split_of(x) in parts]
+    runs = {run for run in runs - CONTAINERS if not run.isdecimal()}
+    folders |= {folder.partition("/")[0] for folder in folders}
+    called = [x for x in folders if key_of(x) in runs or split_of(x) in parts]
     return called[0] if len(called) == 1 else ""
 
 

@@ -1,9 +1,10 @@
 """Spelling the names of classes, columns and paths alike, and listing them in messages."""
 
+import itertools
 import re
 import unicodedata
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 Labels = list[str | None]
 
@@ -49,3 +50,9 @@ def listing(problem: str, cases: Sequence[str]) -> list[str]:
 def warn_about(problem: str, cases: Sequence[str]) -> None:
     for message in listing(problem, cases):
         warnings.warn(message, stacklevel=2)
+
+
+def shared_folders(paths: Iterable[Sequence[str]]) -> tuple[str, ...]:
+    """Returns the folders with which all the paths start."""
+    shared = itertools.takewhile(lambda names: len({*names}) == 1, zip(*paths, strict=False))
+    return tuple(names[0] for names in shared)

@@ -1,9 +1,9 @@
 """Turning JSON, as a whole file or within a table's cells, into plain columns."""
 
-import ast
 import collections
 import contextlib
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from graphprompt.runtime.errors import UserError
 
 Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
 
-_OPENINGS = ('{"', "[{", '["', "['", "{}", "[]")
+_OPENINGS = ('{"', "[{", '["', "['", "{}", "[]", *(f"[{digit}" for digit in range(10)))
 _MAX_KEYS = 200
 _OTHER_TOOLS = {  # by a key that only their files have
     "detection_categories": "MegaDetector's output. Export a CSV with each file's class",
@@ -26,17 +26,19 @@ _OTHER_TOOLS = {  # by a key that only their files have
 
 def object_records(file: Path, items: list[Any]) -> list[Record]:
     """Returns a header and a row for each object. One object alone may hold the whole table."""
+    if len(items) == 1 and isinstance(items[0], dict):
+        items = _objects_within(file, items[0])
+    if all(isinstance(item, list) for item in items):
+        items = [{f"column {at}": value for at, value in enumerate(row, 1)} for row in items]
     if not all(isinstance(item, dict) for item in items):
         raise UserError(f"{file} holds JSON values that are not objects. Write one for each image.")
-    if len(items) == 1:
-        items = _objects_within(file, items[0])
     keys = list(dict.fromkeys(key for item in items for key in item))
     if len(keys) > 10 * _MAX_KEYS:
         raise UserError(f"{file} has more than the limit of {10 * _MAX_KEYS:,} different keys.")
     return [(0, keys), *enumerate(([as_text(item.get(k)) for k in keys] for item in items), 1)]
 
 
-def _objects_within(file: Path, whole: dict[str, Any]) -> list[dict[str, Any]]:
+def _objects_within(file: Path, whole: dict[str, Any]) -> list[Any]:
     if {"images", "annotations"} <= whole.keys():
         return _coco(file, whole)
     values = list(whole.values())
@@ -48,13 +50,20 @@ def _objects_within(file: Path, whole: dict[str, Any]) -> list[dict[str, Any]]:
         if all(key.isdecimal() for key in values[0]):  # by column, as pandas writes it
             return [{name: cells.get(row) for name, cells in whole.items()} for row in values[0]]
         return [{"key": key, **value} for key, value in whole.items()]
-    if all(key.lower().endswith(IMAGE_SUFFIXES) for key in whole):
+    if all(map(_is_path, whole)) or (values[5:] and not lists and not any(map(_is_path, values))):
         return [{"path": path, "label": label} for path, label in whole.items()]
-    if len(lists) == len(values) and len({*map(len, lists)}) == 1 and not tables:
+    if len(lists) == len(values) and all(_is_path(path) for some in lists for path in some):
+        return [{"path": path, "label": label} for label in whole for path in whole[label]]
+    if len(lists) == len(values) > 1 and len({*map(len, lists)}) == 1 and not tables:
         return [dict(zip(whole, row, strict=True)) for row in zip(*lists, strict=True)]
-    if len({frozenset(rows[0]) for rows in tables}) == 1:  # such as `train` and `test`
-        return [row for rows in tables for row in rows]
-    return max(tables, key=len, default=[whole])
+    if tables:  # with all that have such rows, as `train` and `test` do
+        keys = {*max(tables, key=len)[0]}
+        return [x for rows in tables if keys <= {*rows[0]} or keys >= {*rows[0]} for x in rows]
+    return next((rows for rows in lists if rows and isinstance(rows[0], list)), [whole])
+
+
+def _is_path(value: object) -> bool:
+    return isinstance(value, str) and ("/" in value or value.lower().endswith(IMAGE_SUFFIXES))
 
 
 def _coco(file: Path, whole: dict[str, Any]) -> list[dict[str, Any]]:
@@ -91,11 +100,11 @@ def as_text(value: object) -> str:
 
 def values_of(cell: str) -> dict[str, list[str]]:
     """Returns a cell's distinct values by their dotted keys. Plain text has the key ""."""
+    if cell.startswith("['"):  # a list as pandas or NumPy writes it
+        return {"": [a or b for a, b in re.findall(r"""'([^']+)'|"([^"]+)\"""", cell)]}
     if cell.startswith(_OPENINGS):
-        with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            is_python = cell.startswith("['") and len(cell) < 10_000  # as pandas writes a list
-            values = collections.defaultdict(list)
-            tree = ast.literal_eval(cell) if is_python else json.loads(cell)
+        with contextlib.suppress(ValueError, RecursionError):
+            values, tree = collections.defaultdict(list), json.loads(cell)
             for key, value in dict.fromkeys(_leaves(tree, "")):
                 values[key].append(value)
             return values

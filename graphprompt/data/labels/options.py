@@ -21,7 +21,7 @@ class LabelOptions:
         label_column: the same for the column of labels.
         label_level: which folder below the images' own is the class, counted from 1.
         no_label: cells and folder names that mean unlabelled, in any case.
-        keep_label: those that are classes exactly as written, or `*` for all of them.
+        keep_label: those that are classes as written. `*` keeps lists and spellings apart.
         path_prefix: the folders that the file's paths lack, or have in front of the images' names.
         where: conditions such as `status=done,checked`, which a row must meet to give a label.
         in_config: whether messages name config keys instead of flags.
@@ -57,7 +57,7 @@ class LabelOptions:
         return None if label and label.casefold() in self._no_label else label
 
     def keeps(self, name: str) -> bool:
-        return any(kept == "*" or clean_label(kept) == name for kept in self.keep_label)
+        return name in map(clean_label, self.keep_label)
 
     @functools.cached_property
     def _no_label(self) -> set[str | None]:

@@ -68,7 +68,7 @@ class ImageIndex:
             return Match(self._whole(parts, images) or images)
         # A longer path is cut below the images' own folder if it names that, or else anywhere.
         cuts = sorted(range(1, len(parts)), key=lambda at: keys[at - 1] != self.root_name)
-        for first in (0, *cuts):
+        for first in (0,) if parts[0].startswith("#") else (0, *cuts):  # or it is commented out
             if images := self._whole(parts[first:], self._endings.get("/".join(keys[first:]), [])):
                 return Match(images, tuple(parts[:first]))
         return Match([])

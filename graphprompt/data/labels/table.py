@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+from graphprompt.data.labels.classes import is_missing
 from graphprompt.data.labels.columns import Columns, cell, path_of
 from graphprompt.data.labels.formats import readings
 from graphprompt.data.labels.label_column import label_columns
@@ -57,6 +58,8 @@ def read_table(
     _check_shape(columns, paths[-1])
     used = used if is_ours else label_columns(columns, paths)
     labels = [_labels(line, cells, columns, used, literal) for line, cells in columns.records]
+    if not literal and not any(labels):
+        raise UserError(f"{file} gives no label in {columns.name(used[0])}. {columns.listing()}")
     denied = {} if literal else denied_rows(columns, labels, [*paths, *used])
     rows = []
     for row, (line, cells) in enumerate(columns.records):
@@ -69,7 +72,7 @@ def read_table(
             rows.append(Row(line, path, None, given, check))
     names = " + ".join(map(columns.name, paths)), columns.name(used[0])
     if len(used) > 1:
-        names = names[0], f"{len(used)} one-hot columns, {names[1]} to {columns.name(used[-1])}"
+        names = names[0], f"{len(used)} columns, {names[1]} to {columns.name(used[-1])}"
     return Table(rows, columns, "paths from {}; labels from {}".format(*names))
 
 
@@ -109,7 +112,10 @@ def _labels(
     line: int, cells: list[str], columns: Columns, used: list[int], literal: bool
 ) -> list[str]:
     if len(used) > 1:
-        return [columns.name(at) for at in used if truth_of(cell(cells, at).strip())]
+        texts = {at: text for at in used if not is_missing(text := cell(cells, at).strip())}
+        if all(truth_of(x) is not None or x.isdecimal() or not x for x in texts.values()):
+            return [columns.name(at) for at, x in texts.items() if x and truth_of(x) is not False]
+        return [clean_label(" ".join(texts.values())) or ""]  # such as a genus and a species
     text = cell(cells, used[0])
     if len(values := {"": [text]} if literal else values_of(text)) > 1:
         raise UserError(

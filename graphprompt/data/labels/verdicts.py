@@ -4,7 +4,7 @@ import functools
 import re
 from collections.abc import Iterable, Sequence
 
-from graphprompt.data.labels.columns import Columns
+from graphprompt.data.labels.columns import Columns, MissingColumn
 from graphprompt.data.labels.names import key_of, words_of
 from graphprompt.runtime.errors import UserError
 
@@ -13,18 +13,18 @@ _TRUE = re.compile(r"1([.,]0*)?(e\+00)?|x|t|y|yes|ja|oui|true|wahr|vrai|verdader
 _FALSE = re.compile(r"0([.,]0*)?(e\+00)?|f|n|no|nein|non|false|falsch|faux|falso", re.I)
 _ACCEPTING = re.compile(
     "accept(ed)?|approved?|valid(ated)?|verified|confirm(ed)?|correct|keep|kept|included?|"
-    "reviewed|checked|use|usable|present|agreed?"
+    "reviewed|checked|use|usable|present|answer|agreed?|ok|good|pass(ed)?"
 )
 _DENYING = re.compile(
-    "reject(ed)?|ignored?|skip(ped)?|den(y|ied)|declined|discard(ed)?|deleted?|removed?|invalid|"
-    "incorrect|wrong|cancell?ed|excluded?|dubious|absent|disagreed?|mislabell?ed|withdrawn"
+    "reject(ed|ion)?|ignored?|skip(ped)?|den(y|ied)|declined|discard(ed)?|deleted?|removed?|wrong|"
+    "invalid|incorrect|cancell?ed|exclu(ded?|sion)|dubious|absent|disagreed?|mislabell?ed|withdrawn"
 )
 _UNDECIDED = re.compile(
-    "pending|draft|predicted|suggested|proposed|needs(review|id)|inreview|toreview|flagged|"
-    "disputed|(un|not)(sure|certain|reviewed|verified|validated|confirmed|checked|approved)"
+    "pending|draft|predicted|suggested|proposed|needs(review|id)|inreview|toreview|flagged|bad|"
+    "fail(ed)?|error|disputed|(un|not)(sure|certain|reviewed|verified|validated|confirmed|checked)"
 )
 _STATUS = {"status", "state", "answer", "review", "verdict", "decision", "validation", "qa", "qc"}
-_CONFIDENCE = {"confidence", "conf", "probability", "prob"}
+_FILLERS = {"is", "was", "flag", "label", "by", "reason", "human", "expert", "user", "manually"}
 
 
 @functools.lru_cache(maxsize=1024)
@@ -44,7 +44,11 @@ def denied_rows(columns: Columns, labels: Sequence[object], used: Sequence[int])
         name, equals, listed = condition.partition("=")
         if not equals:
             raise UserError(f"Write {columns.options.typed('where', 'COLUMN=VALUE,VALUE')}.")
-        wanted[columns.chosen(name)[0]] = {x.strip().casefold() for x in listed.split(",")}
+        try:
+            wanted[columns.chosen(name)[0]] = {x.strip().casefold() for x in listed.split(",")}
+        except MissingColumn as error:
+            option = columns.options.typed("where", condition)
+            raise UserError(f"{option} does not fit; an empty value forgets it. {error}") from None
     for at in sorted({*range(columns.width)} - {*used} | {*wanted}):
         name, cells = columns.name(at), columns.values(at)
         values = {cells[row] for row in rows}
@@ -71,25 +75,27 @@ def _verdicts(header: str, values: set[str]) -> dict[str, bool | None]:
     The result is empty for a column that is about something else.
     """
     words = words_of(header.rpartition(".")[2])
-    if _CONFIDENCE & {*words[-2:]}:
-        return {value: truth_of(value) is not False for value in values}
+    subject = "".join(word for word in words if word not in _FILLERS)
+    truths = {value: truth_of(value) for value in values}
+    are_bits = all(truth is not None for value, truth in truths.items() if value)
+    if {"confidence", "conf"} & {*words[-2:]}:
+        return {value: truth is not False for value, truth in truths.items()}
+    if _DENYING.fullmatch(subject) or (_UNDECIDED.fullmatch(subject) and are_bits):
+        marked = False if are_bits and _DENYING.fullmatch(subject) else None
+        return {x: True if not x or truths[x] is False else marked for x in values}
     if words == ["is", "valid"] or len(values) > 100:  # fastai marks its validation rows so
         return {}
-    if all(not value or truth_of(value) is not None for value in values):
-        subject = " ".join(w for w in words if w not in ("is", "was", "flag", "label", "to", "by"))
-        if _DENYING.fullmatch(subject):
-            return {value: not truth_of(value) for value in values}
-        if _ACCEPTING.fullmatch(subject.rpartition(" ")[2]) or subject == "answer":
-            if subject in ("valid", "correct"):  # of the label, or else of a split or a prediction
-                return {value: truth_of(value) or None for value in values}
-            return {value: truth_of(value) for value in values} if any(values) else {}
-        return {}
+    if are_bits:
+        if subject in ("valid", "correct", "ok", "good"):  # of a split, a prediction or a product?
+            return {value: truth or None for value, truth in truths.items()}
+        return truths if any(values) and _ACCEPTING.fullmatch(subject) else {}
     kinds = {_ACCEPTING: True, _DENYING: False, _UNDECIDED: None}
-    keys = {value: key_of(value[:50]) for value in values}
-    found = {x: kind for x in values for word, kind in kinds.items() if word.fullmatch(keys[x])}
-    is_status = _STATUS & {*words} or found.keys() >= values - {""}
-    if not is_status or not found.keys() - {"valid"}:
+    found = {x: kind for x in values for y, kind in kinds.items() if y.fullmatch(key_of(x[:50]))}
+    if not found.keys() - {"valid"}:
         return {}
-    # Beside `accepted`, another value may or may not accept. Beside only `rejected`, it does.
-    other = None if True in found.values() else True
-    return {value: found.get(value, other) for value in values}
+    if _STATUS & {*words}:
+        # Beside `accepted`, another value may or may not accept. Beside only `rejected`, it does.
+        return {x: found.get(x, None if True in found.values() else True) for x in values}
+    if values - found.keys() - {""} or {"present", "absent", "good"} & {*map(key_of, found)}:
+        return {}
+    return {value: found.get(value, True) or None for value in values}
