@@ -7,64 +7,110 @@ therefore read from the values, and from the images beside them.
 import collections
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 from PIL import Image, ImageFile
 from PIL.ExifTags import Base as Tag
 
+from graphprompt.data import tiff
+from graphprompt.data.value_range import value_range
+
 _DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")  # Pillow's names for such pixel layouts
 _OTHER_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
+_FEWEST_LEVELS = 32
+_VALUES_AT_ONCE = 2**16
 
 
 def is_deep(picture: ImageFile.ImageFile) -> bool:
     """Whether a picture that is not yet loaded has more than 8 bits a channel."""
-    layouts = (str(tile.args) for tile in picture.tile[:1])
-    return picture.mode[0] in "IF" or any(map(_DEEP_COLOUR.search, layouts))
-
-
-def has_deep_planes(picture: Image.Image) -> bool:
-    """Whether this is an uncompressed TIFF of 16-bit colour planes, which Pillow reads as noise."""
-    tags = _tags(picture)
-    is_planar = tags.get(Tag.PlanarConfiguration) == 2 and tags.get(Tag.Compression, 1) == 1
-    return is_planar and tags.get(Tag.BitsPerSample, ())[:2] == (16, 16)
+    return picture.mode[0] in "IF" or bool(_deep_colour(picture))
 
 
 def select_low_bytes(picture: ImageFile.ImageFile) -> None:
     """Makes 16-bit colour load as its low bytes. Pillow keeps the high ones, so swap the order."""
-
-    def swapped(layout: str) -> str:
-        return _DEEP_COLOUR.sub(lambda match: match[1] + _OTHER_ORDER[match[2]], layout)
-
-    picture.tile = [
-        tile._replace(
-            args=(swapped(tile.args[0]), *tile.args[1:])
-            if isinstance(tile.args, tuple)
-            else swapped(str(tile.args))
-        )
-        for tile in picture.tile
-    ]
+    if layout := _deep_colour(picture):
+        tiff.change_layout(picture, layout[0], layout[1] + _OTHER_ORDER[layout[2]])
 
 
-def deep_values(picture: Image.Image, low_bytes: Callable[[], Image.Image]) -> np.ndarray:
-    """Returns a deep picture's values as floats from 0 up, without alpha."""
-    values = np.asarray(picture)
-    if values.ndim == 3:
-        return values[..., :3] * np.float32(256) + np.asarray(low_bytes())[..., :3]
-    if picture.mode == "I" and _tags(picture).get(Tag.SampleFormat, (1,)) == (1,):
-        values = values.view(np.uint32)
-    values = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
-    return values - min(values.min(), 0)
+class DeepImage:
+    """A deep picture's values, and the range that its content takes up.
 
+    Args:
+        pages: The loaded picture, or one for each of its channels.
+        low_bytes: Loads a colour picture again, after `select_low_bytes`.
 
-def bits_used(values: np.ndarray) -> int | None:
-    """Returns the least even depth from 8 up that holds the values. None if they are no counts."""
-    if (values != np.rint(values)).any():
-        return None
-    bits = max(int(values.max()).bit_length(), 8)
-    is_widened = bits < 16 and not (values % 257).any()  # 8 bits made 16, however dark
-    return 16 if is_widened else min(bits + bits % 2, 32)
+    Attributes:
+        bits: The least even depth from 8 up that holds the content. None if it is no counts.
+        is_adjusted: Whether values are left out of the range, or the range is stretched.
+    """
+
+    def __init__(self, pages: Iterable[Image.Image], low_bytes: Callable[[], Image.Image]) -> None:
+        channels = []
+        for page in pages:
+            channels.append(_values(page, low_bytes))
+            tags, self._clear = tiff.tags_of(page), page.info.get("transparency")
+            self._alpha = page.getchannel("A") if page.mode == "RGBA" else None
+        del page  # which is as large as its values
+        self._values = channels[0] if len(channels) == 1 else np.dstack(channels)
+        self._is_inverted = tags.get(Tag.PhotometricInterpretation) == 0  # zero is white
+        self._range = found = value_range(self._values, tiff.no_data_value(tags))
+        self._black = min(found.low, 0)
+        highest = np.float32(found.high - self._black)
+        is_widened = highest > 0 and self._are_multiples(257)  # 8 bits made 16, however dark
+        self.bits = None
+        if self._are_multiples(1):
+            bits = max(int(highest).bit_length(), 8)
+            self.bits = 16 if is_widened and bits < 16 else min(bits + bits % 2, 32)
+        is_fraction = self._values.dtype.kind == "f" and highest <= 1
+        self._depth = None if is_fraction else self.bits
+        self._white = np.float32(2**self._depth - 1) if self._depth else max(highest, np.float32(1))
+        levels = 255 * (found.high - found.low) / float(self._white)
+        is_flat = not levels and found.has_data.all()
+        self._is_stretched = levels < _FEWEST_LEVELS and not is_flat and not is_widened
+        self.is_adjusted = self._is_stretched or found.is_trimmed
+
+    def eight_bit(self, usual: Callable[[], int | None]) -> Image.Image:
+        """Scales the values. An image 2 bits short of the `usual` depth is a dark one of it."""
+        low, high, has_data, _ = self._range
+        black = self._black
+        scale: np.floating
+        if self._is_stretched:
+            black = low if low < high else low - max(abs(low), 1)
+            scale = np.float64(255 / (high - black))
+        elif bits := self._depth:
+            is_dark = bits != 16 and usual() == bits + 2
+            scale = np.float32(255 / (2 ** (bits + 2 if is_dark else bits) - 1))
+        else:
+            scale = 255 / self._white
+        pixels = np.zeros(self._values.shape, np.uint8)
+        for rows in self._strips():
+            values = np.where(has_data[rows], self._values[rows].astype(np.float64), black)
+            values = np.clip(values, black, high) - black
+            pixels[rows] = np.rint(values.astype(scale.dtype) * scale).clip(0, 255)
+        if self._is_inverted:
+            np.subtract(255, pixels, out=pixels)
+        if pixels.shape[2:] == (2,):
+            pixels = np.pad(pixels, [(0, 0), (0, 0), (0, 1)])
+        scaled = Image.fromarray(pixels)
+        if self._clear is not None:
+            scaled.putalpha(Image.fromarray((np.atleast_3d(self._values) != self._clear).any(-1)))
+        elif self._alpha:
+            scaled.putalpha(self._alpha)
+        return scaled
+
+    def _are_multiples(self, step: int) -> bool:
+        if step == 1 and self._values.dtype.kind != "f":
+            return True
+        low, high, has_data, _ = self._range
+        strips = (self._values[rows][has_data[rows]].astype(np.float64) for rows in self._strips())
+        steps = ((strip.clip(low, high) - self._black) / step for strip in strips)
+        return all((counts == np.rint(counts)).all() for counts in steps)
+
+    def _strips(self) -> Iterator[slice]:
+        """Runs of rows, since a whole image in float64 can take gigabytes."""
+        step = max(_VALUES_AT_ONCE // self._values[0].size, 1)
+        return (slice(row, row + step) for row in range(0, len(self._values), step))
 
 
 def usual_bits(depths: Iterable[int | None]) -> int | None:
@@ -73,24 +119,16 @@ def usual_bits(depths: Iterable[int | None]) -> int | None:
     return next((bits for bits, count in counts.items() if 2 * count > counts.total()), None)
 
 
-def eight_bit(
-    picture: Image.Image, values: np.ndarray, usual: Callable[[], int | None]
-) -> Image.Image:
-    """Scales `values` to 8 bits. An image 2 bits short of the `usual` depth is a dark one of it."""
-    if (bits := bits_used(values)) is None or (picture.mode == "F" and values.max() <= 1):
-        white = max(values.max(), 1)
-    else:
-        white = 2 ** (bits + 2 if bits != 16 and usual() == bits + 2 else bits) - 1
-    pixels = np.rint(values * (255 / white)).astype(np.uint8)
-    if _tags(picture).get(Tag.PhotometricInterpretation) == 0:  # zero is white
-        pixels = 255 - pixels
-    if (clear := picture.info.get("transparency")) is not None:
-        pixels[(np.atleast_3d(values) == clear).all(-1)] = 255
-    scaled = Image.fromarray(pixels)
-    if picture.mode == "RGBA":
-        scaled.putalpha(picture.getchannel("A"))
-    return scaled
+def _deep_colour(picture: ImageFile.ImageFile) -> re.Match[str] | None:
+    return _DEEP_COLOUR.search(str(picture.tile[0].args)) if picture.tile else None
 
 
-def _tags(picture: Image.Image) -> Mapping[int, Any]:
-    return getattr(picture, "tag_v2", {})
+def _values(picture: Image.Image, low_bytes: Callable[[], Image.Image]) -> np.ndarray:
+    """Returns a picture's values without alpha."""
+    values = np.asarray(picture)
+    if values.ndim == 3:
+        values = values[..., :3] * np.uint16(256)
+        values += np.asarray(low_bytes())[..., :3]
+    elif picture.mode == "I" and tiff.tags_of(picture).get(Tag.SampleFormat, (1,)) == (1,):
+        return values.view(np.uint32)
+    return values

@@ -5,18 +5,22 @@ import functools
 import io
 import os
 import stat
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageFile, ImageOps, UnidentifiedImageError
 
-from graphprompt.data import depth
+from graphprompt.data import depth, pages, tiff
+from graphprompt.data.other_formats import READABLE, other_format
+from graphprompt.data.transparency import Backdrop, backdrop_for
 from graphprompt.runtime.errors import UserError
 
 MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 256 * 2**20
+DECODING = 2  # caches of pixels record this; `has_new_pixels` tells what it has changed
 
 # Named, so that a stray file never reaches one of Pillow's exotic decoders or Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "HEIF")
@@ -24,6 +28,10 @@ _HEIC_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
 _JPEG_END = b"\xff\xd9"
 _ENDINGS = {"JPEG": _JPEG_END, "MPO": _JPEG_END, "PNG": b"IEND\xaeB`\x82"}
 _DEPTH_SAMPLE = 32
+_STRIP_PIXELS = 2**20
+# Above this, an image shrinks to the size that is asked for, and few are decoded at a time.
+_LARGE_PIXELS = 2**25
+_LARGE_DECODES = threading.Semaphore(2)
 _TOO_LARGE = f"it has more than the limit of {MAX_PIXELS:,} pixels; scale it down"
 
 # Pillow's own, higher limit only repeats the refusal below.
@@ -65,7 +73,7 @@ class FileImages:
 
     def load(self, index: int, side: int | None) -> np.ndarray:
         with _opened(self.path(index)) as file:
-            return _decode(file, side, lambda: self._usual_bits)
+            return _decode(file, side, lambda: self._usual_bits).pixels
 
     @functools.cached_property
     def _usual_bits(self) -> int | None:
@@ -74,25 +82,27 @@ class FileImages:
         for index in range(0, len(self), len(self) // _DEPTH_SAMPLE + 1):
             with contextlib.suppress(UnreadableImage), _opened(self.path(index)) as file:
                 if depth.is_deep(_identify(file)):
-                    depths.append(depth.bits_used(_load_deep(file)[1]))
+                    depths.append(_load_deep(file, _pages(file)).bits)
         return depth.usual_bits(depths)
 
 
 def decode_image(encoded: bytes, name: str, side: int | None = None) -> np.ndarray:
-    """A file's first frame as upright uint8 [H, W, 3], with transparency laid over white.
+    """A file's picture as upright uint8 [H, W, 3], with transparency laid over white or grey.
 
     The format is read from the content, not the name. Raises a `UserError` that gives the reason
-    if the file is damaged, no image, or beyond the limits of 80 million pixels and 256 MiB.
+    if the file is damaged, is no image, holds more than one picture or more bands than a colour
+    has, or is beyond the limits of 80 million pixels and 256 MiB.
     """
     with _explained(name):
-        return _decode(io.BytesIO(encoded), side)
+        return _decode(io.BytesIO(encoded), side).pixels
 
 
 def check_image(path: str, thorough: bool = False) -> None:
     """Raises what loading would. Unless `thorough`, trusts a JPEG's or PNG's end marker."""
     with _opened(path) as file:
         picture = _identify(file)
-        if not thorough and (ending := _ENDINGS.get(picture.format or "")):
+        ending = _ENDINGS.get(picture.format or "")
+        if ending and not thorough and not pages.has_pages(picture):
             file.seek(-len(ending), os.SEEK_END)
             if file.read() == ending:
                 return
@@ -104,6 +114,20 @@ def is_deep_image(path: str) -> bool:
     with contextlib.suppress(UnreadableImage), _opened(path) as file:
         return depth.is_deep(_identify(file))
     return False
+
+
+def has_new_pixels(path: str) -> bool:
+    """Whether what was cached of a file before `DECODING` 2 is out of date.
+
+    Until then every file was read by its first page, over white, and scaled by all its values.
+    """
+    with contextlib.suppress(UnreadableImage), _opened(path) as file:
+        picture = _identify(file)
+        is_simple = not (picture.has_transparency_data or pages.has_pages(picture))
+        if is_simple and not depth.is_deep(picture) and picture.format != "TIFF":
+            return False
+        return _decode(file, 1).is_adjusted
+    return True
 
 
 @contextlib.contextmanager
@@ -125,9 +149,10 @@ def _opened(path: str) -> Iterator[BinaryIO]:
             raise ValueError("it is not a regular file")
         if not status.st_size:
             raise ValueError("the file is empty")
-        if status.st_size > MAX_FILE_BYTES:
-            raise ValueError(f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB")
         with open(path, "rb") as file:
+            if status.st_size > MAX_FILE_BYTES:
+                too_large = f"the file is larger than the limit of {MAX_FILE_BYTES >> 20} MiB"
+                raise ValueError(other_format(file) or too_large)
             yield file
 
 
@@ -142,55 +167,138 @@ def _formats() -> list[str]:
 
 
 def _identify(file: BinaryIO) -> ImageFile.ImageFile:
+    if first_page := next(tiff.directories(file), None):
+        tiff.check_layout(first_page)
     try:
         picture = Image.open(file, formats=_formats())
     except UnidentifiedImageError:
         file.seek(8)
         if file.read(4) in _HEIC_BRANDS and "HEIF" not in _formats():
             raise ValueError("HEIC needs an extra: pip install 'graphprompt-jax[heic]'") from None
-        raise ValueError("it is not an image in a supported format") from None
+        if first_page:
+            raise ValueError("it is a kind of TIFF that is not read; convert it to PNG") from None
+        unknown = f"it is not an image in a supported format ({READABLE})"
+        raise ValueError(other_format(file) or unknown) from None
+    return _within_limit(picture)
+
+
+def _within_limit(picture: ImageFile.ImageFile) -> ImageFile.ImageFile:
     if picture.width * picture.height > MAX_PIXELS:
         raise ValueError(_TOO_LARGE)
-    if depth.has_deep_planes(picture):
-        raise ValueError("it stores deep colour plane by plane; save it interleaved")
     return picture
+
+
+def _pages(file: BinaryIO) -> list[int]:
+    """The page to read, or one for each channel. Page 0 is the one at which a file opens."""
+    picture = _identify(file)
+    return pages.chosen_pages(file, picture, MAX_PIXELS) if pages.has_pages(picture) else [0]
+
+
+def _open_page(file: BinaryIO, page: int) -> ImageFile.ImageFile:
+    picture = _identify(file)
+    if page:
+        picture.seek(page)
+    return _within_limit(picture)
+
+
+class _Decoded(NamedTuple):
+    """The pixels, and whether the first page over white at the plain scale would differ."""
+
+    pixels: np.ndarray
+    is_adjusted: bool
 
 
 def _decode(
     file: BinaryIO, side: int | None, usual_bits: Callable[[], int | None] = lambda: None
-) -> np.ndarray:
-    if depth.is_deep(found := _identify(file)):
-        picture = depth.eight_bit(*_load_deep(file), usual_bits)
-    else:
-        try:
-            picture = _load(found, side)
-        except OSError:
-            if found.format not in ("JPEG", "MPO") or not (whole := _with_end_marker(file)):
-                raise
-            picture = _load(_identify(whole), side)
-    if picture.has_transparency_data:
-        white = Image.new("RGBA", picture.size, "white")
-        picture = Image.alpha_composite(white, picture.convert("RGBA"))
-    return np.asarray(picture if picture.mode == "RGB" else picture.convert("RGB"))
-
-
-def _load(picture: Image.Image, side: int | None = None) -> Image.Image:
-    """Decodes a picture and turns it upright. A JPEG may shrink, to no less than `side`."""
+) -> _Decoded:
+    found = _identify(file)
+    chosen = [0]
+    if pages.has_pages(found):
+        with _turn_to_decode(found):
+            chosen = _pages(file)
+    if is_adjusted := chosen != [0]:
+        found = _open_page(file, chosen[0])
     if side:
-        picture.draft(None, (side, side))
+        found.draft(None, (side, side))  # a JPEG then shrinks while it is decoded
+    with _turn_to_decode(found):
+        if depth.is_deep(found):
+            is_adjusted |= tiff.mend_byte_order(found)
+            deep = _load_deep(file, chosen)
+            picture, is_adjusted = deep.eight_bit(usual_bits), is_adjusted or deep.is_adjusted
+            del deep
+        elif len(chosen) > 1:
+            picture = _load_channels(file, chosen)
+        else:
+            _check_padding(file, found, chosen[0])
+            picture = _load_mended(file, found, side)
+        backdrop = backdrop_for(picture, found.format == "TIFF")
+        factor = min(picture.size) // side if side and _is_large(picture) else 1
+        pixels = _rgb(picture, backdrop, max(factor, 1))
+    return _Decoded(pixels, is_adjusted or backdrop != Backdrop())
+
+
+def _is_large(picture: Image.Image) -> bool:
+    return picture.width * picture.height > _LARGE_PIXELS
+
+
+def _turn_to_decode(picture: Image.Image) -> contextlib.AbstractContextManager[object]:
+    return _LARGE_DECODES if _is_large(picture) else contextlib.nullcontext()
+
+
+def _rgb(picture: Image.Image, backdrop: Backdrop, factor: int) -> np.ndarray:
+    """Converts a picture and shrinks it by `factor`. Strips spare it a copy at full size."""
+    width, height = picture.size
+    if factor == 1 and width * height <= _STRIP_PIXELS:
+        return np.asarray(backdrop.behind(picture))
+    pixels = np.empty((-(-height // factor), -(-width // factor), 3), np.uint8)
+    rows = max(_STRIP_PIXELS // (width * factor), 1)
+    for row in range(0, len(pixels), rows):
+        strip = picture.crop((0, row * factor, width, min((row + rows) * factor, height)))
+        pixels[row : row + rows] = backdrop.behind(strip).reduce(factor)
+    return pixels
+
+
+def _load(picture: ImageFile.ImageFile) -> Image.Image:
+    """Decodes a picture and turns it upright."""
+    tiff.mend_byte_order(picture)
     picture.load()
     with contextlib.suppress(Exception):  # broken metadata does not spoil the pixels
         ImageOps.exif_transpose(picture, in_place=True)
     return picture
 
 
-def _load_deep(file: BinaryIO) -> tuple[Image.Image, np.ndarray]:
+def _load_mended(file: BinaryIO, picture: ImageFile.ImageFile, side: int | None) -> Image.Image:
+    try:
+        return _load(picture)
+    except OSError:
+        if picture.format not in ("JPEG", "MPO") or not (whole := _with_end_marker(file)):
+            raise
+    picture = _identify(whole)
+    if side:
+        picture.draft(None, (side, side))
+    return _load(picture)
+
+
+def _load_channels(file: BinaryIO, chosen: list[int]) -> Image.Image:
+    """Makes two or three 8-bit pages red, green and blue. A palette only tints a channel."""
+    planes = [Image.fromarray(np.asarray(_load(_open_page(file, page)))) for page in chosen]
+    return Image.merge("RGB", [*planes, Image.new("L", planes[0].size)][:3])
+
+
+def _load_deep(file: BinaryIO, chosen: list[int]) -> depth.DeepImage:
     def low_bytes() -> Image.Image:
-        depth.select_low_bytes(again := _identify(file))
+        depth.select_low_bytes(again := _open_page(file, chosen[0]))
         return _load(again)
 
-    picture = _load(_identify(file))
-    return picture, depth.deep_values(picture, low_bytes)
+    return depth.DeepImage((_load(_open_page(file, page)) for page in chosen), low_bytes)
+
+
+def _check_padding(file: BinaryIO, picture: Image.Image, page: int) -> None:
+    """Refuses a TIFF whose unnamed fourth band holds anything."""
+    if tiff.may_be_padded(tiff.tags_of(picture)):
+        tiff.change_layout(again := _open_page(file, page), "RGBX", "XRGB")
+        if np.ptp(again.getchannel("B").getextrema()):
+            raise ValueError(tiff.too_many_bands(4))
 
 
 def _with_end_marker(file: BinaryIO) -> BinaryIO | None:

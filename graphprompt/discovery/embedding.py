@@ -7,6 +7,7 @@ import json
 import time
 import timeit
 from collections.abc import Callable, Generator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
@@ -16,7 +17,8 @@ from jax.experimental.multihost_utils import process_allgather
 from graphprompt import data
 from graphprompt.config import dump_config, with_values
 from graphprompt.data.examples import load
-from graphprompt.data.images import FileImages, UnreadableImage
+from graphprompt.data.images import DECODING, FileImages, UnreadableImage, has_new_pixels
+from graphprompt.data.prefetching import usable_cores
 from graphprompt.discovery.earlier_encoders import as_in_version_0_1
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.discovery.project.contents import FileNotes
@@ -40,6 +42,7 @@ from graphprompt.training.run_folder import RunFolder
 from graphprompt.training.task import DataSummary, Tree, variables_of
 
 _SAVE_SECONDS = 60
+_FILES_AT_ONCE = 256  # each waiting task takes memory
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,15 +120,10 @@ class Backbone:
             config, "promptcal", stage1_epochs=0, stage2_epochs=0, stage1_from=None
         )
         encoder = load_named(config, revision)
-        # The first release named its caches by these, so the revision is kept inside a cache.
-        key = [config.model.name, config.train.precision, preprocessing.to_dict()]
-        if as_in_version_0_1(encoder) != encoder:  # whose cache must not serve
-            key.append(encoder.record())
-        if (local := Path(config.model.name)).is_dir():
-            files = sorted(file for file in local.iterdir() if file.is_file())
-            key += [f"{file.stat().st_size} {file.stat().st_mtime_ns}" for file in files]
-        fingerprint = digest(json.dumps(key).encode())
-        summary = DataSummary((), 0, 0, preprocessing, fingerprint, **identity(encoder))
+        # The cache that version 0.1 made with another architecture must not serve.
+        changes = [encoder.record()] if as_in_version_0_1(encoder) != encoder else []
+        name = fingerprint(config, preprocessing, *changes)
+        summary = DataSummary((), 0, 0, preprocessing, name, **identity(encoder))
         return cls(config, summary, lambda: backbone_variables(encoder)["params"]["backbone"])
 
     @classmethod
@@ -180,8 +178,10 @@ class Backbone:
             cached = stored["stamps" if is_old else "contents"].tolist()
             places = {key: place for place, key in enumerate(cached) if key != UNKNOWN_CONTENT}
             there = np.array([places.get(key, -1) for key in keys.tolist()])
+            if is_outdated := "decoding" not in stored:
+                there[_with_new_pixels(images, np.flatnonzero(there >= 0))] = -1
             points[there >= 0], done[there >= 0] = stored.pop("embeddings")[there[there >= 0]], True
-            if is_old:
+            if is_old or is_outdated:
                 save()
         if done.all():
             return points, {}
@@ -243,10 +243,32 @@ class Backbone:
     ) -> None:
         """Replaces the cached embeddings by these."""
         file, revision = self._file(cache), self.summary.revision or ""
-        folder.write_cache(file, contents=contents, embeddings=points, revision=revision)
+        arrays = {"contents": contents, "embeddings": points}
+        folder.write_cache(file, **arrays, revision=revision, decoding=DECODING)
 
     def _file(self, cache: Path) -> Path:
         return cache / f"embeddings-{self.summary.fingerprint}.npz"
+
+
+def fingerprint(config: Config, preprocessing: data.Preprocessing, *extras: object) -> str:
+    """Names a frozen model's cache as the first release did, so the revision is kept inside it."""
+    key = [config.model.name, config.train.precision, preprocessing.to_dict(), *extras]
+    if (local := Path(config.model.name)).is_dir():
+        files = sorted(file for file in local.iterdir() if file.is_file())
+        key += [f"{file.stat().st_size} {file.stat().st_mtime_ns}" for file in files]
+    return digest(json.dumps(key).encode())
+
+
+def _with_new_pixels(images: Collection, rows: np.ndarray) -> np.ndarray:
+    """The rows among these whose embeddings are of pixels that the files no longer decode to."""
+    paths = [str(images.root / images.examples.names[row]) for row in rows]
+    answers: list[bool] = []
+    bar = progress_bar(total=len(paths), desc="checking the cache", delay=2, leave=False)
+    with bar, ThreadPoolExecutor(usable_cores()) as pool:
+        for first in range(0, len(paths), _FILES_AT_ONCE):
+            answers += pool.map(has_new_pixels, paths[first : first + _FILES_AT_ONCE])
+            bar.update(len(answers) - first)
+    return rows[np.array(answers, bool)]
 
 
 def _why_unreadable(examples: data.Examples, row: int) -> str:

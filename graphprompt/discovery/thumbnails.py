@@ -11,7 +11,13 @@ import numpy as np
 from PIL import Image
 
 from graphprompt.data import Examples
-from graphprompt.data.images import FileImages, UnreadableImage, decode_image
+from graphprompt.data.images import (
+    DECODING,
+    FileImages,
+    UnreadableImage,
+    decode_image,
+    has_new_pixels,
+)
 from graphprompt.data.prefetching import usable_cores
 from graphprompt.discovery.output import OutputFolder
 from graphprompt.discovery.project.contents import FileNotes, file_name, is_same
@@ -31,7 +37,11 @@ class Thumbnails:
         """The stored image of this path and content, upright and at most `side` pixels long."""
         name = file_name(root, path)
         with contextlib.suppress(OSError):
-            cached = self._file(content or self._notes.content(root, name), side).read_bytes()
+            file = self._file(content or self._notes.content(root, name), side)
+            earlier = file.with_stem(file.stem.rpartition("-")[0])  # from before `DECODING`
+            if not file.exists() and earlier.exists() and not has_new_pixels(str(root / name)):
+                earlier.replace(file)
+            cached = file.read_bytes()
             if cached.endswith(b"\xff\xd9"):  # else it was cut short
                 return cached
         if not is_same(found := self._notes.content(root, name), content):
@@ -52,7 +62,7 @@ class Thumbnails:
 
     def _file(self, content: int, side: int) -> Path:
         key = f"{content % 2**64:016x}"
-        return self._cache / key[:2] / f"{key[2:]}-{side}.jpg"
+        return self._cache / key[:2] / f"{key[2:]}-{side}-{DECODING}.jpg"
 
     def _scaled(self, root: Path, name: str, side: int) -> bytes:
         with self._decoders:
