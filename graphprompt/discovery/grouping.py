@@ -23,6 +23,8 @@ from graphprompt.methods import Config
 from graphprompt.runtime.devices import say
 from graphprompt.runtime.errors import UserError
 
+_ROUNDING = 1e-6
+
 
 @dataclasses.dataclass(frozen=True)
 class Grouping:
@@ -56,6 +58,7 @@ class Grouping:
         page's edits wait for the next time, or a busy user would never get a result.
         """
         self._follow_sheets()
+        _check_differences(first)
         while True:
             outcome = self.cluster(first, trained)
             with self.store.locked() as state:
@@ -70,7 +73,8 @@ class Grouping:
         if (filled := len(outcome.found.class_names)) < (outcome.wanted or 0):
             warnings.warn(
                 f"The clusters have collapsed: the embeddings fill only {filled} of the "
-                f"{outcome.wanted} classes. Check that the images differ, also at their centres.",
+                f"{outcome.wanted} classes, as too few of them differ. Ask for fewer classes, or "
+                "add data.fit=pad if the images differ only away from their centres.",
                 stacklevel=3,
             )
         if self.is_kept and self.report:
@@ -176,3 +180,16 @@ class Grouping:
         """The ids of its images, which lack those that turned out to be damaged."""
         ids = dict(zip(self.inputs.index.names, self.images.tolist(), strict=True))
         return np.array([ids[path] for path in candidate.paths])
+
+
+def _check_differences(candidate: Candidate) -> None:
+    """Refuses embeddings that are all the same, since any grouping of them would be arbitrary."""
+    points = candidate.points
+    if len(points) < 2 or np.ptp(points, axis=0).max() > _ROUNDING * np.abs(points[0]).max():
+        return
+    if candidate.kept == "embeddings":
+        raise UserError(f"All {len(points):,} embeddings are the same. Check how they were made.")
+    raise UserError(
+        f"All {len(points):,} images look the same to the model. Check that they are not blank or "
+        "copies; if they differ only away from their centres, add data.fit=pad."
+    )

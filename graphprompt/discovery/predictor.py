@@ -1,25 +1,32 @@
 """The model and the clusters of a discovery, ready to label new images."""
 
+import contextlib
 import dataclasses
 import os
-import warnings
 from typing import Any
 
+import jax
 import numpy as np
 
 from graphprompt.config import with_values
 from graphprompt.data import Preprocessing
+from graphprompt.data.files import walk
+from graphprompt.data.images import FileImages, UnreadableImage
 from graphprompt.discovery.earlier_encoders import as_in_version_0_1
-from graphprompt.discovery.embedding import Backbone
+from graphprompt.discovery.embedding import Backbone, fingerprint
 from graphprompt.discovery.model import ClusterModel
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.methods import Config, parse_config
+from graphprompt.methods.promptcal.method import PromptCAL
 from graphprompt.runs.prediction import Predictor
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.run_folder import RunFolder
 from graphprompt.training.task import DataSummary, Tree
 
 _AGAIN = "Run its `graphprompt discover` command again."
+_CHANGED = "The files of {} have changed since the clusters were made"
+_PROBED_IMAGES = 8
+_SAME_COSINE = 0.999  # which leaves room for another device's rounding
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -84,9 +91,11 @@ def load_encoder(folder: OutputFolder, record: dict[str, Any], model: ClusterMod
         config = parse_config(record["config"], str(folder))
         preprocessing = Preprocessing.from_dict(record["preprocessing"])
         backbone = Backbone.frozen(config, preprocessing, record.get("revision"))
-        _check_weights(backbone, record, model.width)
         encoder = record.get("encoder") or as_in_version_0_1(backbone.method.encoder).record()
-        return ImageModel(backbone.config, dataclasses.replace(backbone.summary, encoder=encoder))
+        found = ImageModel(backbone.config, dataclasses.replace(backbone.summary, encoder=encoder))
+        if backbone.method.encoder.width != model.width or not _is_same(found, folder, record):
+            raise UserError(f"{_CHANGED.format(config.model.name)}. {_AGAIN}")
+        return found
     run = RunFolder(folder.run)
     if not run.results() or run.manifest()["data"]["fingerprint"] != record["fingerprint"]:
         raise UserError(f"The trained model of {folder} is no longer in {run}. {_AGAIN}")
@@ -94,16 +103,30 @@ def load_encoder(folder: OutputFolder, record: dict[str, Any], model: ClusterMod
     return ImageModel(backbone.config, backbone.summary, backbone.variables)
 
 
-def _check_weights(backbone: Backbone, record: dict[str, Any], width: int) -> None:
-    """Refuses other weights than those that made the clusters.
+def _is_same(found: ImageModel, folder: OutputFolder, record: dict[str, Any]) -> bool:
+    """Whether a frozen encoder has the weights that made the clusters.
 
-    The first release recorded no revision, only times of change. A copy has others, so it warns.
+    The first release recorded no revision, only the files' times of change. A copy has other
+    times, so it must embed one of the result's images as it was embedded then.
     """
-    problem = (
-        f"The files of {backbone.config.model.name} have changed since the clusters were made."
-    )
-    revision = record.get("revision")
-    if backbone.method.encoder.width != width or revision not in (None, backbone.summary.revision):
-        raise UserError(f"{problem} {_AGAIN}")
-    if not revision and backbone.summary.fingerprint != record["fingerprint"]:
-        warnings.warn(f"{problem} If the weights differ, labels are wrong. {_AGAIN}", stacklevel=2)
+    config, summary = found.config, found.summary
+    if revision := record.get("revision"):
+        return revision == summary.revision
+    if record["fingerprint"] in (summary.fingerprint, fingerprint(config, summary.preprocessing)):
+        return True
+    root, pixels = record["source"], []
+    for name in walk(root, []):
+        with contextlib.suppress(UnreadableImage):
+            image = FileImages(root, [name]).load(0, summary.preprocessing.decoded_side)
+            pixels.append(summary.preprocessing(image))
+        if len(pixels) == _PROBED_IMAGES:
+            break
+    if not (pixels and folder.embeddings.exists()):
+        raise UserError(
+            f"{_CHANGED.format(config.model.name)}, or were copied. It takes the images in {root} "
+            f"and {folder.embeddings} to tell which. Put them back, or run `graphprompt discover` "
+            "again."
+        )
+    variables = Backbone.frozen(config, summary.preprocessing).variables
+    points = jax.jit(PromptCAL(config, summary).embed)(variables, np.stack(pixels))
+    return bool((np.load(folder.embeddings) @ np.asarray(points).T > _SAME_COSINE).any())

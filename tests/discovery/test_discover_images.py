@@ -105,7 +105,13 @@ def test_a_frozen_result_is_exported_and_notices_other_weights(photos, out, tiny
     record = json.loads((out / "discovery.json").read_text())
     del record["revision"]  # as the first release wrote it
     (out / "discovery.json").write_text(json.dumps(record))
-    with pytest.warns(UserWarning, match="have changed since"):
+    with pytest.raises(UserError, match=r"have changed since the clusters were made\. Run"):
+        load_predictor(out)
+    write_checkpoint(model, json.loads((model / "config.json").read_text()))
+    with warnings.catch_warnings(action="error"):  # a copy of the same weights
+        load_predictor(out)
+    shutil.rmtree(photos)
+    with pytest.raises(UserError, match=r"or were copied.*Put them back"):
         load_predictor(out)
     config = model / "config.json"
     config.write_text(config.read_text().replace('"hidden_size": 8', '"hidden_size": 16'))

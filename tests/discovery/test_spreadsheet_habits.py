@@ -274,6 +274,8 @@ def test_a_full_disk_is_no_mistake_of_the_users(photos, tmp_path, tiny, monkeypa
 
 def test_odd_embeddings_are_warned_of():
     with pytest.warns(UserWarning, match="collapsed"):
+        discover(np.eye(2).repeat(4, 0), classes=3)
+    with pytest.raises(UserError, match="All 8 embeddings are the same"):
         discover(np.ones((8, 3)), classes=2)
     with pytest.warns(UserWarning, match=r"far longer.*\n  row 7$"):
         discover(np.arange(24).reshape(8, 3) + 1e8 * np.eye(8)[:, 7:], classes=2)
