@@ -37,7 +37,7 @@ class DeepImage:
     """A deep picture's values, and the range that its content takes up.
 
     Args:
-        pages: The loaded picture, or one for each of its channels.
+        load: Loads the picture.
         low_bytes: Loads a colour picture again, after `select_low_bytes`.
 
     Attributes:
@@ -45,14 +45,14 @@ class DeepImage:
         is_adjusted: Whether values are left out of the range, or the range is stretched.
     """
 
-    def __init__(self, pages: Iterable[Image.Image], low_bytes: Callable[[], Image.Image]) -> None:
-        channels = []
-        for page in pages:
-            channels.append(_values(page, low_bytes))
-            tags, self._clear = tiff.tags_of(page), page.info.get("transparency")
-            self._alpha = page.getchannel("A") if page.mode == "RGBA" else None
-        del page  # which is as large as its values
-        self._values = channels[0] if len(channels) == 1 else np.dstack(channels)
+    def __init__(
+        self, load: Callable[[], Image.Image], low_bytes: Callable[[], Image.Image]
+    ) -> None:
+        picture = load()
+        self._values, tags = _values(picture, low_bytes), tiff.tags_of(picture)
+        self._clear = picture.info.get("transparency")
+        self._alpha = picture.getchannel("A") if picture.mode == "RGBA" else None
+        del picture  # which is as large as its values
         self._is_inverted = tags.get(Tag.PhotometricInterpretation) == 0  # zero is white
         self._range = found = value_range(self._values, tiff.no_data_value(tags))
         self._black = min(found.low, 0)
@@ -90,8 +90,6 @@ class DeepImage:
             pixels[rows] = np.rint(values.astype(scale.dtype) * scale).clip(0, 255)
         if self._is_inverted:
             np.subtract(255, pixels, out=pixels)
-        if pixels.shape[2:] == (2,):
-            pixels = np.pad(pixels, [(0, 0), (0, 0), (0, 1)])
         scaled = Image.fromarray(pixels)
         if self._clear is not None:
             scaled.putalpha(Image.fromarray((np.atleast_3d(self._values) != self._clear).any(-1)))

@@ -82,7 +82,7 @@ class FileImages:
         for index in range(0, len(self), len(self) // _DEPTH_SAMPLE + 1):
             with contextlib.suppress(UnreadableImage), _opened(self.path(index)) as file:
                 if depth.is_deep(_identify(file)):
-                    depths.append(_load_deep(file, _pages(file)).bits)
+                    depths.append(_load_deep(file, _pages(file)[0]).bits)
         return depth.usual_bits(depths)
 
 
@@ -221,13 +221,13 @@ def _decode(
     if side:
         found.draft(None, (side, side))  # a JPEG then shrinks while it is decoded
     with _turn_to_decode(found):
-        if depth.is_deep(found):
-            is_adjusted |= tiff.mend_byte_order(found)
-            deep = _load_deep(file, chosen)
-            picture, is_adjusted = deep.eight_bit(usual_bits), is_adjusted or deep.is_adjusted
+        if len(chosen) > 1:
+            picture = _load_channels(file, chosen, usual_bits)
+        elif depth.is_deep(found):
+            deep = _load_deep(file, chosen[0])
+            picture = deep.eight_bit(usual_bits)
+            is_adjusted |= deep.is_adjusted or tiff.mend_byte_order(found)
             del deep
-        elif len(chosen) > 1:
-            picture = _load_channels(file, chosen)
         else:
             _check_padding(file, found, chosen[0])
             picture = _load_mended(file, found, side)
@@ -254,7 +254,7 @@ def _rgb(picture: Image.Image, backdrop: Backdrop, factor: int) -> np.ndarray:
     rows = max(_STRIP_PIXELS // (width * factor), 1)
     for row in range(0, len(pixels), rows):
         strip = picture.crop((0, row * factor, width, min((row + rows) * factor, height)))
-        pixels[row : row + rows] = backdrop.behind(strip).reduce(factor)
+        pixels[row : row + rows] = np.asarray(backdrop.behind(strip).reduce(factor))
     return pixels
 
 
@@ -279,18 +279,26 @@ def _load_mended(file: BinaryIO, picture: ImageFile.ImageFile, side: int | None)
     return _load(picture)
 
 
-def _load_channels(file: BinaryIO, chosen: list[int]) -> Image.Image:
-    """Makes two or three 8-bit pages red, green and blue. A palette only tints a channel."""
-    planes = [Image.fromarray(np.asarray(_load(_open_page(file, page)))) for page in chosen]
-    return Image.merge("RGB", [*planes, Image.new("L", planes[0].size)][:3])
+def _load_channels(
+    file: BinaryIO, chosen: list[int], usual_bits: Callable[[], int | None]
+) -> Image.Image:
+    """Makes two or three pages red, green and blue. Each is scaled alone, as one may be dim."""
+
+    def channel(page: int) -> Image.Image:
+        if depth.is_deep(picture := _open_page(file, page)):
+            return _load_deep(file, page).eight_bit(usual_bits)
+        return Image.fromarray(np.asarray(_load(picture)))  # a palette only tints a channel
+
+    channels = [*map(channel, chosen)]
+    return Image.merge("RGB", [*channels, Image.new("L", channels[0].size)][:3])
 
 
-def _load_deep(file: BinaryIO, chosen: list[int]) -> depth.DeepImage:
+def _load_deep(file: BinaryIO, page: int) -> depth.DeepImage:
     def low_bytes() -> Image.Image:
-        depth.select_low_bytes(again := _open_page(file, chosen[0]))
+        depth.select_low_bytes(again := _open_page(file, page))
         return _load(again)
 
-    return depth.DeepImage((_load(_open_page(file, page)) for page in chosen), low_bytes)
+    return depth.DeepImage(lambda: _load(_open_page(file, page)), low_bytes)
 
 
 def _check_padding(file: BinaryIO, picture: Image.Image, page: int) -> None:

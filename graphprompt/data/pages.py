@@ -54,9 +54,9 @@ def chosen_pages(file: BinaryIO, picture: ImageFile.ImageFile, most_pixels: int)
         )
     if len(pages) > _MOST_PAGES or pixels > most_pixels:
         raise ValueError(refusal)
-    if (page := _only_picture(picture, pages)) is None:
+    if (only := _only_picture(picture, pages)) is None:
         raise ValueError(refusal)
-    return [page]
+    return [only]
 
 
 def _only_picture(picture: ImageFile.ImageFile, pages: list[int]) -> int | None:
@@ -68,7 +68,7 @@ def _only_picture(picture: ImageFile.ImageFile, pages: list[int]) -> int | None:
         tiff.mend_byte_order(picture)
         is_grey = picture.mode[0] in "IF"
         is_partial = depth.is_deep(picture) and not is_grey  # Pillow gives only the high bytes
-        values = np.atleast_3d(picture if is_grey else picture.convert("RGBA"))
+        values = np.atleast_3d(np.asarray(picture if is_grey else picture.convert("RGBA")))
         if (values == values[0, 0]).all():
             if is_partial:
                 return None
@@ -92,4 +92,4 @@ def _repeats(page: np.ndarray, first: np.ndarray) -> bool:
 
 def _outline(values: np.ndarray) -> np.ndarray:
     grey = Image.fromarray(values[..., :3].mean(-1, np.float32))
-    return np.ravel(grey.resize((_COMPARED_SIDE, _COMPARED_SIDE), Image.Resampling.BOX))
+    return np.asarray(grey.resize((_COMPARED_SIDE, _COMPARED_SIDE), Image.Resampling.BOX)).ravel()

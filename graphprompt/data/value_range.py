@@ -58,7 +58,9 @@ def _without_fill_value(ordered: np.ndarray) -> np.ndarray | None:
     if next_low == high:  # two values are a mask
         return None
     gap = _GAP_BELOW_LISTED if low < 0 and low in _FILL_VALUES else _GAP_BELOW
-    if next_low - low > gap * (high - next_low):
+    # Zero is also a background, and a shape of one value would turn as black as that.
+    is_background = low >= 0 and above[len(above) // 10] == above[0]
+    if next_low - low > gap * (high - next_low) and not is_background:
         return above
     if high - next_high > (_GAP if high in _FILL_VALUES else _GAP_ABOVE) * (next_high - low):
         return below

@@ -71,6 +71,11 @@ def test_pages_that_are_channels_become_colours(tif, description, count, scale):
     assert_reads(tif, np.dstack([RAMP, RING, BAR if count == 3 else BLANK]), is_new=True)
 
 
+def test_a_dim_channel_is_not_lost_beside_a_bright_one(tif):
+    write_tiff(tif, (RING * np.uint16(257), {DESCRIPTION: 'SizeC="2"'}), RAMP.astype("u2"))
+    assert_reads(tif, np.dstack([RING, RAMP, BLANK]), is_new=True)
+
+
 @pytest.mark.parametrize(
     "pages",
     [
@@ -179,6 +184,11 @@ def test_a_narrow_range_is_stretched(tif, dtype, offset, step):
     assert_reads(tif, RAMP, is_new=True)
 
 
+def test_zero_is_no_data_beside_a_narrow_range_far_above_it(tif):
+    write_tiff(tif, np.where(HOLE, 0, 290 + RAMP / 25.5).astype("f4"))
+    assert_reads(tif, RAMP * ~HOLE, is_new=True)
+
+
 @pytest.mark.parametrize(("dtype", "white"), [("u2", 1023), ("f4", 1)])
 def test_hot_pixels_do_not_set_the_scale(tif, dtype, white):
     values, expected = RAMP / 255 * white, RAMP.copy()
@@ -192,6 +202,7 @@ def test_hot_pixels_do_not_set_the_scale(tif, dtype, white):
     [
         (RING * np.uint16(257), RING),  # a mask
         (np.where(HOLE, 255, RAMP // 2) * np.uint16(257), np.where(HOLE, 255, RAMP // 2)),
+        (np.where(RING, 200 + (BAR > 0), 0).astype("u2"), np.where(RING, 200 + (BAR > 0), 0)),
         (RAMP.astype("i2") - 999, RAMP),  # air, in a CT scan
         ((RAMP // 2 / 255).astype("f4"), RAMP // 2),
     ],
