@@ -58,9 +58,10 @@ class Grouping:
         page's edits wait for the next time, or a busy user would never get a result.
         """
         self._follow_sheets()
-        _check_differences(first)
         while True:
             outcome = self.cluster(first, trained)
+            if (outcome.wanted or len(outcome.found.class_names)) > 1:
+                _check_differences(first)
             with self.store.locked() as state:
                 taken = {*state.names} - {*outcome.used.names}
                 if self._follow_sheets() or taken & {*outcome.found.class_names}:
@@ -183,9 +184,9 @@ class Grouping:
 
 
 def _check_differences(candidate: Candidate) -> None:
-    """Refuses embeddings that are all the same, since any grouping of them would be arbitrary."""
+    """Refuses embeddings that are all the same, since any split of them would be arbitrary."""
     points = candidate.points
-    if len(points) < 2 or np.ptp(points, axis=0).max() > _ROUNDING * np.abs(points[0]).max():
+    if np.ptp(points, axis=0).max() > _ROUNDING * np.abs(points[0]).max():
         return
     if candidate.kept == "embeddings":
         raise UserError(f"All {len(points):,} embeddings are the same. Check how they were made.")

@@ -11,7 +11,7 @@ import numpy as np
 from graphprompt.config import with_values
 from graphprompt.data import Preprocessing
 from graphprompt.data.files import walk
-from graphprompt.data.images import FileImages, UnreadableImage
+from graphprompt.data.images import FileImages, UnreadableImage, has_new_pixels, is_deep_image
 from graphprompt.discovery.earlier_encoders import as_in_version_0_1
 from graphprompt.discovery.embedding import Backbone, fingerprint
 from graphprompt.discovery.model import ClusterModel
@@ -116,6 +116,8 @@ def _is_same(found: ImageModel, folder: OutputFolder, record: dict[str, Any]) ->
         return True
     root, pixels = record["source"], []
     for name in walk(root, []):
+        if has_new_pixels(path := os.path.join(root, name)) or is_deep_image(path):
+            continue  # that release saw other pixels
         with contextlib.suppress(UnreadableImage):
             image = FileImages(root, [name]).load(0, summary.preprocessing.decoded_side)
             pixels.append(summary.preprocessing(image))

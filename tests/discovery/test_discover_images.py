@@ -108,6 +108,9 @@ def test_a_frozen_result_is_exported_and_notices_other_weights(photos, out, tiny
     with pytest.raises(UserError, match=r"have changed since the clusters were made\. Run"):
         load_predictor(out)
     write_checkpoint(model, json.loads((model / "config.json").read_text()))
+    for number in range(8):  # these come first, and were once read as plain white
+        icon = np.dstack([np.full((8, 8), 255), 255 * np.eye(8)]).astype(np.uint8)
+        Image.fromarray(icon).save(photos / f"{number}.png")
     with warnings.catch_warnings(action="error"):  # a copy of the same weights
         load_predictor(out)
     shutil.rmtree(photos)
