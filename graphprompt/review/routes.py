@@ -1,10 +1,11 @@
 """The page's server: its images, the addresses that change the discovery, and its errors."""
 
 import mimetypes
-from typing import Literal
+from typing import Any, Literal
 
 import flask
 import pydantic
+from flask.json.provider import DefaultJSONProvider
 from werkzeug.exceptions import HTTPException
 
 from graphprompt.data.images import UnreadableImage
@@ -40,10 +41,21 @@ class _Sort(pydantic.BaseModel):
     only_confirmed: bool = False
 
 
+class _Json(DefaultJSONProvider):
+    """Flask refuses a malformed request by itself, but not one that exhausts the parser's stack."""
+
+    def loads(self, s: str | bytes, **kwargs: Any) -> Any:
+        try:
+            return super().loads(s, **kwargs)
+        except RecursionError:
+            flask.abort(400, "The request is nested too deeply. None needs more than 4 levels.")
+
+
 def create_app(workspace: Workspace, token: str) -> flask.Flask:
     """The page and its API, for those who know the token."""
     mimetypes.add_type("text/javascript", ".js")  # some Windows registries say text/plain
     app = flask.Flask(__name__)
+    app.json = _Json(app)
     app.config["MAX_CONTENT_LENGTH"] = 64 * 2**20
     protect(app, token)
     app.register_error_handler(Exception, _explain)

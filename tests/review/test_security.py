@@ -75,6 +75,16 @@ def test_a_bad_edit_changes_nothing(tab, change):
     assert not tab.state["undo"]
 
 
+@pytest.mark.parametrize("body", ["[" * 100_000, '{"a":' * 100_000], ids=["lists", "objects"])
+def test_deeply_nested_json_is_the_senders_mistake(tab, body):
+    rules = [x for x in tab.client.application.url_map.iter_rules() if "POST" in x.methods]
+    assert len(rules) >= 5
+    for rule in rules:
+        _, path = rule.build({"verb": "undo"}, False)
+        answer = tab.client.post(f"{path}?token=secret", data=body, content_type="application/json")
+        assert (answer.status_code, answer.mimetype) == (400, "text/plain"), path
+
+
 def test_the_page_may_load_nothing_from_elsewhere(tab):
     with tab.get("/") as answer:
         assert "default-src 'self'" in answer.headers["Content-Security-Policy"]
