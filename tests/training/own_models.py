@@ -70,6 +70,25 @@ class NeverTraining(Linen):
         return body(x, self.classes, False)
 
 
+class Frozen(Linen):
+    @nn.compact
+    def __call__(self, x, train):
+        return body(x, self.classes, False)
+
+
+class WithoutModes(Linen):
+    @nn.compact
+    def __call__(self, x):
+        return nn.Dense(self.classes)(nn.Dropout(0, deterministic=True)(x.mean((1, 2))))
+
+
+class Attending(Linen):
+    @nn.compact
+    def __call__(self, x):
+        x = nn.MultiHeadDotProductAttention(1, dropout_rate=0.1, deterministic=True)(x)
+        return nn.Dense(self.classes)(x.mean((1, 2)))
+
+
 class Block(nnx.Module):
     def __init__(self, inputs, width, rngs):
         self.linear, self.norm = (
@@ -99,6 +118,25 @@ class NNXWithArguments(NNXNet):
     def __call__(self, x, training, rngs):
         x = self.blocks(x.reshape(len(x), -1))
         return self.head(self.dropout(x, deterministic=not training, rngs=rngs))
+
+
+class NNXWithMask(NNXNet):
+    def __call__(self, x, mask=None):
+        return super().__call__(x if mask is None else x * mask)
+
+
+class NNXPhase(NNXNet):
+    def __call__(self, x, phase="test"):
+        x = self.blocks(x.reshape(len(x), -1))
+        return self.head(self.dropout(x, deterministic=phase != "fit"))
+
+
+class NNXNeverTraining(nnx.Module):
+    def __init__(self, classes, *, rngs):
+        self.norm, self.head = nnx.BatchNorm(3, rngs=rngs), nnx.Linear(3, classes, rngs=rngs)
+
+    def __call__(self, x):
+        return self.head(self.norm(x, True).mean((1, 2)))
 
 
 def bridged(classes, width):

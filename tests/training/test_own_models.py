@@ -48,6 +48,10 @@ def test_any_usual_flag_acts_as_train_does(name):
     ("name", "message"),
     [
         ("Phase", "BatchNorm and Dropout in evaluation mode, since phase cannot be set"),
+        ("NeverTraining", "BatchNorm and Dropout in evaluation mode, since nothing sets its mode"),
+        ("Attending", "MultiHeadDotProductAttention in evaluation mode"),
+        ("NNXPhase", "Dropout in evaluation mode, since phase cannot be set"),
+        ("NNXNeverTraining", "BatchNorm in evaluation mode, since nothing sets its mode"),
         ("Needy", "needs `phase`.*Name it `train`"),
         ("AlwaysTraining", "changes its state.*argument `train`"),
     ],
@@ -58,9 +62,10 @@ def test_a_mode_that_cannot_be_driven_is_refused_before_a_folder_is_made(name, m
     assert not (tmp_path / "run").exists()
 
 
-def test_layers_that_never_train_are_warned_of():
-    with pytest.warns(UserWarning, match="NeverTraining would train with BatchNorm and Dropout"):
-        create_task(config("NeverTraining")).first_variables()
+@pytest.mark.parametrize("name", ["Frozen", "WithoutModes", "NNXWithMask"])
+def test_a_model_that_trains_as_it_was_written_is_accepted(name, recwarn):
+    build_network(config(name), 3).check_mode(jax.ShapeDtypeStruct(IMAGES.shape, IMAGES.dtype))
+    assert not [warning for warning in recwarn if warning.category is UserWarning]
 
 
 def test_nnx_batch_norm_spans_the_devices():

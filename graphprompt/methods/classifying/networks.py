@@ -2,7 +2,7 @@
 
 import dataclasses
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import flax.linen as nn
@@ -12,7 +12,7 @@ from flax import errors, nnx, traverse_util
 from jaxtyping import Array, PRNGKeyArray
 
 from gcr_jax import global_batch, list_taps, with_taps
-from graphprompt.runtime.devices import AXIS, warn
+from graphprompt.runtime.devices import AXIS
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.task import Tree
 
@@ -100,21 +100,15 @@ class LinenNetwork:
         layers = set()
 
         def note(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
-            module = context.module
-            if isinstance(module, nn.BatchNorm) or (isinstance(module, nn.Dropout) and module.rate):
-                layers.add(type(module).__name__)
+            if _has_modes(context.module):
+                layers.add(type(context.module).__name__)
             return call(*args, **kwargs)
 
         with nn.intercept_methods(note):
-            jax.eval_shape(self.init, jax.random.key(0), images)
-        kinds = " and ".join(sorted(layers))
-        problem = f"{type(self.model).__name__} would train with {kinds} in evaluation mode"
-        if layers and self._arguments:
-            raise UserError(
-                f"{problem}, since {' and '.join(self._arguments)} cannot be set. {_REMEDY}"
-            )
-        if layers:
-            warn(f"{problem}. If that is not meant: {_REMEDY}")
+            variables = jax.eval_shape(self.init, jax.random.key(0), images)
+        if "batch_stats" in variables and not layers:
+            layers.add("its batch statistics")
+        _refuse_idle_layers(self.model, layers, self._arguments)
 
     def _in_mode(self, train: bool) -> tuple[nn.Module, dict[str, Any]]:
         fields = _flags(self._fields, train)
@@ -160,12 +154,22 @@ class NNXNetwork:
         return list_taps(model, images, **self._switch(model, False, jax.random.key(0)))
 
     def check_mode(self, images: jax.ShapeDtypeStruct) -> None:
-        """`train()` reaches every layer, unless an argument that is not driven overrides it."""
-        if (others := set(self._arguments) - {"rngs"}) and not _FLAGS.keys() & others:
-            warn(
-                f"{type(self.model).__name__} gets no {' or '.join(sorted(others))}. If that "
-                "switches it to training, name it `train`."
-            )
+        """`train()` reaches every layer, unless the model overrides it when it calls the layer."""
+        if _FLAGS.keys() & {*self._arguments}:
+            return
+        layers: set[str] = set()
+
+        def trace(key: PRNGKeyArray, images: Array) -> None:
+            model = self._make(nnx.Rngs(key))
+            flags = self._switch(model, True, key)
+            for _, layer in nnx.iter_graph(model):
+                if _has_modes(layer):
+                    _note_overrides(layer, layers)
+            model(images, **flags)
+
+        one_device = jax.vmap(trace, None, axis_name=AXIS, axis_size=1)
+        jax.eval_shape(one_device, jax.random.key(0), images)
+        _refuse_idle_layers(self.model, layers, [x for x in self._arguments if x != "rngs"])
 
     def _switch(self, model: nnx.Module, train: bool, key: PRNGKeyArray) -> dict[str, Any]:
         """Sets the model's mode, and returns the keywords for its call."""
@@ -177,6 +181,38 @@ class NNXNetwork:
         model.set_attributes(**_flags({*_FLAGS} - {"train"}, train), raise_if_not_found=False)
         streams = {"rngs": nnx.Rngs(key)} if "rngs" in self._arguments else {}
         return _flags(self._arguments, train) | streams
+
+
+def _has_modes(layer: Any) -> bool:
+    """Whether one of Flax's layers computes something else in training than in evaluation."""
+    if isinstance(layer, nn.Dropout | nnx.Dropout):
+        return bool(layer.rate)
+    if isinstance(layer, nn.MultiHeadDotProductAttention | nnx.MultiHeadAttention):
+        return bool(layer.dropout_rate)
+    return isinstance(layer, nn.BatchNorm | nnx.BatchNorm)
+
+
+def _note_overrides(layer: nnx.Module, noted: set[str]) -> None:
+    """Makes an NNX layer add its name to `noted` when a call puts it in evaluation mode."""
+    kind: Any = type(layer)
+
+    def call(self: nnx.Module, *args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(kind.__call__).bind(self, *args, **kwargs).arguments | kwargs
+        if given.get("use_running_average") or given.get("deterministic"):
+            noted.add(kind.__name__)
+        return kind.__call__(self, *args, **kwargs)
+
+    object.__setattr__(layer, "__class__", type(kind)(kind.__name__, (kind,), {"__call__": call}))
+
+
+def _refuse_idle_layers(model: Any, layers: Collection[str], arguments: Collection[str]) -> None:
+    if not layers:
+        return
+    cause = f"{' and '.join(arguments)} cannot be set" if arguments else "nothing sets its mode"
+    raise UserError(
+        f"{type(model).__name__} would train with {' and '.join(sorted(layers))} in evaluation "
+        f"mode, since {cause}. {_REMEDY} Layers that are meant to stay frozen may ignore it."
+    )
 
 
 _KINDS = ("params", "batch_stats", "state")

@@ -57,7 +57,7 @@ class GCR(ClassificationMethod):
             say_what_trains(*self._stage.partition(params))
             if self.config.model.init_from is None:
                 return backbone_variables(model.encoder)
-        else:
+        elif self.config.train.epochs:
             classifier.check_mode()
         return given_variables(self.config, self.summary, classifier.init)
 
