@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from promptcal_jax.encoders.family import Family, require
+from promptcal_jax.encoders.image_formats import IMAGENET
 from promptcal_jax.encoders.protocol import ImageFormat
 from promptcal_jax.encoders.weights import Weights, unpack
 from promptcal_jax.vit import PromptedViT, ViTShape
@@ -137,7 +139,17 @@ class ViTEncoder(Family):
         return _VIT_PROCESSOR if is_first_vit else self.usual_format
 
     def _assumed_format(self) -> ImageFormat:
-        is_certain = self._files.config["model_type"].startswith("dinov2")  # all take one input
+        kind = self._files.config["model_type"]
+        if kind == "vit" and not self.pinned:  # a stored result keeps the input that it had
+            dino = {"size": {"shortest_edge": 256}, "crop_size": 224, "resample": 3}
+            dino_statistics = {"image_mean": IMAGENET.mean, "image_std": IMAGENET.std}
+            raise ValueError(
+                f"{self.source} has no preprocessor_config.json, and ViTs differ in the pixels "
+                "that they expect. Save its image processor in a folder with it, or write that "
+                "file yourself.\n  For Google's ViT: {}\n"
+                f"  For DINO or MAE: {json.dumps(dino | dino_statistics)}"
+            )
+        is_certain = kind.startswith("dinov2")  # all take one input
         return self.usual_format if is_certain else super()._assumed_format()
 
 

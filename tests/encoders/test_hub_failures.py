@@ -11,7 +11,7 @@ from promptcal_jax import load_encoder
 from promptcal_jax.encoders.image_formats import IMAGENET
 from tests.encoders.tiny import CONFIGS
 
-CONFIG = json.dumps(CONFIGS["dinov2"] | {"model_type": "vit"}).encode()
+CONFIG = json.dumps(CONFIGS["resnet"]).encode()
 
 
 class Hub(http.server.BaseHTTPRequestHandler):

@@ -53,9 +53,20 @@ def test_a_whole_processor_with_another_scale(tmp_path):
     np.testing.assert_allclose([found.mean, found.std], 0.5)
 
 
-def test_a_guess_is_announced_and_a_bad_file_refused(tmp_path):
+def test_a_vit_without_a_processor_is_refused_with_files_that_work(tmp_path):
+    encoder = load_encoder(write_checkpoint(tmp_path, VIT))
+    with pytest.raises(ValueError, match=r"no preprocessor_config\.json") as refusal:
+        _ = encoder.image_format
+    with pytest.warns(UserWarning, match="0.485"):  # as a stored result opens it
+        assert load_encoder(tmp_path, encoder.revision).image_format == IMAGENET
+    google, dino = (json.loads(x.partition(": ")[2]) for x in str(refusal.value).splitlines()[1:])
+    assert read(tmp_path, VIT, google) == ImageFormat(224, 224, HALF, HALF, "bilinear", True)
+    assert read(tmp_path, VIT, dino) == IMAGENET
+
+
+def test_a_familys_usual_input_is_announced_and_a_bad_file_refused(tmp_path):
     with pytest.warns(UserWarning, match="no preprocessor_config.json.*0.485"):
-        assert load_encoder(write_checkpoint(tmp_path, VIT)).image_format == IMAGENET
+        assert load_encoder(write_checkpoint(tmp_path, CONFIGS["resnet"])).image_format == IMAGENET
     with pytest.raises(ValueError, match=r"Cannot use .*preprocessor_config\.json"):
         read(tmp_path, VIT, {"image_mean": [0.5, 0.5]})
 
