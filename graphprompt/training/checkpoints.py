@@ -63,11 +63,21 @@ def stored_summary(run: RunFolder) -> DataSummary:
 
 
 def load_checkpoint(run: RunFolder) -> Checkpoint:
-    """The newest checkpoint that is whole. Writes nothing."""
+    """The newest checkpoint that is whole, which for a finished run must be its last.
+
+    Writes nothing.
+    """
     run.manifest()
+    last = (run.results() or {}).get("steps", 0)  # read first, since the run may be finishing
     if not (steps := run.checkpoint_steps()):
         raise UserError(f"{run} has no checkpoint yet. Run its `graphprompt train` command again.")
     for step in steps:
+        if step < last:
+            raise UserError(
+                f"{run} ended at step {last}, but that checkpoint is missing or damaged, and step "
+                f"{step} is another model. Restore it, or delete results.json and run its "
+                "`graphprompt train` command again to repeat the steps between them."
+            )
         try:
             return _read_unless_damaged(run.checkpoints / str(step))
         except _Damaged as cause:

@@ -152,6 +152,15 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(unfinished, finished):
     tiny.assert_identical(unfinished, finished("gcr"))
 
 
+def test_a_finished_run_is_not_replaced_by_an_earlier_checkpoint(finished, tmp_path):
+    run = shutil.copytree(finished("gcr"), tmp_path / "run")
+    shutil.rmtree(run / "checkpoints" / "12")
+    with pytest.raises(UserError, match=r"ended at step 12.*delete results\.json"):
+        load_checkpoint(RunFolder(run))
+    (run / "results.json").unlink()
+    assert load_checkpoint(RunFolder(run)).progress.step == 8
+
+
 def test_a_run_whose_checkpoints_are_all_damaged_is_not_restarted(unfinished):
     for record in unfinished.glob("checkpoints/*/record/metadata"):
         record.write_text(json.dumps(json.loads(record.read_text()) | {"checksum": 1}))
