@@ -1,11 +1,19 @@
-"""DenseNet-121 (Huang et al., 2017), with a stride-1 stem for small images."""
+"""DenseNet-121 (Huang et al., 2017)."""
 
 import flax.linen as nn
 import jax.numpy as jnp
 
-from gcr_jax.backbones.base import Backbone, Images, Logits, rematerialised
+from gcr_jax.backbones.base import Images, Logits, rematerialised
 from gcr_jax.backbones.convolution import Conv
-from gcr_jax.backbones.layers import average_pool_2x2, batch_norm, global_average, head
+from gcr_jax.backbones.layers import (
+    average_pool_2x2,
+    batch_norm,
+    conv_bn,
+    global_average,
+    head,
+    max_pool_3x3,
+)
+from gcr_jax.backbones.stems import StemmedBackbone
 
 _GROWTH = 32
 _DEPTHS = (6, 12, 24, 16)
@@ -21,7 +29,7 @@ class DenseLayer(nn.Module):
         return jnp.concatenate([x, y], axis=-1)
 
 
-class DenseNet(Backbone):
+class DenseNet(StemmedBackbone):
     @property
     def default_taps(self) -> tuple[str, ...]:
         return ("stem", "features", "pool")
@@ -33,12 +41,16 @@ class DenseNet(Backbone):
 
     @nn.nowrap
     def _size_rule(self) -> dict[str, int]:
-        return {"min_size": 8}
+        return {"min_size": 8 if self.stem == "cifar" else 32}
 
     @nn.nowrap
     def _classify(self, x: Images, train: bool) -> Logits:
         layer = rematerialised(DenseLayer, self.remat)
-        x = self._tap("stem", Conv(2 * _GROWTH, 3, name="stem_conv")(x))
+        if self._downsamples(x):
+            x = max_pool_3x3(conv_bn(x, 2 * _GROWTH, 7, train, "stem_conv", stride=2), 2)
+        else:
+            x = Conv(2 * _GROWTH, 3, name="stem_conv")(x)
+        self._tap("stem", x)
         for stage, depth in enumerate(_DEPTHS, 1):
             for i in range(depth):
                 x = layer(train, name=f"stage{stage}_block{i + 1}")(x)

@@ -1,12 +1,13 @@
-"""GoogLeNet (Szegedy et al., 2015) with batch norm and two 3×3 for each 5×5, for small images."""
+"""GoogLeNet (Szegedy et al., 2015) with batch norm and two 3×3 for each 5×5."""
 
 import functools
 
 import flax.linen as nn
 import jax.numpy as jnp
 
-from gcr_jax.backbones.base import Backbone, Images, Logits, rematerialised
+from gcr_jax.backbones.base import Images, Logits, rematerialised
 from gcr_jax.backbones.layers import Dropout, conv_bn, global_average, head, max_pool_3x3
+from gcr_jax.backbones.stems import StemmedBackbone
 
 # Tap name to the widths of an inception module; None is a pool.
 _LAYERS = {
@@ -47,7 +48,7 @@ class Inception(nn.Module):
         return jnp.concatenate(branches, axis=-1)
 
 
-class GoogLeNet(Backbone):
+class GoogLeNet(StemmedBackbone):
     @property
     def default_taps(self) -> tuple[str, ...]:
         return ("stem", *_LAYERS, "pool", "dropout")
@@ -55,9 +56,12 @@ class GoogLeNet(Backbone):
     @nn.nowrap
     def _classify(self, x: Images, train: bool) -> Logits:
         inception = rematerialised(Inception, self.remat)
-        for i, width in enumerate((64, 64, 192), 1):
-            x = conv_bn(x, width, 3, train, f"stem_conv{i}")
-        self._tap("stem", x)
+        if self._downsamples(x):
+            x = max_pool_3x3(conv_bn(x, 64, 7, train, "stem_conv1", stride=2), 2)
+            x = conv_bn(x, 64, 1, train, "stem_conv2")
+        else:
+            x = conv_bn(conv_bn(x, 64, 3, train, "stem_conv1"), 64, 3, train, "stem_conv2")
+        x = self._tap("stem", conv_bn(x, 192, 3, train, "stem_conv3"))
         for name, widths in _LAYERS.items():
             x = inception(widths, train, name=f"{name}_block")(x) if widths else max_pool_3x3(x, 2)
             self._tap(name, x)

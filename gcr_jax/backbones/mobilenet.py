@@ -1,9 +1,10 @@
-"""MobileNet v1 (Howard et al., 2017), with a stride-1 stem for small images."""
+"""MobileNet v1 (Howard et al., 2017)."""
 
 import flax.linen as nn
 
-from gcr_jax.backbones.base import Backbone, Images, Logits, rematerialised
+from gcr_jax.backbones.base import Images, Logits, rematerialised
 from gcr_jax.backbones.layers import conv_bn, global_average, head
+from gcr_jax.backbones.stems import StemmedBackbone
 
 _STAGES = ((128, 2), (256, 2), (512, 6), (1024, 2))  # width, units
 
@@ -20,11 +21,11 @@ class SeparableUnit(nn.Module):
         return conv_bn(x, self.features, 1, self.train, "pointwise", bias=True)
 
 
-class MobileNet(Backbone):
+class MobileNet(StemmedBackbone):
     @nn.nowrap
     def _classify(self, x: Images, train: bool) -> Logits:
         unit = rematerialised(SeparableUnit, self.remat)
-        x = conv_bn(x, 32, 3, train, "stem_conv")
+        x = conv_bn(x, 32, 3, train, "stem_conv", stride=2 if self._downsamples(x) else 1)
         x = self._tap("stem", unit(64, 1, train, name="stem_block")(x))
         for stage, (width, depth) in enumerate(_STAGES, 1):
             for i in range(depth):

@@ -18,6 +18,7 @@ from gcr_jax.backbones.resnet import Bottleneck, ResNet, ResNeXtBlock, SEBlock, 
 from gcr_jax.backbones.shufflenet import ShuffleNet
 from gcr_jax.backbones.small_cnn import SmallCNN
 from gcr_jax.backbones.squeezenet import SqueezeNet
+from gcr_jax.backbones.stems import LARGE_SIDE, StemmedBackbone
 from gcr_jax.backbones.swin import Swin
 from gcr_jax.backbones.vig import ViG
 from gcr_jax.backbones.vit import ViT
@@ -71,6 +72,21 @@ def list_models() -> list[str]:
     return sorted(_MODELS)
 
 
+def options_for(name: str, side: int) -> dict[str, Any]:
+    """The options that images of `side` px need, where a backbone's defaults suit small ones.
+
+    >>> options_for("resnet18", 224), options_for("mae_tiny", 224), options_for("resnet18", 64)
+    ({'stem': 'imagenet'}, {'patch_size': 16}, {})
+    """
+    if name not in _MODELS or side < LARGE_SIDE:
+        return {}
+    if issubclass(model := _MODELS[name][0], StemmedBackbone):
+        return {"stem": "imagenet"}
+    if model is MAEClassifier:  # the largest patches that tile the image at least 14 to a side
+        return {"patch_size": max(x for x in range(1, side // 14 + 1) if not side % x)}
+    return {}
+
+
 def create_model(
     name: str,
     num_classes: int,
@@ -86,7 +102,7 @@ def create_model(
         num_classes: Width of the logits.
         dtype: Compute type. Parameters and logits stay float32.
         remat: Recompute each block in the backward pass to save memory. Parameters are the same.
-        **options: The model's own options, such as `stem="imagenet"` for a ResNet.
+        **options: The model's own options, such as `stem="imagenet"` for a CNN.
 
     Returns:
         A Linen module: `model.apply(variables, images, train=False)` maps NHWC images to logits,

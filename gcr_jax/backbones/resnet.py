@@ -1,14 +1,14 @@
 """ResNet (He et al., 2016) and its ResNeXt, squeeze-excitation and stochastic-depth variants."""
 
-import warnings
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from gcr_jax.backbones.base import Backbone, Images, Logits, rematerialised
+from gcr_jax.backbones.base import Images, Logits, rematerialised
 from gcr_jax.backbones.layers import conv_bn, global_average, head, linear, max_pool_3x3
+from gcr_jax.backbones.stems import StemmedBackbone
 
 
 class ResidualBlock(nn.Module):
@@ -105,26 +105,17 @@ class StochasticBlock(BasicBlock):
         return self.shortcut(x, self.width) + jnp.where(survives, y, 0)
 
 
-class ResNet(Backbone):
+class ResNet(StemmedBackbone):
     block: type[ResidualBlock] = BasicBlock
     depths: tuple[int, ...] = (2, 2, 2, 2)
     bias: bool = False
-    stem: str = "cifar"
-
-    _options = ("stem",)
-
-    def __post_init__(self) -> None:
-        if self.stem not in ("cifar", "imagenet"):
-            raise ValueError(f"stem must be 'cifar' or 'imagenet', but got {self.stem!r}.")
-        super().__post_init__()
 
     @nn.nowrap
     def _classify(self, x: Images, train: bool) -> Logits:
-        _warn_of_unsuitable_stem(self.stem, min(x.shape[1:3]))
-        if self.stem == "cifar":
-            x = conv_bn(x, 64, 3, train, "stem_conv", bias=self.bias)
-        else:
+        if self._downsamples(x):
             x = max_pool_3x3(conv_bn(x, 64, 7, train, "stem_conv", stride=2, bias=self.bias), 2)
+        else:
+            x = conv_bn(x, 64, 3, train, "stem_conv", bias=self.bias)
         self._tap("stem", x)
         block = rematerialised(self.block, self.remat)
         for stage, depth in enumerate(self.depths):
@@ -150,19 +141,3 @@ class StochasticResNet(ResNet):
     @nn.nowrap
     def _block_options(self, index: int) -> dict[str, Any]:
         return {"survival": 1 - 0.5 * index / (sum(self.depths) - 1)}
-
-
-def _warn_of_unsuitable_stem(stem: str, side: int) -> None:
-    if stem == "cifar" and side >= 128:
-        problem = "does not downsample, so the network does 16 times the work and sees too little"
-        remedy = "imagenet"
-    elif stem == "imagenet" and side <= 64:
-        problem = f"shrinks them to {-(-side // 4)} px before the first block, which costs accuracy"
-        remedy = "cifar"
-    else:
-        return
-    warnings.warn(
-        f"The ResNet's {stem!r} stem does not suit {side} px images: it {problem}. "
-        f"Set the model option stem={remedy!r}.",
-        stacklevel=2,
-    )

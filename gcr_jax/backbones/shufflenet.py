@@ -1,12 +1,13 @@
-"""ShuffleNet v1 with three groups (Zhang et al., 2018), with a stride-1 stem for small images."""
+"""ShuffleNet v1 with three groups (Zhang et al., 2018)."""
 
 import functools
 
 import flax.linen as nn
 import jax.numpy as jnp
 
-from gcr_jax.backbones.base import Backbone, Images, Logits, rematerialised
-from gcr_jax.backbones.layers import conv_bn, global_average, head
+from gcr_jax.backbones.base import Images, Logits, rematerialised
+from gcr_jax.backbones.layers import conv_bn, global_average, head, max_pool_3x3
+from gcr_jax.backbones.stems import StemmedBackbone
 
 _GROUPS = 3
 _STAGES = ((240, 4), (480, 8), (960, 4))  # width, units
@@ -36,7 +37,7 @@ class ShuffleUnit(nn.Module):
         return nn.relu(jnp.concatenate([pooled, y], axis=-1))
 
 
-class ShuffleNet(Backbone):
+class ShuffleNet(StemmedBackbone):
     @property
     def default_taps(self) -> tuple[str, ...]:
         return ("stem", "stage1", "stage2", "stage3", "pool")
@@ -44,7 +45,11 @@ class ShuffleNet(Backbone):
     @nn.nowrap
     def _classify(self, x: Images, train: bool) -> Logits:
         unit = rematerialised(ShuffleUnit, self.remat)
-        x = self._tap("stem", conv_bn(x, 24, 3, train, "stem_conv", bias=True))
+        if self._downsamples(x):
+            x = max_pool_3x3(conv_bn(x, 24, 3, train, "stem_conv", stride=2, bias=True), 2)
+        else:
+            x = conv_bn(x, 24, 3, train, "stem_conv", bias=True)
+        self._tap("stem", x)
         for stage, (width, depth) in enumerate(_STAGES, 1):
             for i in range(depth):
                 x = unit(width, 1 if i else 2, train, name=f"stage{stage}_block{i + 1}")(x)

@@ -1,11 +1,12 @@
-"""SqueezeNet with simple bypasses (Iandola et al., 2016), with batch norm, for small images."""
+"""SqueezeNet with simple bypasses (Iandola et al., 2016), with batch norm."""
 
 import flax.linen as nn
 import jax.numpy as jnp
 
-from gcr_jax.backbones.base import Backbone, Images, Logits, rematerialised
+from gcr_jax.backbones.base import Images, Logits, rematerialised
 from gcr_jax.backbones.convolution import Conv
 from gcr_jax.backbones.layers import conv_bn, global_average, max_pool_2x2
+from gcr_jax.backbones.stems import StemmedBackbone
 
 # Tap name to (width, bypass); None is a pool.
 _LAYERS = {
@@ -38,19 +39,21 @@ class Fire(nn.Module):
         return x + y if self.bypass else y
 
 
-class SqueezeNet(Backbone):
+class SqueezeNet(StemmedBackbone):
     @property
     def default_taps(self) -> tuple[str, ...]:
         return ("stem", *_LAYERS, "class_map")
 
     @nn.nowrap
     def _size_rule(self) -> dict[str, int]:
-        return {"min_size": 8}
+        return {"min_size": 8 if self.stem == "cifar" else 16}
 
     @nn.nowrap
     def _classify(self, x: Images, train: bool) -> Logits:
         fire = rematerialised(Fire, self.remat)
-        x = self._tap("stem", max_pool_2x2(conv_bn(x, 96, 3, train, "stem_conv", bias=True)))
+        size, stride = (7, 2) if self._downsamples(x) else (3, 1)
+        x = conv_bn(x, 96, size, train, "stem_conv", stride=stride, bias=True)
+        x = self._tap("stem", max_pool_2x2(x))
         for name, layer in _LAYERS.items():
             x = fire(*layer, train, name=f"{name}_block")(x) if layer else max_pool_2x2(x)
             self._tap(name, x)

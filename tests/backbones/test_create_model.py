@@ -6,7 +6,8 @@ import jax
 import numpy as np
 import pytest
 
-from gcr_jax import create_model
+from gcr_jax import create_model, list_taps
+from gcr_jax.backbones.registry import options_for
 
 
 def shapes(model, shape, dtype="float32"):
@@ -18,7 +19,7 @@ def shapes(model, shape, dtype="float32"):
     [
         ("ResNet-18", 10, {}, "Did you mean resnet18"),
         ("resnet18", 10, {"stems": "cifar"}, "no option 'stems'. Did you mean stem"),
-        ("mobilenet", 10, {"stem": "cifar"}, "The options are: dtype, remat"),
+        ("vit_b16", 10, {"stem": "cifar"}, "The options are: dtype, remat"),
         ("resnet18", 10, {"stem": "big"}, "'cifar' or 'imagenet'"),
         ("resnet18", 0, {}, "num_classes must be a positive integer"),
         ("resnet18", 2.5, {}, "num_classes must be a positive integer"),
@@ -80,6 +81,26 @@ def test_only_the_wrong_stem_warns(stem, size, remedy):
         shapes(model, (1, size, size, 3))
     advice = [str(warning.message).rpartition("stem=")[2] for warning in caught]
     assert advice == ([f"{remedy!r}."] if remedy else [])
+
+
+@pytest.mark.parametrize(
+    ("name", "tap", "side"),
+    [
+        ("resnet18", "stage4", 7),
+        ("mobilenet", "stage4", 7),
+        ("shufflenet", "stage3", 7),
+        ("squeezenet", "fire9", 14),
+        pytest.param("googlenet", "inception5b", 7, marks=pytest.mark.slow),
+        pytest.param("densenet121", "features", 7, marks=pytest.mark.slow),
+    ],
+)
+def test_at_224_px_a_cnn_ends_in_the_map_of_its_original(name, tap, side):
+    model = create_model(name, 10, **options_for(name, 224))
+    images = jax.ShapeDtypeStruct((1, 224, 224, 3), "float32")
+    assert list_taps(model, images)[tap].shape[1:3] == (
+        side,
+        side,
+    )
 
 
 def test_init_returns_no_taps():
