@@ -18,7 +18,7 @@ from graphprompt.cli.logs import shorten_library_logs
 from graphprompt.config import list_presets, names_a_run
 from graphprompt.config.tables import list_tables, load_table
 from graphprompt.methods import Config, load_config
-from graphprompt.methods.idle import warn_of_idle_keys, warn_of_stale_keys
+from graphprompt.methods.idle import check_keys_are_read, given_keys
 from graphprompt.methods.registry import offline_preset
 from graphprompt.runtime.allocator import keep_freed_memory
 from graphprompt.runtime.errors import UserError
@@ -31,12 +31,12 @@ def train(arguments: Namespace) -> None:
     config = load_config(source, overrides)
     out = arguments.out or _default_run(config, source, overrides)
     _start_jax(arguments)
-    warn_of_idle_keys([config], keys := [text.partition("=")[0] for text in overrides])
-    warn_of_stale_keys(source, config, keys)
-    from graphprompt.runs import training
+    from graphprompt.runs import tasks, training
     from graphprompt.runtime.devices import say
     from graphprompt.training import results
+    from graphprompt.training.run_folder import RunFolder
 
+    check_keys_are_read([config], given_keys(source, overrides), tasks.has_begun(RunFolder(out)))
     say(f"run folder: {out}")
     say(results.summarise(training.train(config, out)))
 
@@ -189,7 +189,7 @@ def _config_source(arguments: Namespace) -> tuple[str, list[str]]:
 
 def _given_source(arguments: Namespace) -> tuple[str | None, list[str]]:
     source, overrides = arguments.config, arguments.overrides
-    if source and "=" in source and not Path(source).is_file():
+    if source and "=" in source and not os.path.isfile(source):
         return None, [source, *overrides]
     return source, overrides
 

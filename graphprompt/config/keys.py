@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic.fields import FieldInfo
 
 
 class Role(enum.Enum):
@@ -14,7 +15,7 @@ class Role(enum.Enum):
     EVALUATION = "`evaluate` may change it"
     EARLIER_RUN = "names a run folder, or a sweep whose run with the same seed is meant"
     IMPORTED = "may name the user's code, as `package.module:name`"
-    TUNED_TO_DATA = "a data set's preset holds the value that suits that data set"
+    TUNED_TO_DATA = "a published preset's value gives way when `data.source` names other data"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -25,15 +26,20 @@ class Needs:
     value: str
 
 
-def marks(schema: type[BaseModel], prefix: str = "") -> dict[str, list[Any]]:
-    """Every dotted key of a schema, with its marks."""
-    found: dict[str, list[Any]] = {}
+def fields(schema: type[BaseModel], prefix: str = "") -> dict[str, FieldInfo]:
+    """Every dotted key of a schema, with its field."""
+    found: dict[str, FieldInfo] = {}
     for name, field in schema.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
-            found |= marks(field.annotation, f"{prefix}{name}.")
+            found |= fields(field.annotation, f"{prefix}{name}.")
         else:
-            found[prefix + name] = field.metadata
+            found[prefix + name] = field
     return found
+
+
+def marks(schema: type[BaseModel]) -> dict[str, list[Any]]:
+    """Every dotted key of a schema, with its marks."""
+    return {key: field.metadata for key, field in fields(schema).items()}
 
 
 def keys_with(config: BaseModel | type[BaseModel], role: Role) -> list[str]:

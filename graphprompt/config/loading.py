@@ -1,49 +1,38 @@
 """From a preset or YAML file, and overrides, to a validated config."""
 
+import collections
 import contextlib
 import json
+import os
 import re
 import typing
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pydantic
 import yaml
 
 from graphprompt.config.keys import flatten, marks
+from graphprompt.config.parsing import MOST_LEVELS, parse, parse_mapping, read_mapping
 from graphprompt.config.schema import BaseConfig
 from graphprompt.runtime.errors import UserError, unknown
 
 Schema = TypeVar("Schema", bound=BaseConfig)
 
-_MAX_BYTES = 1 << 20
+MOST_BASES = 32
+
 _OPTIONS = "model.options"
-_PASTED = {
-    "\t": "It holds a tab. Indent with spaces.",
-    "\xa0": "It holds a no-break space, as text from a web page may. Type a plain one.",
-    "```": "It holds Markdown's ``` lines. Delete them.",
-}
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the presets inside the package; a checkout keeps them beside it.
 PRESETS = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.parent / "configs"
 
 
-class _TextLoader(yaml.SafeLoader):
-    """Leaves scalars as text for the schema to type: YAML misreads `1e-4`, `010` and `no`."""
+class Layer(NamedTuple):
+    """The dotted keys of one preset, file or override. `preset` is its name if it is a preset."""
 
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        keys = [key.value for key, _ in node.value]
-        if repeated := [key for key in keys if keys.count(key) > 1]:
-            raise yaml.YAMLError(f"the key {repeated[0]!r} appears twice")
-        return super().construct_mapping(node, deep)
-
-
-_TextLoader.add_implicit_resolver(
-    "tag:yaml.org,2002:null", re.compile(r"^(?:null|Null|NULL|)$"), ["n", "N", ""]
-)
+    values: dict[str, Any]
+    preset: str | None = None
 
 
 def list_presets() -> list[str]:
@@ -51,25 +40,32 @@ def list_presets() -> list[str]:
     return sorted(f"{file.parent.name}/{file.stem}" for file in PRESETS.glob("*/*.yaml"))
 
 
+def read_layers(source: str | Path | None, overrides: Iterable[str] = ()) -> list[Layer]:
+    """The bases of a preset or YAML file, that source itself, and `key=value` overrides."""
+    overrides = [overrides] if isinstance(overrides, str) else overrides
+    return [*(_read(str(source)) if source else ()), *map(_override, overrides)]
+
+
+def merged(layers: Iterable[Layer]) -> dict[str, Any]:
+    """Lays each layer over those before it. A null model option is removed."""
+    values: dict[str, Any] = {}
+    for new, _ in layers:
+        nulls = {key for key, value in new.items() if value is None and key.startswith(_OPTIONS)}
+        if nulls:
+            values = {key: x for key, x in values.items() if nulls.isdisjoint(_lineage(key))}
+        values |= {key: value for key, value in new.items() if key not in nulls}
+    return values
+
+
 def read_values(source: str | Path | None, overrides: Iterable[str] = ()) -> dict[str, Any]:
     """The dotted keys of a preset or YAML file and of its bases, after `key=value` overrides."""
-    return _override(_read(str(source), Path.cwd(), ()) if source else {}, overrides)
+    return merged(read_layers(source, overrides))
 
 
 def parse_values(text: str | bytes, origin: str, overrides: Iterable[str] = ()) -> dict[str, Any]:
     """As `read_values`, for the text of a config that has no `base`."""
-    return _override(_merge({}, flatten(_parse_mapping(text, origin))), overrides)
-
-
-def _override(values: dict[str, Any], overrides: Iterable[str]) -> dict[str, Any]:
-    for override in [overrides] if isinstance(overrides, str) else overrides:
-        key, equals, text = override.partition("=")
-        if not equals:
-            raise UserError(f"Expected key=value, such as train.epochs=5, but got {override!r}.")
-        # Only lists and mappings need YAML, which would cut a path at its " #" or ": ".
-        is_yaml = text.strip() in ("null", "") or text.lstrip().startswith(("[", "{"))
-        values = _merge(values, flatten({key.strip(): _parse(text, key) if is_yaml else text}))
-    return values
+    own = Layer(_dotted(parse_mapping(text, origin), origin))
+    return merged([own, *read_layers(None, overrides)])
 
 
 def with_values(config: Schema, section: str, **values: Any) -> Schema:
@@ -82,69 +78,68 @@ def dump_config(config: BaseConfig) -> str:
     return yaml.safe_dump(config.model_dump(mode="json"), sort_keys=False, allow_unicode=True)
 
 
-def read_mapping(file: Path) -> dict[str, Any]:
-    """A YAML file's nested mapping, with its scalars as text."""
-    if file.stat().st_size > _MAX_BYTES:
-        raise UserError(f"{file} is larger than 1 MB, so it is not a config.")
-    return _parse_mapping(file.read_bytes(), str(file))
+def _override(override: str) -> Layer:
+    key, equals, text = override.partition("=")
+    if not equals:
+        raise UserError(f"Expected key=value, such as train.epochs=5, but got {override!r}.")
+    # Only lists and mappings need YAML, which would cut a path at its " #" or ": ".
+    is_yaml = text.strip() in ("null", "") or text.lstrip().startswith(("[", "{"))
+    return Layer(_dotted({key.strip(): parse(text, key) if is_yaml else text}, "An override"))
 
 
-def _read(source: str, folder: Path, children: tuple[Path, ...]) -> dict[str, Any]:
-    file = _locate(source, folder)
-    if file in children:
-        raise UserError(f"{file} is its own base. Remove one of the `base` lines.")
-    tree = read_mapping(file)
-    base = tree.pop("base", None)
-    inherited = _read(str(base), file.parent, (*children, file)) if base else {}
-    return _merge(inherited, flatten(tree))
+def _read(source: str) -> list[Layer]:
+    """A preset or a file, after its bases."""
+    layers: dict[Path, Layer] = {}
+    base, folder = source, Path.cwd()
+    while base:
+        file = _locate(str(base), folder)
+        if file in layers:
+            raise UserError(f"{file} is its own base. Remove one of the `base` lines.")
+        if len(layers) > MOST_BASES:
+            raise UserError(f"{source} has a chain of more than {MOST_BASES} bases. Merge some.")
+        tree, is_preset = read_mapping(file), file.parent.parent == PRESETS.resolve()
+        base, folder = tree.pop("base", None), file.parent
+        name = f"{folder.name}/{file.stem}" if is_preset else None
+        layers[file] = Layer(_dotted(tree, str(file)), name)
+    return list(reversed(layers.values()))
+
+
+def _dotted(tree: Mapping[str, Any], origin: str) -> dict[str, Any]:
+    """Flattens nested mappings, whose own keys may hold dots too."""
+    values = flatten(tree)
+    for key in values:
+        if key.count(".") >= MOST_LEVELS:
+            raise UserError(
+                f"{origin} has a key of more than {MOST_LEVELS} levels: {key[:60]}... Shorten it."
+            )
+    spellings = collections.Counter(key for name in tree for key in flatten({name: tree[name]}))
+    if repeated := [key for key, count in spellings.items() if count > 1]:
+        raise UserError(f"{origin} sets {repeated[0]} twice. Remove one of them.")
+    return values
+
+
+def _lineage(key: str) -> list[str]:
+    """For `a.b.c`, the keys `a`, `a.b` and `a.b.c`."""
+    parts = key.split(".")
+    return [".".join(parts[: count + 1]) for count in range(len(parts))]
 
 
 def _locate(source: str, folder: Path) -> Path:
     file = folder / Path(source).expanduser()
-    if file.is_file():
+    if os.path.isfile(file):
         return file.resolve()
     preset = source.removesuffix(".yaml")
     if preset in list_presets():
-        return PRESETS / f"{preset}.yaml"
+        return PRESETS.resolve() / f"{preset}.yaml"
     nearby = [str(Path(source).with_name(other.name)) for other in file.parent.glob("*.y*ml")]
     raise unknown("preset or config file", source, [*list_presets(), *nearby])
-
-
-def _parse(text: str | bytes, origin: str) -> Any:
-    try:
-        return yaml.load(text, _TextLoader)
-    except yaml.reader.ReaderError as error:
-        raise UserError(f"{origin} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
-    except yaml.YAMLError as error:
-        raw = text.encode(errors="replace") if isinstance(text, str) else text
-        hints = [hint for mark, hint in _PASTED.items() if mark.encode() in raw]
-        raise UserError("\n".join([f"{origin} is not valid YAML: {error}", *hints])) from None
-
-
-def _parse_mapping(text: str | bytes, origin: str) -> dict[str, Any]:
-    tree = _parse(text, origin)
-    if not isinstance(tree, dict):
-        problem = "is empty" if tree is None else "is not a config"
-        raise UserError(f"{origin} {problem}. It must hold `key: value` lines.")
-    return tree
-
-
-def _merge(old: dict[str, Any], new: dict[str, Any]) -> dict[str, Any]:
-    """Lays `new` over `old`. A null model option is removed."""
-    merged = dict(old)
-    for key, value in new.items():
-        if value is None and key.startswith(_OPTIONS):
-            merged = {k: v for k, v in merged.items() if not f"{k}.".startswith(f"{key}.")}
-        else:
-            merged[key] = value
-    return merged
 
 
 def _typed(value: Any) -> Any:
     """Reads a model option's text as a number or a truth value, since options have no schema."""
     if isinstance(value, list):
         return [_typed(item) for item in value]
-    if isinstance(value, str):
+    if isinstance(value, str) and not value.lstrip().startswith(("[", "{")):
         with contextlib.suppress(ValueError):
             return json.loads(value.lower() if value in ("True", "False") else value)
     return value
@@ -159,6 +154,8 @@ def validate(values: Mapping[str, Any], schema: type[Schema]) -> Schema:
             continue
         if key.startswith(f"{_OPTIONS}."):
             value = _typed(value)
+            if whole := [parent for parent in _lineage(key)[2:-1] if parent in values]:
+                raise UserError(f"{whole[0]} is set, so {key} cannot be. Remove one of them.")
         elif key not in keys:
             namesakes = [known for known in keys if known.endswith(f".{key.split('.')[-1]}")]
             raise unknown("config key", key, namesakes or keys)

@@ -1,7 +1,8 @@
 """The keys that all methods share, with types, ranges and defaults. `None` fits the data."""
 
 import os
-from typing import Annotated, Any, Literal, Self
+import re
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -15,10 +16,21 @@ from pydantic import (
     PositiveInt,
     model_validator,
 )
+from pydantic.fields import FieldInfo
 
 from graphprompt.config.keys import Needs, Role
 
 SCRATCH = "tiny_vit"  # the one encoder that is not pretrained
+
+_TFDS_NAMES = {"imagenet2012": "imagenet", "caltech_birds2011": "cub", "cars196": "stanford_cars"}
+
+
+def data_set_of(source: str) -> str:
+    """The data set that a `data.source` reads, by our name for it, also if TFDS holds it."""
+    if not source.startswith("tfds:"):
+        return source
+    name = re.split("[:/]", source)[1].removeprefix("graphprompt_")  # as `prepare` names it
+    return _TFDS_NAMES.get(name, name)
 
 
 def _absolute(path: str) -> str:
@@ -63,6 +75,11 @@ Fit = Literal["crop", "pad", "stretch"]
 Augmentation = Literal[
     "none", "digits", "cifar", "pad_crop", "resize_crop", "random_crop", "rotate", "deit"
 ]
+
+
+def is_location(field: FieldInfo) -> bool:
+    """Whether a key holds an optional path or address."""
+    return Location in get_args(field.annotation)
 
 
 class Section(BaseModel):
@@ -150,7 +167,8 @@ class ModelConfig(Section):
     Attributes:
         name: A pretrained encoder's name or folder, or an export. GCR also takes a backbone or
             `module:factory`, and category discovery takes `tiny_vit`.
-        options: The model's own options, as in `model.options.stem=imagenet`.
+        options: The model's own options, as in `model.options.width=16`. A new run gives a built-in
+            backbone the `stem` or `patch_size` that suits its images.
         remat: Recomputes blocks in the backward pass, to save memory. A run that does not fit turns
             it on.
         init_from: A PyTorch checkpoint of either paper's authors, or for GCR, MAE and PromptCAL a

@@ -7,7 +7,8 @@ from typing import Annotated, Self
 import pydantic
 from pydantic import Field, NonNegativeInt, StringConstraints, model_validator
 
-from graphprompt.config.loading import PRESETS, read_mapping
+from graphprompt.config.loading import PRESETS
+from graphprompt.config.parsing import read_mapping
 from graphprompt.config.schema import Section
 from graphprompt.runtime.errors import UserError, unknown
 

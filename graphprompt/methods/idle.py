@@ -1,38 +1,57 @@
-"""Warns of keys that a run ignores, and of those that no longer suit its data."""
+"""Refuses keys that a run would ignore, since it would then not be the run that was asked for."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from graphprompt.config import BaseConfig, Needs, Role, flatten, keys_with, list_presets
+from graphprompt.config import BaseConfig, Needs, flatten
 from graphprompt.config.keys import marks
-from graphprompt.methods.registry import is_idle, load_config, method_class
+from graphprompt.config.loading import merged, read_layers
+from graphprompt.methods.registry import BUILT_IN, Config, is_idle, method_class
+from graphprompt.runtime.errors import UserError
 
 
-def warn_of_idle_keys(configs: Sequence[BaseConfig], keys: Iterable[str]) -> None:
-    """Warns if the user has set keys that none of these configs reads."""
-    keys, marked = list(keys), marks(type(configs[0]))
+def check_keys_are_read(
+    configs: Sequence[BaseConfig], keys: Iterable[str], has_begun: bool = False
+) -> None:
+    """Refuses keys that the user has set and none of these configs reads.
+
+    Work that `has_begun` resumes with the command that began it, so it only gets a warning.
+    """
+    problems = list(_problems(configs, list(dict.fromkeys(keys))))
+    if problems and not has_begun:
+        raise UserError("\n".join(problems))
+    for problem in problems:
+        warnings.warn(problem, stacklevel=2)
+
+
+def given_keys(source: str, overrides: Sequence[str]) -> list[str]:
+    """The keys that the overrides set, and those of a user's file that is meant for one method.
+
+    A run's stored config has every method's section, and an override may switch off what a file's
+    other keys are for. Neither is a mistake.
+    """
+    own, given = read_layers(source)[-1], merged(read_layers(None, overrides))
+    sections = {key.partition(".")[0] for key in own.values}
+    switches = {x.key for found in marks(Config).values() for x in found if isinstance(x, Needs)}
+    if own.preset or len(sections & {*BUILT_IN}) > 1 or given.keys() & {"method", *switches}:
+        return list(given)
+    return [*own.values, *given]
+
+
+def _problems(configs: Sequence[BaseConfig], keys: Sequence[str]) -> Iterator[str]:
+    marked, values = marks(type(configs[0])), [flatten(config.model_dump()) for config in configs]
     methods = list(dict.fromkeys(config.method for config in configs))
-    if idle := [key for key in keys if all(is_idle(method, key) for method in methods)]:
-        method, instead = ",".join(methods), method_class(methods[0]).instead
-        hints = "".join(f" Use {instead[key]}." for key in idle if key in instead)
-        warnings.warn(f"method={method} ignores {', '.join(idle)}.{hints}", stacklevel=2)
-    for key in (key for key in keys if key not in idle):
+    for key in keys:
+        if all(own.get(key) is None for own in values) and key in marked:
+            continue  # clearing a key asks for nothing
+        if all(is_idle(method, key) for method in methods):
+            instead = method_class(methods[0]).instead.get(key)
+            remedy = f"Use {instead}." if instead else "Leave it out."
+            yield f"method={','.join(methods)} ignores {key}. {remedy}"
+            continue
         for need in (mark for mark in marked.get(key, ()) if isinstance(mark, Needs)):
-            if all(flatten(config.model_dump())[need.key] != need.value for config in configs):
-                warnings.warn(f"{key} has no effect without {need.key}={need.value}.", stacklevel=2)
-
-
-def warn_of_stale_keys(preset: str, config: BaseConfig, keys: Sequence[str]) -> None:
-    """Warns if a data set's preset runs on other data, with values that were tuned to its own."""
-    if "data.source" not in keys or preset not in list_presets():
-        return
-    own, values = load_config(preset).data.source, flatten(config.model_dump())
-    tuned = [key for key in keys_with(config, Role.TUNED_TO_DATA) if key not in keys]
-    stale = [f"{k}={values[k]}" for k in tuned if values[k] and not is_idle(config.method, k)]
-    if stale and own != config.data.source and f"/{own}" in preset:
-        other = f"{config.method}/{config.data.source}"
-        remedy = f", or start from {other}" * (other in list_presets())
-        warnings.warn(
-            f"{preset} keeps {' and '.join(stale)}, chosen for {own}. Set your own{remedy}.",
-            stacklevel=2,
-        )
+            if all(own[need.key] != need.value for own in values):
+                yield (
+                    f"{key} has no effect without {need.key}={need.value}. "
+                    "Set that too, or leave it out."
+                )

@@ -59,6 +59,11 @@ class MethodTask(Task):
         return
 
     @classmethod
+    def fitted(cls, config: Any, summary: DataSummary) -> Any:
+        """A new run's config, with the values that depend on the data filled in. It is stored."""
+        return config
+
+    @classmethod
     def title(cls, method: Any, config: Any) -> str:
         """What a report calls the method."""
         return method.__name__

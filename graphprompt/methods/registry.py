@@ -10,11 +10,12 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import ValidationInfo, field_validator
+from pydantic import PrivateAttr, ValidationInfo, field_validator
 
-from graphprompt.config import SCRATCH, Role, keys_with, list_presets
-from graphprompt.config.loading import parse_values, read_values, validate
+from graphprompt.config import SCRATCH, Role, flatten, keys_with, list_presets, with_values
+from graphprompt.config.loading import merged, parse_values, read_layers, read_values, validate
 from graphprompt.config.schema import ModelConfig, is_path_or_repository, with_absolute_paths
+from graphprompt.methods.presets import following_the_data
 from graphprompt.runtime.errors import UserError, unknown
 from graphprompt.runtime.imports import distrust, import_named, trust
 
@@ -41,6 +42,8 @@ class Config(*reversed(_SCHEMAS)):  # type: ignore[misc]
     """Every config key. Subclass it to give your own method a section."""
 
     method: Annotated[str, Role.IMPORTED] = _DEFAULT
+    # The preset's values that gave way to a new `data.source`, by dotted key.
+    _displaced: dict[str, Any] = PrivateAttr(default_factory=dict)
 
     @field_validator("method")
     @classmethod
@@ -92,9 +95,22 @@ def load_config(source: str | Path | None = None, overrides: Iterable[str] = ())
 
     A `method` of the form `package.module:name` is imported.
     """
-    values = read_values(source, overrides)
+    layers = read_layers(source, overrides)
+    values = following_the_data(layers, keys_with(Config, Role.TUNED_TO_DATA))
     trust(_imported_names(values))
-    return config_of(values)
+    config = config_of(values)
+    if (plain := merged(layers)) != values:
+        before, after = (flatten(x.model_dump()) for x in (config_of(plain), config))
+        config._displaced = {key: x for key, x in before.items() if x != after[key]}
+    return config
+
+
+def with_presets_own_values(config: Config) -> Config:
+    """The config as it would be if its preset's values had not followed `data.source`."""
+    for key, value in config._displaced.items():
+        section, name = key.split(".")
+        config = with_values(config, section, **{name: value})
+    return config
 
 
 def offline_preset(overrides: Iterable[str]) -> str:

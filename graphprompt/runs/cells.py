@@ -1,8 +1,9 @@
 """The runs of a sweep or a table: checking them, training them in turn, and their statistics."""
 
+import itertools
 import math
 import statistics
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -12,10 +13,12 @@ from graphprompt.config import Role, flatten, keys_with
 from graphprompt.methods import Config, method_class
 from graphprompt.runs.training import train
 from graphprompt.runtime.devices import check_batch_size, say
-from graphprompt.runtime.errors import Diverged, TrainingError
+from graphprompt.runtime.errors import Diverged, TrainingError, UserError
 from graphprompt.training.metrics import read_metrics
 from graphprompt.training.results import SOURCES
 from graphprompt.training.run_folder import RunFolder
+
+MOST_RUNS = 5000
 
 
 class Cell(NamedTuple):
@@ -42,6 +45,16 @@ class Estimate(NamedTuple):
         if self.mean is None:
             return "–"
         return f"{self.mean:{sign}.2f}" + ("" if self.spread is None else f" ± {self.spread:.2f}")
+
+
+def combinations(*choices: Collection[str]) -> Iterator[tuple[str, ...]]:
+    """Every way to take one of each of the choices. Each is a run, so their number is limited."""
+    if math.prod(map(len, choices)) > MOST_RUNS:
+        counts = " × ".join(f"{len(own):,}" for own in choices if len(own) > 1)
+        raise UserError(
+            f"That is {counts} runs, and one command takes at most {MOST_RUNS:,}. Divide it."
+        )
+    return itertools.product(*choices)
 
 
 def check_trainable(config: Config) -> None:

@@ -1,17 +1,16 @@
 """A grid of runs over config keys and seeds."""
 
 import hashlib
-import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from graphprompt.config import Role, flatten, keys_with, names_a_run
 from graphprompt.methods import Config, load_config, stored_config
-from graphprompt.methods.idle import warn_of_idle_keys
+from graphprompt.methods.idle import check_keys_are_read
 from graphprompt.methods.registry import offline_preset
-from graphprompt.runs.cells import Cell, check_trainable, train_cells
+from graphprompt.runs.cells import Cell, check_trainable, combinations, train_cells
 from graphprompt.runs.sweep_table import check_measures, choose_columns, write_tables
-from graphprompt.runs.tasks import check_accepts
+from graphprompt.runs.tasks import check_accepts, has_begun
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.files import as_path
 from graphprompt.training.run_folder import RunFolder
@@ -33,7 +32,7 @@ def sweep(
     axes = {key: values for key, values in grid.items() if len(values) > 1 and key != "seed"}
     reference = _parse_baseline(baseline, axes)
     cells = []
-    for values in itertools.product(*grid.values()):
+    for values in combinations(*grid.values()):
         chosen = dict(zip(grid, values, strict=True))
         overrides = [f"{key}={value}" for key, value in chosen.items()]
         preset = source or offline_preset(overrides)
@@ -48,7 +47,8 @@ def sweep(
     columns = choose_columns(cells[0].config, figures)
     for cell in cells:
         check_measures(cell.config, columns)
-    warn_of_idle_keys([cell.config for cell in cells], grid)
+    is_resumed = any(has_begun(cell.run) for cell in cells)
+    check_keys_are_read([cell.config for cell in cells], grid, is_resumed)
     return train_cells(cells, lambda: write_tables(axes, cells, columns, reference, out))
 
 
@@ -86,10 +86,19 @@ def parse_grid(assignments: Sequence[str]) -> dict[str, list[str]]:
         key, equals, text = assignment.partition("=")
         if not equals or key in grid:
             raise UserError(f"Give each key once, as key=a,b. This does not fit: {assignment!r}.")
-        # A comma within brackets belongs to a list value.
-        values = re.split(r",(?![^\[\]{}]*[\]}])", text)
-        grid[key] = list(dict.fromkeys(value.strip() for value in values))
+        grid[key] = list(dict.fromkeys(value.strip() for value in _alternatives(text)))
     return grid
+
+
+def _alternatives(text: str) -> Iterator[str]:
+    """Splits at commas, except for those within brackets, which belong to a list or a mapping."""
+    start = depth = 0
+    for place, sign in enumerate(text):
+        depth = max(depth + (sign in "[{") - (sign in "]}"), 0)
+        if sign == "," and not depth:
+            yield text[start:place]
+            start = place + 1
+    yield text[start:]
 
 
 def _folder_name(chosen: Mapping[str, str]) -> str:

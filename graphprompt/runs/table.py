@@ -8,11 +8,18 @@ from graphprompt import data
 from graphprompt.config import Role, changed_keys, keys_with
 from graphprompt.config.tables import Table
 from graphprompt.methods import load_config
-from graphprompt.methods.idle import warn_of_idle_keys
-from graphprompt.runs.cells import Cell, Finished, check_trainable, train_cells, with_earlier_runs
+from graphprompt.methods.idle import check_keys_are_read
+from graphprompt.runs.cells import (
+    Cell,
+    Finished,
+    check_trainable,
+    combinations,
+    train_cells,
+    with_earlier_runs,
+)
 from graphprompt.runs.sweep import parse_grid
 from graphprompt.runs.sweep_table import GAIN_LEGEND, check_measures, choose_columns, write_files
-from graphprompt.runs.tasks import check_accepts
+from graphprompt.runs.tasks import check_accepts, has_begun
 from graphprompt.runtime.errors import UserError, unknown
 from graphprompt.runtime.files import as_path
 from graphprompt.runtime.tables import markdown
@@ -47,7 +54,7 @@ class TableRuns:
         self.overrides = [text for text in overrides if not text.startswith("seed=")]
         own_seeds = parse_grid([text for text in overrides if text.startswith("seed=")])
         self.seeds = own_seeds.get("seed", list(map(str, dict.fromkeys(table.seeds))))
-        places = itertools.product(table.rows, table.arms, self.seeds)
+        places = combinations(table.rows, table.arms, self.seeds)
         self.cells = [self._cell(*place) for place in places]
         self.chosen = with_earlier_runs(
             self.cells, set(itertools.product(self.rows, arms or table.arms))
@@ -67,7 +74,9 @@ class TableRuns:
     def train(self) -> str:
         """Trains what is unfinished, and returns the table, which it also keeps in the folder."""
         cells = self.chosen
-        warn_of_idle_keys([cell.config for cell in cells], map(_key, self.overrides))
+        # A key may be meant for rows or arms that another command trains into the same folder.
+        configs, keys = [cell.config for cell in self.cells], map(_key, self.overrides)
+        check_keys_are_read(configs, keys, any(has_begun(cell.run) for cell in self.cells))
         unfinished = [cell for cell in cells if not cell.run.results()]
         for cell in unfinished:
             check_trainable(cell.config)

@@ -1,8 +1,9 @@
 """From a config to its task, and whether a stored run is still that task's."""
 
-from graphprompt.config import BaseConfig, changed_keys
+from graphprompt.config import changed_keys
 from graphprompt.methods import Config, method_class, stored_config
 from graphprompt.methods.protocol import MethodTask
+from graphprompt.methods.registry import with_presets_own_values
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.checkpoints import stored_summary
 from graphprompt.training.run_folder import RunFolder
@@ -20,11 +21,24 @@ def create_task(config: Config, stored: DataSummary | None = None) -> MethodTask
     return method.create_task(config, stored)
 
 
-def check_accepts(run: RunFolder, config: BaseConfig) -> None:
+def has_begun(run: RunFolder) -> bool:
+    """Whether the folder holds training that a new start would lose."""
+    return run.exists() and bool(run.has_checkpoint() or run.results())
+
+
+def as_begun(run: RunFolder, config: Config) -> Config:
+    """`config`, with what it leaves to the data settled as it was when `run` began."""
+    stored, task = stored_config(run), method_class(config.method).task
+    if not changed_keys(stored, config):
+        return config
+    readings = config, task.fitted(config, stored_summary(run)), with_presets_own_values(config)
+    return min(readings, key=lambda reading: len(changed_keys(stored, reading)))
+
+
+def check_accepts(run: RunFolder, config: Config) -> None:
     """Refuses to train in this folder if that would overwrite other files or another run."""
     run.check_writable()
-    has_begun = run.exists() and (run.has_checkpoint() or run.results())
-    if has_begun and (changed := changed_keys(stored_config(run), config)):
+    if has_begun(run) and (changed := changed_keys(stored_config(run), as_begun(run, config))):
         lines = "".join(f"\n  {key}: {old} -> {new}" for key, (old, new) in changed.items())
         raise UserError(
             f"{run} holds a run with another config:{lines}\n"

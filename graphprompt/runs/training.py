@@ -16,7 +16,7 @@ from graphprompt.runs.continuing import begin_from, checkpoint_to_continue
 from graphprompt.runs.listing import Listing, parts_of, run_outputs
 from graphprompt.runs.recomputing import recomputing_if_needed
 from graphprompt.runs.report import write_run_report
-from graphprompt.runs.tasks import check_accepts, check_same_data, create_task
+from graphprompt.runs.tasks import as_begun, check_accepts, check_same_data, create_task, has_begun
 from graphprompt.runtime.devices import (
     check_batch_size,
     explaining_memory_errors,
@@ -43,6 +43,10 @@ def train(config: Config, out: str | os.PathLike[str]) -> dict[str, Any]:
     """
     run = RunFolder(out)
     check_accepts(run, config)
+    if earlier := run if has_begun(run) else _continued(config):
+        asked, config = config, as_begun(earlier, config)
+        if kept := [f"{key}={x}" for key, (_, x) in changed_keys(asked, config).items()]:
+            say(f"keeping {' '.join(kept)}, with which {earlier} began")
     if finished := run.results():
         if config.data.path != stored_config(run).data.path:
             check_same_data(run, create_task(config, stored_summary(run)).summary)
@@ -51,7 +55,6 @@ def train(config: Config, out: str | os.PathLike[str]) -> dict[str, Any]:
             say(f"`graphprompt report {run}` writes its missing report")
         return finished
     check_batch_size(config.train.batch_size, jax.device_count())
-    earlier = run if run.has_checkpoint() else _continued(config)
     stored = stored_summary(earlier) if earlier else None
     return train_task(create_task(config, stored), run)
 
@@ -74,7 +77,8 @@ def _train_task(task: MethodTask, run: RunFolder) -> dict[str, Any]:
     else:
         start = task.first_variables()
     with run.lock() if is_primary() else contextlib.nullcontext():
-        check_accepts(run, task.config)  # another run may have had the folder in the meantime
+        # Another run may have had the folder in the meantime.
+        check_accepts(run, cast(Config, task.config))
         if is_resumed := run.has_checkpoint():
             check_same_data(run, task.summary)
             start = load_checkpoint(run)

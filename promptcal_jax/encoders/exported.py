@@ -102,7 +102,7 @@ def load_exported(source: str, revision: str | None) -> Family:
         config = yaml.safe_load((folder / "config.yaml").read_bytes())
         with safetensors.safe_open(folder / _WEIGHTS, "numpy") as stored:
             shapes = {name: stored.get_slice(name).get_shape() for name in stored.keys()}  # noqa: SIM118
-    except (OSError, yaml.YAMLError, safetensors.SafetensorError) as error:
+    except (OSError, RecursionError, yaml.YAMLError, safetensors.SafetensorError) as error:
         raise ValueError(f"Cannot read the export {folder}: {error}. Copy it again.") from error
     with explained(folder / MANIFEST):
         if (record := manifest["vit"]) is None:

@@ -15,9 +15,10 @@ from graphprompt.cli import main
 from graphprompt.config import dump_config, list_presets
 from graphprompt.methods import load_config, method_class, parse_config, stored_config
 from graphprompt.methods.discovering.names import cluster_names
-from graphprompt.methods.idle import warn_of_idle_keys, warn_of_stale_keys
+from graphprompt.methods.idle import check_keys_are_read, given_keys
 from graphprompt.runs.prediction import Predictor
 from graphprompt.runs.tasks import create_task
+from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.tables import escape_cell, markdown, unescape_cell
 from graphprompt.training.run_folder import RunFolder
 from promptcal_jax import cluster_accuracy
@@ -40,6 +41,10 @@ def read_csv(file):
         ("train gcr/digit", "gcr/digits"),
         ("train gcr/digits train.epoch=3", "train.epochs"),
         ("train epochs=3", "train.epochs"),
+        ("train promptcal/digits train.epochs=1", "Use promptcal.stage1_epochs"),
+        ("train gcr/digits optimizer.milestones=[0.5]", "without optimizer.schedule=step"),
+        ("sweep gcr/digits promptcal.prompts=0,5 --out grid", "ignores promptcal.prompts"),
+        ("table gcr/cifar100 store.views=2 --rows resnet34 --out grid", "ignores store.views"),
         ("train gcr/digits train.epochs=-1", "greater than or equal to 0"),
         ("train gcr/digits train.epochs=0", "trains nothing"),
         ("train gcr/digits gcr.weighting=adaptiv", "adaptive"),
@@ -85,26 +90,33 @@ def test_a_mistake_exits_with_2_and_writes_nothing(command, remedy, tmp_path, mo
     assert not list(tmp_path.iterdir())
 
 
-def test_another_methods_key_is_warned_of(tmp_path, capsys):
-    main(["train", "promptcal/digits", "train.epochs=1", "data.source=x", "--out", str(tmp_path)])
-    assert "warning: method=promptcal ignores train.epochs" in capsys.readouterr().err
-
-
-def test_a_key_is_warned_of_if_no_run_has_the_mode_that_reads_it():
+def test_a_key_is_refused_if_no_run_has_the_mode_that_reads_it():
     plain, confident = (load_config(None, f"gcr.unlabelled={x}") for x in ("drop", "confident"))
-    with pytest.warns(UserWarning, match="no effect") as caught:
-        warn_of_idle_keys([plain, confident], ["gcr.confidence", "gcr.quantile", "seed"])
-    messages = [str(warning.message) for warning in caught]
-    assert messages == ["gcr.quantile has no effect without gcr.unlabelled=semiag."]
+    with pytest.raises(UserError) as refusal:
+        check_keys_are_read([plain, confident], ["gcr.confidence", "gcr.quantile", "seed"])
+    (problem,) = str(refusal.value).splitlines()
+    assert problem.startswith("gcr.quantile has no effect without gcr.unlabelled=semiag.")
 
 
-def test_a_preset_on_other_data_names_the_values_that_it_keeps(recwarn):
-    for preset in ("promptcal/cifar10", "promptcal/dinov2", "gcr/cifar10"):
-        warn_of_stale_keys(preset, load_config(preset, "data.source=cub"), ["data.source"])
-    assert [str(warning.message) for warning in recwarn] == [
-        "promptcal/cifar10 keeps promptcal.neighbours=10 and promptcal.quantile=0.5, chosen for "
-        "cifar10. Set your own, or start from promptcal/cub."
-    ]
+def test_a_files_keys_count_unless_it_is_meant_for_several_methods(tmp_path, capsys):
+    (file := tmp_path / "mine.yaml").write_text("base: promptcal/digits\ntrain: {epochs: 1}")
+    assert main(["train", str(file), "--out", str(tmp_path / "run")]) == 2
+    assert "ignores train.epochs" in capsys.readouterr().err
+    assert given_keys(str(file), ["method=simgcd"]) == ["method"]
+    file.write_text(dump_config(load_config("promptcal/digits")))
+    assert given_keys(str(file), ["seed=1"]) == ["seed"]
+
+
+def test_a_run_that_has_begun_still_takes_a_key_that_it_ignores(finished, capsys):
+    command = ["train", *tiny.ARGUMENTS["gcr"], "gcr.quantile=0.5", "--out", str(finished("gcr"))]
+    assert main(command) == 0
+    assert "warning: gcr.quantile has no effect" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("method", [x for x in tiny.ARGUMENTS if not x.startswith("own")])
+def test_each_method_reads_the_keys_of_its_tiny_run(method):
+    preset, *overrides = tiny.ARGUMENTS[method]
+    check_keys_are_read([tiny.config(method)], given_keys(preset, overrides))
 
 
 def test_stage_2_without_stage_1_is_warned_of():

@@ -48,6 +48,7 @@ class ClassificationTask(MethodTask):
 
         names, identity = tuple(dataset.class_names), fingerprint(self.split.train)
         summary = DataSummary(names, len(names), len(labels), preprocessing, identity)
+        config = config if stored else self.fitted(config, summary)
         super().__init__(method(config, self.with_model(summary)))
         self._classes = sharded(self.method, lambda v, x: self.method.probabilities(v, x).argmax(1))
 

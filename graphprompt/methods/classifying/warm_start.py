@@ -1,7 +1,7 @@
 """Starting from another run's weights or a PyTorch checkpoint, with `model.init_from`."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -33,7 +33,9 @@ def given_variables(
         their_classes = len(stored["params", "head", "bias"])
     else:
         stored = _of_run(config, summary, run := RunFolder(source))
-        their_classes = len(stored_summary(run).class_names)
+        their_classes = len(names := stored_summary(run).class_names)
+        if not config.train.epochs and their_classes == len(summary.class_names):
+            _check_same_classes(names, summary.class_names, source)
     wanted = traverse_util.flatten_dict(jax.eval_shape(init, jax.random.key(0)))
     classes = their_classes, len(summary.class_names)
 
@@ -54,6 +56,17 @@ def given_variables(
         )
     say(f"starting from {len(taken)} of the model's {len(wanted)} arrays in {source}")
     return traverse_util.unflatten_dict(taken)
+
+
+def _check_same_classes(theirs: Sequence[str], ours: Sequence[str], source: str) -> None:
+    """Refuses a head whose outputs would be read as other classes than it learned."""
+    for place, (their_name, our_name) in enumerate(zip(theirs, ours, strict=True)):
+        if their_name != our_name:
+            raise UserError(
+                f"model.init_from: output {place} of {source} is {their_name!r}, but class {place} "
+                f"here is {our_name!r}, so it cannot be used without training. To match classes "
+                "by name, export that run and evaluate the export."
+            )
 
 
 def _of_run(config: BaseConfig, summary: DataSummary, run: RunFolder) -> dict[Any, Any]:

@@ -10,6 +10,7 @@ from graphprompt import data
 from graphprompt.config.schema import is_path_or_repository
 from graphprompt.data import Examples
 from graphprompt.methods.classifying.classifier import build_network
+from graphprompt.methods.classifying.sizing import with_sized_backbone
 from graphprompt.methods.classifying.task import ClassificationTask
 from graphprompt.methods.gcr.config import Schema
 from graphprompt.methods.gcr.step import GCRStage
@@ -49,6 +50,10 @@ class GCRTask(ClassificationTask):
         if is_path_or_repository(config.model.name):
             return pretrained_pipeline(dataset, config)[0]
         return super().planned_input(config, dataset)
+
+    @classmethod
+    def fitted(cls, config: Schema, summary: DataSummary) -> Schema:
+        return with_sized_backbone(config, summary.preprocessing.image_size)
 
     @classmethod
     def title(cls, method: Any, config: Schema) -> str:

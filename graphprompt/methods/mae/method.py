@@ -10,6 +10,7 @@ from jaxtyping import Array, PRNGKeyArray
 from gcr_jax.backbones.mae import MaskedAutoencoder
 from gcr_jax.collectives import row_keys
 from graphprompt import data
+from graphprompt.methods.classifying.sizing import with_sized_backbone
 from graphprompt.methods.classifying.task import ClassificationTask
 from graphprompt.methods.classifying.warm_start import given_variables
 from graphprompt.methods.mae.config import Schema
@@ -88,6 +89,10 @@ class MAETask(ClassificationTask):
     @classmethod
     def check(cls, method: Any, config: Schema) -> None:
         build_autoencoder(config)
+
+    @classmethod
+    def fitted(cls, config: Schema, summary: DataSummary) -> Schema:
+        return with_sized_backbone(config, summary.preprocessing.image_size)
 
     @classmethod
     def title(cls, method: Any, config: Schema) -> str:

@@ -80,9 +80,9 @@ class PromptCALConfig(Section):
     affinity_temperature: PositiveFloat = 0.07
 
     affinity: Literal["semiag", "neighbours", "ranking"] = "semiag"
-    memory_size: PositiveInt | None = None
+    memory_size: Annotated[PositiveInt | None, Role.TUNED_TO_DATA] = None
     neighbours: Annotated[PositiveInt | None, Role.TUNED_TO_DATA] = None
-    negatives: PositiveInt | None = None
+    negatives: Annotated[PositiveInt | None, Role.TUNED_TO_DATA] = None
     teacher_momentum: Fraction | None = None
     quantile: Annotated[Fraction, _SEMIAG, Role.TUNED_TO_DATA] = 0.5
     diffusion_steps: Annotated[NonNegativeInt, _SEMIAG] = 1

@@ -5,6 +5,7 @@ import functools
 import itertools
 import warnings
 from collections.abc import Generator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,9 @@ from graphprompt.methods.promptcal.model import PromptedMethod, earlier_run
 from graphprompt.methods.promptcal.warm_start import earlier_baseline
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.task import Batch, Figures, Tree, training_batches
+from promptcal_jax import ViTEncoder
+
+_DINO_RATE = 0.1
 
 
 class PromptCALTask(DiscoveryTask):
@@ -38,6 +42,7 @@ class PromptCALTask(DiscoveryTask):
     def first_variables(self) -> Tree:
         if self.config.promptcal.distill_source and self.epochs["stage1"]:
             _ = self._distillation  # refuses bad images now, not after compiling
+        self._check_recipe()
         is_warm = self.config.promptcal.stage1_from or self.config.model.init_from
         is_cold = not self.epochs["stage1"] and not is_warm
         if is_cold and "stage2" in self.epochs and self.method.num_prompts:
@@ -70,6 +75,19 @@ class PromptCALTask(DiscoveryTask):
         truth = self.split.truth
         columns = np.where(details.columns >= 0, truth[details.columns], -1)
         return pair_quality("class", np.asarray(details.positive), truth[details.rows], columns)
+
+    def _check_recipe(self) -> None:
+        """Refuses to train DINOv2 with the optimiser that was published for DINO."""
+        optimizer, encoder = self.config.optimizer, self.method.encoder
+        rate = optimizer.backbone_learning_rate or optimizer.learning_rate
+        is_harsh = optimizer.name == "sgd" and rate >= _DINO_RATE and not optimizer.clip_norm
+        trains = any(self.epochs.values()) and self.method.encoding.trained_blocks
+        is_dinov2 = type(encoder) is ViTEncoder and encoder.shape.layer_scale
+        if is_harsh and trains and (is_dinov2 or "dinov2" in Path(self.config.model.name).name):
+            raise UserError(
+                f"SGD at {rate} suits DINO, but destroys the features of DINOv2. Start from "
+                "promptcal/dinov2, lower optimizer.learning_rate, or set optimizer.clip_norm."
+            )
 
     def _distill_batches(self, start: int, stop: int) -> Generator[Batch]:
         if start < stop:

@@ -34,11 +34,11 @@ class SelExConfig(Section):
     head_outputs: PositiveInt = 65536
 
     supervised_weight: Fraction = 0.35
-    smoothing: Fraction = 0.75
-    self_temperature: PositiveFloat = 0.25
+    smoothing: Annotated[Fraction, Role.TUNED_TO_DATA] = 0.75
+    self_temperature: Annotated[PositiveFloat, Role.TUNED_TO_DATA] = 0.25
     supervised_temperature: PositiveFloat = 0.07
     level_epochs: PositiveInt = 10
-    balance: bool = True
+    balance: Annotated[bool, Role.TUNED_TO_DATA] = True
     kmeans_restarts: Annotated[PositiveInt, Role.EVALUATION] = 10
 
 

@@ -1,10 +1,10 @@
 """SimGCD's config section."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 
-from graphprompt.config import BaseConfig
+from graphprompt.config import BaseConfig, Role
 from graphprompt.config.schema import Fraction, Section
 
 
@@ -32,7 +32,7 @@ class SimGCDConfig(Section):
     head_bottleneck: PositiveInt = 256
 
     supervised_weight: Fraction = 0.35
-    entropy_weight: NonNegativeFloat = 2.0
+    entropy_weight: Annotated[NonNegativeFloat, Role.TUNED_TO_DATA] = 2.0
     self_temperature: PositiveFloat = 1.0
     supervised_temperature: PositiveFloat = 0.07
     student_temperature: PositiveFloat = 0.1

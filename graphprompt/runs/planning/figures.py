@@ -8,7 +8,7 @@ from typing import Any
 import jax
 
 from graphprompt.config import with_values
-from graphprompt.methods import Config
+from graphprompt.methods import Config, method_class
 from graphprompt.runs.planning.collectives import count_collectives
 from graphprompt.runs.planning.shapes import imagined_data
 from graphprompt.runs.planning.steps import abstract_step, stage_names
@@ -21,6 +21,7 @@ _SHORTAGE = re.compile(r"(?:Used |memory required[^(]*\()([\d.]+)([KMGT])")
 def plan_for(config: Config, devices: Sequence[Any], memory_limit: int) -> Figures:
     """Figures are for one device, of `memory_limit` bytes, unless their name says otherwise."""
     summary, assumptions = imagined_data(config)
+    config = method_class(config.method).task.fitted(config, summary)
 
     def measure(config: Config, name: str) -> Figures:
         step, arguments = abstract_step(config, summary, name, devices)

@@ -1,10 +1,9 @@
 """What a training step needs to know of its data, from a table instead of the images."""
 
-import re
-
 import numpy as np
 
 from graphprompt import data
+from graphprompt.config.schema import data_set_of
 from graphprompt.methods import Config, method_class
 from graphprompt.runtime.errors import unknown
 from graphprompt.training.task import DataSummary
@@ -26,16 +25,12 @@ _SIZES = {
     "herbarium19": (683, 34_225),
 }
 _ASSUMED = (100, 50_000)
-_TFDS_NAMES = {"imagenet2012": "imagenet", "caltech_birds2011": "cub", "cars196": "stanford_cars"}
 
 
 def imagined_data(config: Config) -> tuple[DataSummary, list[str]]:
     """A summary of the config's data, and a sentence on whatever had to be assumed."""
-    source = name = config.data.source
-    if source.startswith("tfds:"):
-        name = re.split("[:/]", source)[1].removeprefix("graphprompt_")  # as `prepare` names it
-        name = _TFDS_NAMES.get(name, name)
-    elif ":" not in source and source not in data.list_sources():
+    source, name = config.data.source, data_set_of(config.data.source)
+    if ":" not in source and source not in data.list_sources():
         raise unknown("data source", source, data.list_sources())
 
     classes, size = _SIZES.get(name, _ASSUMED)
