@@ -16,6 +16,7 @@ from gcr_jax import __version__
 from graphprompt import data
 from graphprompt.config import SCRATCH
 from graphprompt.runs.exporting import folder
+from graphprompt.runs.exporting.sharing import is_public
 from graphprompt.runs.exporting.writing import warn_if_unfinished
 from graphprompt.runs.prediction import Predictor
 from graphprompt.runtime.errors import UserError
@@ -87,7 +88,7 @@ def _card(predictor: Predictor, encoder: Encoder, has_prompts: bool, has_norm: b
     base, method = predictor.config.model.name, predictor.method
     metadata = {"library_name": "transformers", "pipeline_tag": "image-feature-extraction"}
     start = "from scratch" if base == SCRATCH else "from local weights"
-    if base != SCRATCH and not os.path.isabs(base):
+    if base != SCRATCH and is_public(base):
         metadata["base_model"], start = base, f"from `{base}`"
     title, images = method.task.title(type(method), predictor.config), predictor.summary.train_size
     trained = f"It was trained {start}, on {images:,} images. The method was: {title}."

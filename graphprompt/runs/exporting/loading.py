@@ -19,6 +19,7 @@ from graphprompt.data.locations import existing_path
 from graphprompt.methods import Config, parse_config
 from graphprompt.runs.exporting import folder
 from graphprompt.runs.exporting.program import SEPARATOR, trace_embedding, trace_program
+from graphprompt.runs.exporting.sharing import is_public
 from graphprompt.runs.prediction import Predictor
 from graphprompt.runtime.devices import warn_of_skipped
 from graphprompt.runtime.errors import UserError
@@ -182,7 +183,7 @@ class _Programs(NamedTuple):
         if ":" in self.manifest["method"]:
             return False
         model = self._config().model.name
-        return ":" not in model or os.path.isabs(model)
+        return ":" not in model or not is_public(model)
 
     def _config(self) -> Config:
         text = folder.read_checked(self.root, folder.CONFIG, self.manifest)

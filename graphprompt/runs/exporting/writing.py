@@ -10,11 +10,13 @@ import orbax.checkpoint as ocp
 import safetensors.numpy
 from etils import epath
 
-from graphprompt.config import dump_config, with_values
+from graphprompt.config import with_values
 from graphprompt.methods.protocol import embeds
 from graphprompt.runs.exporting import folder
 from graphprompt.runs.exporting.program import flat_weights, trace_embedding, trace_program
+from graphprompt.runs.exporting.sharing import embeddings_notice, shareable_config
 from graphprompt.runs.prediction import Predictor
+from graphprompt.runtime.devices import say
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.files import as_path, write_whole
 from graphprompt.runtime.versions import versions
@@ -32,7 +34,7 @@ def export(
     warn_if_unfinished(run)
 
     files = {
-        folder.CONFIG: dump_config(predictor.config).encode(),
+        folder.CONFIG: shareable_config(predictor.config, predictor.summary.encoder).encode(),
         folder.PROGRAM: bytes(trace_program(predictor).serialize()),
         folder.SAFETENSORS: safetensors.numpy.save(flat_weights(predictor)),
     }
@@ -68,6 +70,8 @@ def export(
                 f"Could not write the export in {target}: {cause}. An earlier one is unchanged. "
                 "Free some space, or choose another --out."
             ) from error
+    if notice := embeddings_notice(predictor):
+        say(notice)
 
 
 def warn_if_unfinished(run: str | os.PathLike[str]) -> None:
