@@ -60,7 +60,7 @@ class MethodTask(Task):
 
     @classmethod
     def fitted(cls, config: Any, summary: DataSummary) -> Any:
-        """A new run's config, with the values that depend on the data filled in. It is stored."""
+        """A new run's config, with the model options that depend on the data filled in."""
         return config
 
     @classmethod

@@ -28,10 +28,9 @@ def has_begun(run: RunFolder) -> bool:
 
 def as_begun(run: RunFolder, config: Config) -> Config:
     """`config`, with what it leaves to the data settled as it was when `run` began."""
-    stored, task = stored_config(run), method_class(config.method).task
-    if not changed_keys(stored, config):
-        return config
-    readings = config, task.fitted(config, stored_summary(run)), with_presets_own_values(config)
+    stored, readings = stored_config(run), [config, with_presets_own_values(config)]
+    if stored.model.options != config.model.options:
+        readings.append(method_class(config.method).task.fitted(config, stored_summary(run)))
     return min(readings, key=lambda reading: len(changed_keys(stored, reading)))
 
 
