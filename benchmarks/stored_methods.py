@@ -71,7 +71,7 @@ def measure(folder: Path, draw: int, arm: str, out: Path) -> list[float]:
     task = create_task(load_config(f"{method}/stored", [*settings, "train.report=false"]))
     assert isinstance(task, DiscoveryTask)
     train_task(task, run := RunFolder(out / "run"))
-    points = task.embeddings(variables_of(load_checkpoint(run).weights()))
+    points = task.embeddings(variables_of(load_checkpoint(run).weights())).values
 
     names = task.split.train.names
     truth = np.unique([Path(name).parent.name for name in names], return_inverse=True)[1]

@@ -14,12 +14,14 @@ from graphprompt.data.images import UnreadableImage
 from graphprompt.data.prefetching import Count, fitted_threads, fitted_workers, prefetched
 from graphprompt.data.preprocessing import Preprocessing
 from graphprompt.data.samplers import Sampler
+from graphprompt.data.unreadable import REMEDY, check_most_readable
 from graphprompt.runtime.errors import TrainingError, UserError
 
 if TYPE_CHECKING:
     from graphprompt.data.on_device import DeviceImages
 
 Batch = dict[str, np.ndarray]
+_Problems = dict[int, str]  # the error of each unreadable example
 
 _STREAM = 2  # first word of the generators' seeds; the samplers use another
 _MAX_UNREADABLE_IN_A_ROW = 100
@@ -38,13 +40,15 @@ def train_batches(
     threads: Count = "auto",
     workers: Count = 0,
     held: "DeviceImages | None" = None,
+    skipped: set[int] | None = None,
 ) -> Generator[Batch, None, None]:
     """The batches of steps `start` to `stop - 1`. Call `close()` to stop early.
 
     A batch holds `images` (uint8 [b, views, S, S, 3]), `labels` and `indices` (int32 [b]).
     `shard=(index, count)` selects one host's contiguous slice of the global batch, and only that
     slice is read. A row depends only on the seed, the step and its place in the global batch.
-    An unreadable image gives way, with a warning, to the next readable example.
+    An unreadable image gives way, with a warning, to the next readable example, and its position is
+    added to `skipped`. It is an error if that happens to most of the images.
 
     `workers` processes load in place of the `threads`. With `held`, a batch has the `choices` from
     which `held.render` makes its images on the devices. Neither changes a pixel.
@@ -62,7 +66,7 @@ def train_batches(
         choices = held.choose(np.array([generator(step, row).random((views, 4)) for row in rows]))
         return {"choices": choices, "labels": examples.labels[indices], "indices": indices}
 
-    def batch(step: int, problems: list[str]) -> Batch:
+    def batch(step: int, problems: _Problems) -> Batch:
         indices = sampler(step)[rows.start : rows.stop]
         images, fetched = [], loaders(examples.images, indices.tolist())
         for slot, row in enumerate(rows):
@@ -82,11 +86,19 @@ def train_batches(
         pixels = np.ascontiguousarray(pixels).reshape(len(rows), views, *pixels.shape[1:])
         return {"images": pixels, "labels": examples.labels[indices], "indices": indices}
 
+    lost = set() if skipped is None else skipped
+
+    def skip(index: int, problem: str) -> None:
+        if index not in lost:
+            lost.add(index)
+            check_most_readable(len(lost), len(examples), problem)
+            warnings.warn(f"{problem} Training skips it.", stacklevel=1)
+
     steps = range(start, stop)
     if held:
         return prefetched(chosen, steps, threads=1)
     size = preprocessing.image_size if preprocessing else 224
-    return _loaded(batch, steps, threads, workers, len(rows) * views, size)
+    return _loaded(batch, skip, steps, threads, workers, len(rows) * views, size)
 
 
 def eval_batches(
@@ -101,12 +113,12 @@ def eval_batches(
 ) -> Generator[Batch, None, None]:
     """All examples in order, as `images` (uint8 [b, S, S, 3]); `shard` as in `train_batches`.
 
-    Black images pad the last global batch, and stand in, with a warning, for unreadable ones.
-    With `mark_unreadable`, a batch's `unreadable` (bool [b]) takes the place of the warning.
+    Black images pad the last global batch. An unreadable image is an error. With `mark_unreadable`
+    it becomes padding too, and the caller must drop the rows that `unreadable` (bool [b]) marks.
     """
     rows, size = _rows(batch_size, shard), preprocessing.image_size
 
-    def batch(first: int, problems: list[str]) -> Batch:
+    def batch(first: int, problems: _Problems) -> Batch:
         pixels = np.zeros((len(rows), size, size, 3), np.uint8)
         unreadable = np.zeros(len(rows), bool)
         indices = range(first + rows.start, min(first + rows.stop, len(examples)))
@@ -114,13 +126,15 @@ def eval_batches(
             try:
                 pixels[slot] = preprocessing(loader(preprocessing.decoded_side))
             except UnreadableImage as error:
-                unreadable[slot] = True
-                if not mark_unreadable:
-                    problems.append(f"{error} It is evaluated as black.")
+                unreadable[slot], problems[indices[slot]] = True, str(error)
         return {"images": pixels} | ({"unreadable": unreadable} if mark_unreadable else {})
 
+    def refuse(index: int, problem: str) -> None:
+        if not mark_unreadable:
+            raise UserError(f"{problem} Restore or remove it, and try again.")
+
     firsts = range(0, len(examples), batch_size)
-    return _loaded(batch, firsts, threads, workers, len(rows), size)
+    return _loaded(batch, refuse, firsts, threads, workers, len(rows), size)
 
 
 def _rows(batch_size: int, shard: tuple[int, int]) -> range:
@@ -137,7 +151,7 @@ def _rows(batch_size: int, shard: tuple[int, int]) -> range:
 
 
 def _next_readable(
-    examples: Examples, index: int, loader: Loader, side: int | None, problems: list[str]
+    examples: Examples, index: int, loader: Loader, side: int | None, problems: _Problems
 ) -> tuple[int, np.ndarray]:
     """The image at `index`, which `loader` gives, or else the first readable one after it."""
     candidate = index
@@ -145,28 +159,28 @@ def _next_readable(
         try:
             return candidate, loader(side)
         except UnreadableImage as error:
-            problems.append(f"{error} Training skips it.")
+            problems[candidate] = str(error)
         candidate = (candidate + 1) % len(examples)
         loader = functools.partial(load, examples.images, candidate)
     raise TrainingError(
         f"{_MAX_UNREADABLE_IN_A_ROW} images in a row are unreadable, from {examples.names[index]} "
-        f"on. {problems[-1].removesuffix(' Training skips it.')} Check that the data is still in "
-        "place, then run the same command to resume."
+        f"on. {problems[index]} {REMEDY}"
     )
 
 
 def _loaded(
-    batch: Callable[[int, list[str]], Batch],
+    batch: Callable[[int, _Problems], Batch],
+    on_problem: Callable[[int, str], None],
     keys: range,
     threads: Count,
     workers: Count,
     views: int,
     size: int,
 ) -> Generator[Batch, None, None]:
-    """Batches of `views` images of `size` px. Their problems become warnings in this process."""
+    """Batches of `views` images of `size` px. Their problems are handled in this process."""
 
-    def with_problems(key: int) -> tuple[Batch, list[str]]:
-        problems: list[str] = []
+    def with_problems(key: int) -> tuple[Batch, _Problems]:
+        problems: _Problems = {}
         return batch(key, problems), problems
 
     batch_bytes = views * size * size * 3
@@ -175,6 +189,6 @@ def _loaded(
         workers = fitted_workers(len(keys) * views, batch_bytes)
     with contextlib.closing(prefetched(with_problems, keys, threads, workers)) as made:
         for found, problems in made:
-            for problem in problems:
-                warnings.warn(problem, stacklevel=1)
+            for index, problem in problems.items():
+                on_problem(index, problem)
             yield found

@@ -17,7 +17,7 @@ from graphprompt.data.augment import Augment, CentreCrop, RandomCrop
 from graphprompt.data.examples import Examples, loaders
 from graphprompt.data.images import UnreadableImage
 from graphprompt.data.preprocessing import Preprocessing
-from graphprompt.runtime.devices import say, warn
+from graphprompt.runtime.devices import highest_of_hosts, say, warn
 
 _AUTO_BYTES, _AUTO_SIDE = 512 << 20, 128
 _READ_AT_ONCE = 512
@@ -78,18 +78,23 @@ def hold_images(
     """Reads the images for `data.on_device`. None means that the host makes the views."""
     if wanted is False or (wanted == "auto" and jax.default_backend() == "cpu"):
         return None
+    reason = ""
     try:
         if not isinstance(augment, RandomCrop | CentreCrop):
             raise _Unsuited("this data.augmentation does more than crop, flip and rotate")
         if augment.preprocessing.fit == "pad":
             raise _Unsuited("the images are padded to squares")
         pixels = _read_all(examples, augment.preprocessing, only_small=wanted == "auto")
-    except _Unsuited as reason:
+        held = device_images(pixels, augment)
+    except _Unsuited as error:
+        reason = str(error)
+    if highest_of_hosts(bool(reason)):  # all hosts must compile the same step
         if wanted is True:
+            reason = reason or "another host cannot read an image"
             warn(f"data.on_device=true has no effect: {reason}. The host makes the same batches.")
         return None
     say(f"holding {len(pixels):,} images on each device ({pixels.nbytes / 2**20:,.0f} MiB)")
-    return device_images(pixels, augment)
+    return held
 
 
 def device_images(

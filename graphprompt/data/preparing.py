@@ -16,11 +16,12 @@ from PIL import Image
 from tqdm import tqdm
 
 from graphprompt.config.schema import DataConfig
-from graphprompt.data.examples import Dataset, Examples, Images
+from graphprompt.data.examples import Dataset, Examples, Images, load
 from graphprompt.data.images import UnreadableImage
 from graphprompt.data.sources import load_dataset
 from graphprompt.data.sources import tfds as prepared
 from graphprompt.data.sources.records import require_array_record
+from graphprompt.data.unreadable import check_most_readable
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.files import is_local
 from graphprompt.runtime.versions import versions
@@ -28,6 +29,7 @@ from graphprompt.runtime.versions import versions
 _VERSION = "1.0.0"
 _EXAMPLES_PER_SHARD = 5000
 _PORTABLE = (b"\xff\xd8", b"\x89PNG")  # JPEG and PNG, which every TFDS reader decodes
+_EMPTY_RECORD = "An empty record keeps its place in the order, and runs leave it out."
 
 
 def prepare(data: DataConfig, out: str | os.PathLike[str]) -> str:
@@ -162,38 +164,41 @@ def _write_shards(examples: Examples, template: Any) -> tuple[list[int], int]:
 
     everything = range(len(examples))
     shards = [everything[i : i + _EXAMPLES_PER_SHARD] for i in everything[::_EXAMPLES_PER_SHARD]]
-    size = 0
+    size = unreadable = 0
     progress = tqdm(total=len(examples), desc=f"writing {template.split}", disable=None)
     with progress, tempfile.TemporaryDirectory() as scratch:
         local = epath.Path(scratch) / "shard"  # the writer is not sure to reach a bucket
         for shard, path in zip(shards, template.sharded_filepaths(len(shards)), strict=True):
             with contextlib.closing(ArrayRecordWriter(os.fspath(local), "group_size:1")) as writer:
                 for index in shard:
-                    writer.write(_record(examples, index))
+                    try:
+                        content = _encoded(examples.images, index)
+                    except UnreadableImage as error:
+                        content, unreadable = b"", unreadable + 1
+                        check_most_readable(unreadable, len(examples), str(error))
+                        warnings.warn(f"{error} {_EMPTY_RECORD}", stacklevel=1)
+                    writer.write(_record(examples, index, content))
                     progress.update()
             size += local.stat().length
             local.copy(path)
     return [len(shard) for shard in shards], size
 
 
-def _record(examples: Examples, index: int) -> bytes:
+def _record(examples: Examples, index: int, content: bytes) -> bytes:
     from tensorflow_datasets.proto import tf_example_pb2
 
     record = tf_example_pb2.Example()
     feature = record.features.feature
-    feature["image"].bytes_list.value.append(_encoded(examples.images, index))
+    feature["image"].bytes_list.value.append(content)
     feature["label"].int64_list.value.append(int(examples.labels[index]))
     feature["id"].bytes_list.value.append(examples.names[index].encode(errors="replace"))
     return record.SerializeToString()
 
 
 def _encoded(images: Images, index: int) -> bytes:
-    try:
+    with contextlib.suppress(UnreadableImage):  # `load` then tells damage from a passing outage
         if hasattr(images, "encoded") and (content := images.encoded(index)).startswith(_PORTABLE):
             return content
-        buffer = io.BytesIO()
-        Image.fromarray(images[index]).save(buffer, "PNG", compress_level=1)
-        return buffer.getvalue()
-    except UnreadableImage as error:
-        warnings.warn(f"{error} An empty record keeps its place in the order.", stacklevel=1)
-        return b""
+    buffer = io.BytesIO()
+    Image.fromarray(load(images, index)).save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()

@@ -19,6 +19,7 @@ _FIGURES = {
     "labelled_accuracy": ("Labelled accuracy", ".1%"),
     "validation_accuracy": ("Validation accuracy", ".1%"),
     "num_classes": ("Clusters", ",d"),
+    "unreadable": ("Unreadable images left out", ",d"),
 }
 _SOURCES = {
     "split": "Measured on",
@@ -26,6 +27,7 @@ _SOURCES = {
     "matching": "Matching",
     "class_count": "Class count",
     "steps": "Steps",
+    "unreadable_in_training": "Unreadable in training",
 }
 
 

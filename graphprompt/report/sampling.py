@@ -8,8 +8,9 @@ import jax
 import numpy as np
 
 from graphprompt import data
+from graphprompt.data.unreadable import left_out, readable_mask
 from graphprompt.report.page import counted
-from graphprompt.runtime.devices import at_precision
+from graphprompt.runtime.devices import at_precision, warn_of_skipped
 from graphprompt.training.task import Task, Tree
 
 _CPU_FLOPS = 2e12  # for all of a report's passes: about 80 images through DINOv2-small twice
@@ -27,6 +28,13 @@ def draw(labels: np.ndarray, size: int, most_classes: int | None = None) -> np.n
     if most_classes is not None and len(classes) > most_classes:
         rows = rows[np.isin(labels[rows], random.permutation(classes)[:most_classes])]
     return rows[:size]
+
+
+def readable_rows(examples: data.Examples, rows: np.ndarray) -> np.ndarray:
+    """These rows, less those whose images cannot be decoded."""
+    readable = readable_mask(sample := examples.take(rows))
+    warn_of_skipped(left_out(sample, readable))
+    return rows[readable]
 
 
 def in_turns(labels: np.ndarray) -> np.ndarray:

@@ -134,6 +134,8 @@ class Finished:
             fact: sorted({run[fact].partition(" (")[0] for run in runs if fact in run})
             for fact in SOURCES
         }
+        if count := sum("unreadable" in run or "unreadable_in_training" in run for run in runs):
+            stated["unreadable_images"] = [f"left out of {count} run(s); see their results.json"]
         return "".join(
             f"{fact.replace('_', ' ').capitalize()}: {'; '.join(values)}.\n"
             for fact, values in stated.items()

@@ -9,9 +9,10 @@ import numpy as np
 from jaxtyping import Array
 
 from graphprompt import data
+from graphprompt.data.unreadable import REMEDY
 from graphprompt.methods.protocol import MethodTask, embeds, sharded
 from graphprompt.runtime.devices import is_primary
-from graphprompt.runtime.errors import UserError
+from graphprompt.runtime.errors import TrainingError, UserError
 from graphprompt.runtime.files import as_path, write_whole
 from graphprompt.runtime.tables import csv_bytes
 from graphprompt.training.task import Evaluation, Tree
@@ -28,10 +29,15 @@ class Part(NamedTuple):
     examples: data.Examples
     truth: np.ndarray
 
+    def take(self, kept: np.ndarray) -> "Part":
+        """The images that this mask marks."""
+        return Part(self.name, self.examples.take(kept), self.truth[kept])
+
 
 class Outputs(NamedTuple):
-    """A model's label for each image of a part, and their embeddings if it has any."""
+    """A part's readable images, with a model's labels, and its embeddings if it has any."""
 
+    part: Part
     labels: Sequence[str]
     embeddings: np.ndarray | None
 
@@ -64,10 +70,13 @@ def run_outputs(
     forward = sharded(method, both)
 
     def outputs(part: Part) -> Outputs:
-        classes, embeddings = task.outputs(forward, variables, part.examples)
+        found = task.outputs(forward, variables, part.examples)
+        classes, embeddings = found.values
         if part.name == "train" and evaluation.clusters is not None:
-            classes = evaluation.clusters
-        return Outputs([names[index] for index in classes], embeddings)
+            if not np.array_equal(found.readable, evaluation.clusters >= 0):
+                raise TrainingError(f"Images came or went during the evaluation. {REMEDY}")
+            classes = evaluation.clusters[found.readable]
+        return Outputs(part.take(found.readable), [names[index] for index in classes], embeddings)
 
     return outputs
 
@@ -95,7 +104,7 @@ class Listing:
         class_names: Sequence[str],
         num_known: int,
     ) -> None:
-        """Writes a row for each image. Every host must call it, and the first one writes."""
+        """Writes a row for each readable image. Every host must call it, and the first writes."""
         found = [outputs(part) for part in parts]
         if not is_primary():
             return
@@ -103,14 +112,14 @@ class Listing:
         classes.append(("", ""))  # for a truth of -1
         rows = (
             (part.name, image, *classes[truth], _yes(seen >= 0), label)
-            for part, (labels, _) in zip(parts, found, strict=True)
+            for part, labels, _ in found
             for image, truth, seen, label in zip(
                 part.examples.names, part.truth, part.examples.labels, labels, strict=True
             )
         )
         self._embeddings.unlink(missing_ok=True)  # so that old ones never lie beside new rows
         write_whole(self._table, csv_bytes(_HEADER, rows))
-        if embeddings := [array for _, array in found if array is not None]:
+        if embeddings := [array for *_, array in found if array is not None]:
             np.save(content := io.BytesIO(), np.concatenate(embeddings, dtype=np.float32))
             write_whole(self._embeddings, content.getvalue())
 

@@ -77,7 +77,7 @@ class Predictor:
         batches = data.eval_batches(
             examples, self.summary.preprocessing, batch_size, shard=host_shard()
         )
-        outputs = self._forward(self.variables, batches, len(examples))
+        outputs = self._forward(self.variables, batches, len(examples)).values
         return Predictions.of(self.class_names, *outputs)
 
     def _most_likely(self, variables: Tree, images: Array) -> tuple[Array, Array, Array | None]:

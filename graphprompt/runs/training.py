@@ -30,7 +30,12 @@ from graphprompt.training.checkpoints import Checkpoint, load_checkpoint, stored
 from graphprompt.training.first_state import first_state
 from graphprompt.training.loop import run_stages
 from graphprompt.training.metrics import read_metrics
-from graphprompt.training.results import collect_results, describe_speed, name_checkpoint
+from graphprompt.training.results import (
+    collect_results,
+    count_skipped,
+    describe_speed,
+    name_checkpoint,
+)
 from graphprompt.training.run_folder import RunFolder
 from graphprompt.training.task import Tree
 
@@ -124,7 +129,7 @@ def _trial_results(task: MethodTask, run: RunFolder, reached: Checkpoint) -> dic
         say(f"up to step {rows[-1]['step']}: {describe_speed(rows[-1])}")
     figures = task.evaluate(reached.progress.stage, reached.state).figures
     where = {"checkpoint": f"step {step}", "steps": step, "finished": False}
-    return {**figures, **task.describe(), **where}
+    return {**figures, **count_skipped(reached.progress), **task.describe(), **where}
 
 
 @explaining_memory_errors()

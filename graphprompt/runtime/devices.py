@@ -1,6 +1,7 @@
 """The devices and hosts of a run, and how arrays get onto them."""
 
 import contextlib
+import dataclasses
 import os
 import sys
 import warnings
@@ -155,6 +156,20 @@ def highest_of_hosts(value: int) -> int:
     return int(multihost_utils.process_allgather(np.int32(value)).max())
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Computed:
+    """A model's outputs on a data set. `values` has rows only for the images marked `readable`."""
+
+    values: Any
+    readable: np.ndarray
+
+    def for_all(self, values: np.ndarray, fill: Any) -> np.ndarray:
+        """From a row for each readable image to one for each image, with `fill` for the others."""
+        whole = np.full((len(self.readable), *values.shape[1:]), fill, values.dtype)
+        whole[self.readable] = values
+        return whole
+
+
 class ShardedForward:
     """Applies `forward(variables, images)` to a data set, its batches divided among all devices."""
 
@@ -162,23 +177,33 @@ class ShardedForward:
         self, forward: Callable[[Any, jax.Array], Any], tuned: Callable[[Any], Any] | None = None
     ) -> None:
         mapped = jax.pmap(
-            lambda variables, images: jax.lax.all_gather(
-                forward(variables, images), AXIS, tiled=True
+            lambda variables, images, unreadable: jax.lax.all_gather(
+                (forward(variables, images), unreadable), AXIS, tiled=True
             ),
             AXIS,
-            in_axes=(None, 0),
+            in_axes=(None, 0, 0),
             out_axes=None,
         )
         self._mapped = tuned(mapped) if tuned else mapped
 
-    def __call__(self, variables: Any, batches: Iterable[Mapping[str, Any]], count: int) -> Any:
-        """The outputs for the first `count` images; those after them are padding."""
+    def __call__(
+        self, variables: Any, batches: Iterable[Mapping[str, Any]], count: int
+    ) -> Computed:
+        """The outputs for the first `count` images; those after them are padding.
+
+        Every host leaves out the rows that any host's batch marks as "unreadable".
+        """
         variables = replicate(variables)
         outputs: list[Any] = []
         with progress_bar(total=count, unit="image", delay=10, leave=False) as bar:
             for batch in batches:
-                outputs.append(self._mapped(variables, per_device(batch["images"])))
+                none = np.zeros(len(jax.tree.leaves(batch["images"])[0]), bool)
+                inputs = batch["images"], batch.get("unreadable", none)
+                outputs.append(self._mapped(variables, *per_device(inputs)))
                 if len(outputs) > 1:  # one batch behind, so that the devices always have work
                     outputs[-2] = to_host(outputs[-2])
                     bar.update(len(jax.tree.leaves(outputs[-2])[0]))
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *outputs)
+        values, unreadable = jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *outputs)
+        if unreadable.any():
+            values = jax.tree.map(lambda rows: rows[~unreadable], values)
+        return Computed(values, ~unreadable)

@@ -28,7 +28,8 @@ class Progress:
     """Where a run stands. The step, counted over all stages, is also its place in the data.
 
     `window` holds each scalar's sum and count since the last logged row. `evaluations` holds each
-    stage's "last" and "selected" evaluation.
+    stage's "last" and "selected" evaluation. `skipped` lists the positions of the training images
+    that were unreadable at some step.
     """
 
     step: int = 0
@@ -38,6 +39,7 @@ class Progress:
     final_loss: float | None = None
     baseline: Figures | None = None
     evaluations: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
+    skipped: list[int] = dataclasses.field(default_factory=list)
 
 
 class Checkpoint(NamedTuple):

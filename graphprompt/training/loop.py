@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array
 
 from graphprompt.data.on_device import DeviceImages, Held
+from graphprompt.data.unreadable import check_most_readable
 from graphprompt.runtime.devices import (
     AXIS,
     at_precision,
@@ -27,6 +28,7 @@ from graphprompt.runtime.devices import (
 )
 from graphprompt.runtime.errors import Diverged, Interrupted
 from graphprompt.runtime.flops import count_flops, peak_flops
+from graphprompt.runtime.hosts import from_every_host
 from graphprompt.training.checkpoints import Checkpoint, CheckpointWriter, Progress, fit_into
 from graphprompt.training.first_state import first_state
 from graphprompt.training.interrupts import StopRequest
@@ -260,11 +262,20 @@ class _Loop:
 
     def _save(self) -> None:
         state = self._host_state()
+        self._note_skipped()
         if self.metrics and self.checkpoints:
             self.run.check_owner()
             self.metrics.flush()
             self.checkpoints.save(Checkpoint(self.progress, state, self.selected))
         self.saved_step, self.saved_at = self.progress.step, time.monotonic()
+
+    def _note_skipped(self) -> None:
+        """Adds the training images that any host could not read to the run's progress."""
+        own = np.array(list(self.task.skipped), np.int32)
+        if highest_of_hosts(len(own)):
+            rows = np.unique(np.frombuffer(b"".join(from_every_host(own.tobytes())), np.int32))
+            check_most_readable(len(rows), self.task.summary.train_size)
+            self.progress.skipped = sorted({*self.progress.skipped, *rows.tolist()})
 
     def _host_state(self) -> Tree:
         state = to_host(self.state)

@@ -30,12 +30,15 @@ def headline(figures: dict[str, Any]) -> str:
     parts += [f"{key.replace('_', ' ')} {shown[key]:.4f}" for key in losses]
     if "num_classes" in shown:
         parts.append(f"{shown['num_classes']} clusters")
+    if "unreadable" in shown:
+        parts.append(f"{shown['unreadable']:,} unreadable image(s) left out")
     return ", ".join(parts)
 
 
 def summarise(results: dict[str, Any]) -> str:
     """The headline of a run, and where it comes from."""
-    lines = [f"  {key.replace('_', ' ')}: {results[key]}" for key in SOURCES if key in results]
+    facts = (*SOURCES, "unreadable_in_training")
+    lines = [f"  {key.replace('_', ' ')}: {results[key]}" for key in facts if key in results]
     return "\n".join([headline(results), *lines])
 
 
@@ -57,6 +60,11 @@ def name_checkpoint(progress: Progress) -> str:
     return f"{rule} ({stage}, epoch {record['selected']['epoch']})"
 
 
+def count_skipped(progress: Progress) -> dict[str, int]:
+    """The figure that says how many images training could not read, if there were any."""
+    return {"unreadable_in_training": len(progress.skipped)} if progress.skipped else {}
+
+
 def collect_results(task: Task, progress: Progress) -> dict[str, Any]:
     stages = {
         stage: {which: {"epoch": e["epoch"], **e["figures"]} for which, e in record.items()}
@@ -68,6 +76,7 @@ def collect_results(task: Task, progress: Progress) -> dict[str, Any]:
         "method": task.config.method,
         **final["selected"]["figures"],
         "final_loss": progress.final_loss,
+        **count_skipped(progress),
         **task.describe(),
         "checkpoint": name_checkpoint(progress),
         "last": final["last"]["figures"],

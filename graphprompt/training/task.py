@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -14,7 +14,8 @@ from graphprompt.config import BaseConfig
 from graphprompt.data import Augment, Examples, Preprocessing, Sampler, eval_batches, train_batches
 from graphprompt.data.on_device import DeviceImages
 from graphprompt.data.prefetching import FEWEST_VIEWS
-from graphprompt.runtime.devices import AXIS, ShardedForward, host_shard
+from graphprompt.data.unreadable import left_out
+from graphprompt.runtime.devices import AXIS, Computed, ShardedForward, host_shard, warn_of_skipped
 
 Tree = dict[str, Any]
 Batch = Mapping[str, Any]
@@ -85,7 +86,8 @@ class Evaluation(NamedTuple):
     """How good some weights are. `fitted` holds arrays that predictions need.
 
     `score` selects the checkpoint, so it may only use labels that training may see. Without one
-    the last checkpoint is kept. `clusters` has each training image's, if the task clusters them.
+    the last checkpoint is kept. `clusters` has each training image's, if the task clusters them,
+    and -1 for an unreadable one.
     """
 
     figures: Figures
@@ -158,6 +160,11 @@ class Task(abc.ABC):
         """The training images, if the devices hold them. Batches then have no "images"."""
         return None
 
+    @functools.cached_property
+    def skipped(self) -> set[int]:
+        """The positions of the training images that this host's `batches` could not read."""
+        return set()
+
     def baseline(self, weights: Tree) -> Figures | None:
         """Figures for the weights that training starts from, where those mean something."""
         return None
@@ -186,8 +193,8 @@ class Task(abc.ABC):
     def total_steps(self) -> int:
         return sum(self.epochs.values()) * self.steps_per_epoch
 
-    def outputs(self, forward: ShardedForward, variables: Tree, examples: Examples) -> Any:
-        """What `forward` gives for each example, without augmentation."""
+    def outputs(self, forward: ShardedForward, variables: Tree, examples: Examples) -> Computed:
+        """What `forward` gives for each readable example, without augmentation."""
         return outputs(self.config, self.summary.preprocessing, forward, variables, examples)
 
 
@@ -197,15 +204,23 @@ def outputs(
     forward: ShardedForward,
     variables: Tree,
     examples: Examples,
-) -> Any:
-    """Runs `forward` over the examples, in batches of about the config's size."""
+) -> Computed:
+    """Runs `forward` over the readable examples, in batches of about the config's size."""
     devices = jax.device_count()  # `evaluate` may run on other devices than training did
     batch_size = -(-config.train.batch_size // devices) * devices
     options = _loading(config)
     if len(examples) < FEWEST_VIEWS * jax.process_count():  # each evaluation starts workers anew
         options["workers"] = 0
-    batches = eval_batches(examples, preprocessing, batch_size, **options)
-    return forward(variables, batches, len(examples))
+    batches = eval_batches(examples, preprocessing, batch_size, mark_unreadable=True, **options)
+    found = forward(variables, batches, len(examples))
+    warn_of_skipped(left_out(examples, found.readable))
+    return found
+
+
+def count_unreadable(readable: Iterable[np.ndarray]) -> Figures:
+    """The figure that says how many images an evaluation left out, if it left out any."""
+    count = sum(int(np.sum(~marks)) for marks in readable)
+    return {"unreadable": count} if count else {}
 
 
 def training_batches(
@@ -216,9 +231,16 @@ def training_batches(
     steps: range,
     views: int = 1,
     held: DeviceImages | None = None,
+    skipped: set[int] | None = None,
 ) -> Generator[Batch]:
     """This host's share of the batches of these steps, loaded as the config says."""
-    options = {"start": steps.start, "stop": steps.stop, "held": held, **_loading(config)}
+    options: dict[str, Any] = {
+        "start": steps.start,
+        "stop": steps.stop,
+        "held": held,
+        "skipped": skipped,
+    }
+    options |= _loading(config)
     return train_batches(examples, sampler, augment, seed=config.seed, views=views, **options)
 
 

@@ -135,9 +135,10 @@ def test_an_image_that_breaks_during_a_run_does_not_end_it(tmp_path, write_image
         (batch,) = batches(examples, "none", size=3, stop=1)
     assert sorted(batch["labels"]) == [0, 2, 2]
     np.testing.assert_array_equal(batch["images"][:, 0, 0, 0, 0], 10 * batch["labels"])
-    with pytest.warns(UserWarning, match="1.png"):
-        (batch,) = eval_batches(examples, Preprocessing(8), 3)
-    assert batch["images"][:, 0, 0, 0].tolist() == [0, 0, 20]
+    with pytest.raises(UserError, match=r"1\.png.*Restore or remove it"):
+        list(eval_batches(examples, Preprocessing(8), 3))
+    (batch,) = eval_batches(examples, Preprocessing(8), 4, mark_unreadable=True)
+    assert batch["unreadable"].tolist() == [False, True, False, False]
 
     for path in tmp_path.glob("*.png"):
         path.unlink()

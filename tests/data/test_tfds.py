@@ -1,3 +1,4 @@
+import errno
 import hashlib
 import importlib.util
 import io
@@ -22,6 +23,7 @@ from graphprompt.data import (
     shuffle_sampler,
     train_batches,
 )
+from graphprompt.data.unreadable import left_out, readable_mask
 from graphprompt.runtime.errors import TrainingError, UserError
 
 
@@ -83,9 +85,35 @@ def test_a_damaged_record_is_an_unreadable_image(archive, tmp_path):
     content = bytearray(shard.read_bytes())
     content[9000:9100] = bytes(100)
     shard.write_bytes(content)
-    with pytest.warns(UserWarning, match=r"train_0000\d: its record is damaged"):
-        (batch,) = eval_batches(load(source, tmp_path / "out").train, Preprocessing(32), 20)
-    assert batch["images"].any(axis=(1, 2, 3)).sum() == 19
+    examples = load(source, tmp_path / "out").train
+    with pytest.raises(UserError, match=r"train_0000\d: its record is damaged"):
+        list(eval_batches(examples, Preprocessing(32), 20))
+    (batch,) = eval_batches(examples, Preprocessing(32), 20, mark_unreadable=True)
+    assert batch["images"].any(axis=(1, 2, 3)).sum() == np.sum(~batch["unreadable"]) == 19
+
+
+def test_preparing_keeps_the_place_of_a_lost_image_but_not_of_most(
+    tmp_path, write_images, monkeypatch
+):
+    root = write_images(tmp_path / "in", "a/0.png", "a/1.png", "b/2.png")
+    listed = load("folder", root)
+    monkeypatch.setattr(preparing, "load_dataset", lambda _: listed)
+    (root / "a/1.png").unlink()
+    with pytest.warns(UserWarning, match=r"1\.png.*runs leave it out"):
+        examples = load(prepare(DataConfig(), tmp_path / "out"), tmp_path / "out").train
+    reason = "it was unreadable when the data was prepared"
+    assert left_out(examples, readable_mask(examples)) == [("a/1.png", reason)]
+
+    (root / "b/2.png").unlink()
+    with pytest.warns(UserWarning, match="empty"), pytest.raises(TrainingError, match="2 of 3"):
+        prepare(DataConfig(), tmp_path / "most")
+
+    def out_of_reach(*_):
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    monkeypatch.setattr("graphprompt.data.images.open", out_of_reach, raising=False)
+    with pytest.raises(TrainingError, match=r"read an image.*Stale file handle"):
+        prepare(DataConfig(), tmp_path / "outage")
 
 
 @pytest.fixture

@@ -1,3 +1,4 @@
+import dataclasses
 import errno
 import itertools
 import shutil
@@ -15,6 +16,7 @@ from benchmarks.random_checkpoint import write_checkpoint
 from graphprompt import data
 from graphprompt.config import StoreConfig
 from graphprompt.data.augment import RandomCrop
+from graphprompt.data.images import UnreadableImage
 from graphprompt.methods.discovering.token_store import TokenStore
 from graphprompt.methods.protocol import sharded
 from graphprompt.runs.prediction import Predictor
@@ -76,6 +78,42 @@ def test_lost_and_cut_files_are_made_again_even_during_a_run(tmp_path):
     np.testing.assert_array_equal(everything(stored), tokens)
 
 
+class Breakable(list):
+    """Images of which those that are None cannot be read."""
+
+    def __getitem__(self, row):
+        if (image := super().__getitem__(row)) is None:
+            raise UnreadableImage(str(row), "it is damaged")
+        return image
+
+
+@pytest.mark.parametrize(
+    ("is_listed_first", "image"), [(False, None), (True, None), (True, 255 - IMAGES[1])]
+)
+def test_an_unreadable_or_changed_image_leaves_no_tokens_behind(is_listed_first, image, tmp_path):
+    stored, _ = store(tmp_path / "shared", images := Breakable(IMAGES))
+    if is_listed_first:
+        assert len(stored.missing()) == 10
+    images[1] = image
+    with pytest.warns(UserWarning, match="image 1: .* left out"):
+        stored.fill()
+    assert (stored.unreadable, len(list(tmp_path.glob("shared/*")))) == ({1}, 8)
+    with pytest.raises(UnreadableImage):
+        everything(stored)
+    mended, fresh = (everything(store(tmp_path / name)[0]) for name in ("shared", "fresh"))
+    np.testing.assert_array_equal(mended, fresh)
+
+
+@pytest.mark.filterwarnings("ignore:Cannot read the image")
+def test_the_copy_of_a_lost_image_is_stored_and_most_images_cannot_be_lost(tmp_path):
+    stored, _ = store(tmp_path, images := Breakable(IMAGES[[0, 0, 2]]))
+    stored.missing()
+    images[1] = None
+    np.testing.assert_array_equal(stored.read(0, 0), IMAGES[0, 1:5, 1:5].reshape(16, 3))
+    with pytest.raises(TrainingError, match="2 of 3 images are unreadable"):
+        store(tmp_path, Breakable([None, IMAGES[0], None]))[0].fill()
+
+
 def test_the_cap_drops_other_runs_tokens_and_nothing_else(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     store(tmp_path)[0].fill()
@@ -117,7 +155,7 @@ def test_the_trained_model_needs_no_store_and_its_run_resumes_without_it(stored,
     train(config, run)
     task, weights = create_task(config), load_checkpoint(RunFolder(run)).weights()
     variables, images = variables_of(weights), task.split.train
-    from_tokens = task.outputs(sharded(task.method, task.method.embed), variables, images)
+    from_tokens = task.outputs(sharded(task.method, task.method.embed), variables, images).values
     shutil.rmtree(tmp_path / "tokens")
     pixels = np.stack([task.summary.preprocessing(image) for image in images.images])
     np.testing.assert_allclose(
@@ -167,6 +205,29 @@ def test_images_are_decoded_and_batches_read_by_several_threads(stored, monkeypa
     shutil.rmtree(folder)
     meeting("_view"), meeting("read")
     chex.assert_trees_all_equal(batches("auto")[1], expected)
+
+
+@pytest.mark.filterwarnings("ignore:Cannot read the image")
+def test_batches_of_tokens_leave_out_an_image_that_is_lost_during_a_run(stored, tmp_path):
+    whole = create_task(config := tiny.config("promptcal", *stored, "data.limit=20"))
+    images = Breakable(whole.split.train.images)
+    split = whole.split._replace(train=dataclasses.replace(whole.split.train, images=images))
+    task = type(whole)(
+        type(whole.method), config, split, whole.summary.preprocessing, whole.augment
+    )
+    (before,) = task.tokens.in_order()
+    lost = int(next(task.batches(0, 1))["indices"][0])
+    images[lost] = None
+    shutil.rmtree(tmp_path / "tokens")
+
+    batch = next(task.batches(0, 1))
+    assert lost not in batch["indices"]
+    assert task.skipped == {lost}
+    np.testing.assert_array_equal(batch["labels"], split.train.labels[batch["indices"]])
+    (after,) = task.tokens.in_order()
+    assert np.flatnonzero(after["unreadable"]).tolist() == [lost]
+    kept = (np.delete(x["images"].values, lost, 0) for x in (before, after))
+    np.testing.assert_array_equal(*kept)
 
 
 def test_the_last_step_rewinds_the_trained_block(stored):

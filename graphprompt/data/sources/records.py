@@ -151,9 +151,13 @@ class RecordImages:
     def _fetch(self, indices: Sequence[int]) -> list[bytes]:
         positions = [self._positions[index] for index in indices]
         try:
-            return [x[self._feature].bytes_list.value[0] for x in self._records.read(positions)]
+            found = [x[self._feature].bytes_list.value[0] for x in self._records.read(positions)]
         except TrainingError:
             raise
         except Exception as error:  # the reader and the parser have error types of their own
             name = self._names[indices[0]]
             raise UnreadableImage(name, f"its record is damaged: {error}") from error
+        if not all(found):
+            name = self._names[indices[found.index(b"")]]
+            raise UnreadableImage(name, "it was unreadable when the data was prepared")
+        return found

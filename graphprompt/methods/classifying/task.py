@@ -11,13 +11,14 @@ from graphprompt import data
 from graphprompt.config import BaseConfig
 from graphprompt.data.on_device import DeviceImages, hold_images
 from graphprompt.methods.protocol import Method, MethodTask, sharded
-from graphprompt.runtime.devices import warn_of_skipped
+from graphprompt.runtime.devices import Computed, warn_of_skipped
 from graphprompt.training.task import (
     Batch,
     DataSummary,
     Evaluation,
     Figures,
     Tree,
+    count_unreadable,
     training_batches,
 )
 
@@ -84,24 +85,27 @@ class ClassificationTask(MethodTask):
 
     def batches(self, start: int, stop: int, views: int = 1) -> Generator[Batch]:
         source = self.split.train, self.sampler, self.augment
-        return training_batches(self.config, *source, range(start, stop), views, self.held)
+        return training_batches(
+            self.config, *source, range(start, stop), views, self.held, self.skipped
+        )
 
     @functools.cached_property
     def held(self) -> DeviceImages | None:
         return hold_images(self.split.train, self.augment, self.config.data.on_device)
 
-    def predict(self, weights: Tree, examples: data.Examples) -> np.ndarray:
-        """The most likely class of each example."""
+    def predict(self, weights: Tree, examples: data.Examples) -> Computed:
+        """The most likely class of each readable example."""
         return self.outputs(self._classes, self.method.labeller.variables(weights), examples)
 
     def evaluate(self, stage: str, weights: Tree) -> Evaluation:
         parts = {"accuracy": self.split.test, "validation_accuracy": self.split.validation}
-        figures = {
-            name: float((self.predict(weights, examples) == examples.labels).mean())
-            for name, examples in parts.items()
-            if examples
-        }
-        return Evaluation(figures, figures.get("validation_accuracy"))
+        figures, readable = {}, []
+        for name, examples in parts.items():
+            if examples:
+                found = self.predict(weights, examples)
+                figures[name] = float((found.values == examples.labels[found.readable]).mean())
+                readable.append(found.readable)
+        return Evaluation(figures | count_unreadable(readable), figures.get("validation_accuracy"))
 
     def describe(self) -> Figures:
         return {"split": f"{self.split.test_name}, {len(self.split.test):,} images"}

@@ -1,7 +1,7 @@
 """A category-discovery benchmark: the published split, its batches and its evaluation."""
 
 from collections.abc import Callable, Generator
-from typing import NamedTuple, Self
+from typing import Self
 
 import jax
 import numpy as np
@@ -9,18 +9,24 @@ from jaxtyping import Array, Float, UInt8
 
 from graphprompt import data
 from graphprompt.config import BaseConfig
+from graphprompt.data.unreadable import REMEDY
 from graphprompt.methods.discovering import scores
 from graphprompt.methods.discovering.encoder import input_pipeline
-from graphprompt.runtime.devices import ShardedForward, warn_of_skipped
-from graphprompt.training.task import Batch, DataSummary, Figures, Tree, outputs, training_batches
+from graphprompt.runtime.devices import Computed, ShardedForward, warn_of_skipped
+from graphprompt.runtime.errors import TrainingError
+from graphprompt.training.task import (
+    Batch,
+    DataSummary,
+    Evaluation,
+    Figures,
+    Tree,
+    count_unreadable,
+    outputs,
+    training_batches,
+)
 from promptcal_jax import Clusterer, Clustering, KMeansClusterer
 
 Cluster = Callable[[np.ndarray, np.ndarray, int | None], Clustering]
-
-
-class Scored(NamedTuple):
-    figures: Figures
-    clustering: Clustering
 
 
 class Benchmark:
@@ -77,6 +83,8 @@ class Benchmark:
     ) -> Figures:
         """Clusters the images, and returns "all", "known", "new" and the run's other figures.
 
+        Unreadable images are left out, and "unreadable" then counts them.
+
         Args:
             embed: A pure function from `variables` and normalised images to unit embeddings.
             variables: Any tree of arrays.
@@ -115,12 +123,16 @@ def true_count(split: data.DiscoverySplit) -> int | None:
 def score(
     config: BaseConfig,
     split: data.DiscoverySplit,
-    embed: Callable[[data.Examples], np.ndarray],
+    embed: Callable[[data.Examples], Computed],
     cluster: Cluster,
     count: int | None,
-) -> Scored:
+) -> Evaluation:
     """Clusters the training images and scores them. Test and validation images cluster alone."""
-    points, labels = embed(split.train), split.train.labels
+    parts = [train := embed(split.train)]
+    points, labels = train.values, split.train.labels[train.readable]
+    if lost := np.setdiff1d(split.train.labels, np.append(labels, -1)).tolist():
+        name = split.class_names[lost[0]]  # nothing would tie that name to its cluster
+        raise TrainingError(f"Every labelled image of the class {name!r} is unreadable. {REMEDY}")
     found = cluster(points, labels, count)
     if found.num_clusters < split.num_known:  # a known class may have drawn no label
         found = cluster(points, labels, split.num_known)
@@ -129,16 +141,21 @@ def score(
         none = np.full(len(points), -1)
         return cluster(points, none, min(found.num_clusters, len(points))).assignments
 
-    hidden = np.where(labels < 0, split.truth, -1)
+    hidden = np.where(labels < 0, split.truth[train.readable], -1)
     figures = scores.accuracies(hidden, found.assignments, split.num_known)
     if config.split.protocol == "inductive":
         assert split.test is not None
         figures = {f"unlabelled_{name}": value for name, value in figures.items()}
-        clusters = alone(embed(split.test))
-        figures |= scores.accuracies(split.test.labels, clusters, split.num_known, separate=True)
+        parts.append(test := embed(split.test))
+        truth = split.test.labels[test.readable]
+        figures |= scores.accuracies(truth, alone(test.values), split.num_known, separate=True)
     figures["labelled_accuracy"] = scores.labelled_accuracy(points, labels)
     figures |= {"num_classes": found.num_clusters, "spread": scores.spread(points)}
     if split.validation:
-        held_out = embed(split.validation)
-        figures |= scores.validation_figures(held_out, split.validation.labels, alone(held_out))
-    return Scored(figures, found)
+        parts.append(held := embed(split.validation))
+        visible = split.validation.labels[held.readable]
+        figures |= scores.validation_figures(held.values, visible, alone(held.values))
+    figures |= count_unreadable(part.readable for part in parts)
+    return Evaluation(
+        figures, None, found.fitted, train.for_all(np.asarray(found.assignments, int), -1)
+    )

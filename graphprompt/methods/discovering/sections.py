@@ -9,7 +9,7 @@ from graphprompt.methods.discovering.task import DiscoveryTask
 from graphprompt.report import clusters
 from graphprompt.report.confusion import confusion
 from graphprompt.report.page import Figure, Section
-from graphprompt.report.sampling import LocalForward, describe, draw
+from graphprompt.report.sampling import LocalForward, describe, draw, readable_rows
 from graphprompt.training.task import Tree, variables_of
 from promptcal_jax.class_count import class_count_curve
 
@@ -23,10 +23,11 @@ def batch_size(task: DiscoveryTask) -> int:
 
 
 def sample_rows(task: DiscoveryTask, size: int) -> np.ndarray:
-    """At most `size` training images, from few enough classes to show clusters."""
+    """At most `size` readable training images, from few enough classes to show clusters."""
     split = task.split
     narrowed = size < len(split.train) and task.num_clusters and (split.truth >= 0).all()
-    return draw(split.truth, size, size // _FEWEST_PER_CLASS if narrowed else None)
+    rows = draw(split.truth, size, size // _FEWEST_PER_CLASS if narrowed else None)
+    return readable_rows(split.train, rows)
 
 
 def sampled_clusters(task: DiscoveryTask, weights: Tree) -> list[Section]:

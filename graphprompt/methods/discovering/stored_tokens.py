@@ -1,5 +1,6 @@
 """Batches for training and evaluation whose "images" are stored tokens."""
 
+import contextlib
 import functools
 import hashlib
 import math
@@ -9,6 +10,7 @@ import jax
 import numpy as np
 
 from graphprompt import data
+from graphprompt.data.images import UnreadableImage
 from graphprompt.data.prefetching import fitted_threads, prefetched
 from graphprompt.methods.discovering.embedder import Embedder
 from graphprompt.methods.discovering.model import DiscoveryModel
@@ -51,8 +53,12 @@ class StoredTokens:
         def batch(step: int) -> Batch:
             rows, random = sampler(step), np.random.default_rng([_STREAM, self._config.seed, step])
             chosen = random.random((len(rows), stored)).argsort()[:, np.arange(views) % stored]
-            tokens = Tokens(self.store.read(rows[:, None], chosen))
-            return {"images": tokens, "labels": self._examples.labels[rows], "indices": rows}
+            rows, tokens = self._read(rows, chosen)
+            return {
+                "images": Tokens(tokens),
+                "labels": self._examples.labels[rows],
+                "indices": rows,
+            }
 
         return self._read_ahead(batch, steps, sampler.batch_size * views)
 
@@ -62,9 +68,20 @@ class StoredTokens:
         size = -(-self._config.train.batch_size // devices) * devices
 
         def batch(first: int) -> Batch:
-            return {"images": Tokens(self.store.read(np.arange(first, first + size) % count, view))}
+            asked = np.arange(first, first + size) % count
+            rows, tokens = self._read(asked, view)
+            return {"images": Tokens(tokens[:, 0]), "unreadable": rows != asked}
 
         return self._read_ahead(batch, range(0, count, size), size)
+
+    def _read(self, rows: np.ndarray, views: np.ndarray | int) -> tuple[np.ndarray, np.ndarray]:
+        """These rows and their tokens. An unreadable image gives way to the next readable one."""
+        while True:  # each failure adds an unreadable image, and the store stops before most are
+            if lost := list(self.store.unreadable):
+                kept = np.delete(np.arange(len(self._examples), dtype=rows.dtype), lost)
+                rows = kept[np.searchsorted(kept, rows) % len(kept)]
+            with contextlib.suppress(UnreadableImage):
+                return rows, self.store.read(rows[:, None], views)
 
     def _read_ahead(
         self, batch: Callable[[int], Batch], keys: range, views: int

@@ -1,6 +1,7 @@
 """The data and the evaluation of a category-discovery method."""
 
 import functools
+import itertools
 from collections.abc import Callable, Generator
 from typing import Any, Self
 
@@ -10,14 +11,14 @@ import numpy as np
 from graphprompt import data
 from graphprompt.config import BaseConfig, flatten
 from graphprompt.data.on_device import DeviceImages, hold_images
-from graphprompt.methods.discovering.benchmark import Cluster, Scored, load_split, score, true_count
+from graphprompt.methods.discovering.benchmark import Cluster, load_split, score, true_count
 from graphprompt.methods.discovering.encoder import find_encoder, input_pipeline, is_pretrained
 from graphprompt.methods.discovering.model import DiscoveryModel
 from graphprompt.methods.discovering.stored_tokens import StoredTokens
 from graphprompt.methods.pretrained import identity, stored_identity
 from graphprompt.methods.protocol import MethodTask, sharded
 from graphprompt.runtime.cpu_compiler import with_fast_products
-from graphprompt.runtime.devices import ShardedForward
+from graphprompt.runtime.devices import Computed, ShardedForward, host_shard
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.task import (
     Batch,
@@ -72,6 +73,7 @@ class DiscoveryTask(MethodTask):
         self.tokens = None
         if self.method.encoding.plain_blocks:
             self.tokens = StoredTokens(self.method, split.train, augment)
+            self.skipped = self.tokens.store.unreadable
         if any(self.epochs.values()):  # refuses a batch larger than the data now
             self._sampler()
         self._embed = sharded(self.method, self.method.embed)
@@ -115,8 +117,8 @@ class DiscoveryTask(MethodTask):
         sampler, steps = self._sampler(), range(start, stop)
         if self.tokens:
             return self.tokens.batches(sampler, steps, views)
-        images = self.split.train
-        return training_batches(self.config, images, sampler, self.augment, steps, views, self.held)
+        source = self.split.train, sampler, self.augment
+        return training_batches(self.config, *source, steps, views, self.held, self.skipped)
 
     @functools.cached_property
     def held(self) -> DeviceImages | None:
@@ -124,17 +126,19 @@ class DiscoveryTask(MethodTask):
             return None
         return hold_images(self.split.train, self.augment, self.config.data.on_device)
 
-    def outputs(self, forward: ShardedForward, variables: Tree, examples: data.Examples) -> Any:
+    def outputs(
+        self, forward: ShardedForward, variables: Tree, examples: data.Examples
+    ) -> Computed:
         if self.tokens and examples is self.split.train:
             return forward(variables, self.tokens.in_order(), len(examples))
         return super().outputs(forward, variables, examples)
 
-    def embeddings(self, variables: Tree) -> np.ndarray:
-        """Embeds the evaluation crop of every training image."""
+    def embeddings(self, variables: Tree) -> Computed:
+        """Embeds the evaluation crop of every readable training image."""
         return self.outputs(self._embed, variables, self.split.train)
 
-    def augmented_embeddings(self, variables: Tree, step: int) -> np.ndarray:
-        """Embeds one augmented view of every training image. Each epoch has its own views."""
+    def augmented_embeddings(self, variables: Tree, step: int) -> Computed:
+        """Embeds one augmented view of every readable training image, another in each epoch."""
         images, epoch = self.split.train, step // self.steps_per_epoch
         if self.tokens:
             view = (1 + epoch) % self.config.store.views
@@ -144,18 +148,26 @@ class DiscoveryTask(MethodTask):
         in_order = data.Sampler(
             size, len(steps), lambda at: (np.arange(size) + (at - step) * size) % len(images)
         )
-        batches = training_batches(self.config, images, in_order, self.augment, steps)
-        return self._embed(variables, ({"images": b["images"][:, 0]} for b in batches), len(images))
+        source, (host, hosts) = (images, in_order, self.augment), host_shard()
+
+        def marked(at: int, batch: Batch) -> Batch:
+            is_other = batch["indices"] != np.split(in_order(at), hosts)[host]
+            return {"images": batch["images"][:, 0], "unreadable": is_other}
+
+        batches = training_batches(self.config, *source, steps, skipped=self.skipped)
+        return self._embed(
+            variables, itertools.starmap(marked, enumerate(batches, step)), len(images)
+        )
 
     def evaluate(self, stage: str, weights: Tree) -> Evaluation:
         variables, key = variables_of(weights), jax.random.key(self.config.seed)
         cluster = functools.partial(self.method.cluster, key, variables)
-        figures, clustering = self._measure(self._embed, variables, cluster)
+        figures = (found := self._measure(self._embed, variables, cluster)).figures
         criteria = [figures.get(name) for name in self.selected_by(stage)]
         if figures.get("validation_accuracy") is None:
             criteria = [figures.get("validation_silhouette")]
         chosen_by = None if None in criteria else float(np.mean(np.array(criteria)))
-        return Evaluation(figures, chosen_by, clustering.fitted, clustering.assignments)
+        return found._replace(score=chosen_by)
 
     def baseline(self, weights: Tree) -> Figures | None:
         """The pretrained encoder's figures. A method's own head is untrained, so it has no say."""
@@ -200,7 +212,7 @@ class DiscoveryTask(MethodTask):
             "class_count": "given" if self.num_clusters else "estimated",
         }
 
-    def _measure(self, forward: ShardedForward, variables: Tree, cluster: Cluster) -> Scored:
+    def _measure(self, forward: ShardedForward, variables: Tree, cluster: Cluster) -> Evaluation:
         embed = functools.partial(self.outputs, forward, variables)
         return score(self.config, self.split, embed, cluster, self.num_clusters)
 

@@ -20,6 +20,7 @@ from graphprompt.config import StoreConfig
 from graphprompt.data.examples import load
 from graphprompt.data.images import UnreadableImage
 from graphprompt.data.prefetching import Count, fitted_threads, prefetched
+from graphprompt.data.unreadable import check_most_readable
 from graphprompt.runtime.devices import progress_bar, say, warn
 from graphprompt.runtime.errors import TrainingError, UserError
 from graphprompt.runtime.files import cache_folder
@@ -48,6 +49,8 @@ class TokenStore:
     that decides its content, so a changed image or model is never served stale tokens, and runs can
     share the folder. A file that is missing or cut short is made again when it is needed.
 
+    An image that cannot be read gets no file, and its position joins `unreadable`.
+
     Args:
         examples: The images.
         views: The evaluation crop, and the augmentation.
@@ -73,6 +76,7 @@ class TokenStore:
         self._folder = Path(settings.path or cache_folder() / "tokens")
         self._views, self._cap = settings.views, int(settings.gigabytes * 1e9)
         self._threads, self._filling = threads, threading.Lock()
+        self.unreadable: set[int] = set()
         self._file_size = DTYPE.itemsize * int(np.prod(shape))
         if (needed := len(examples) * self._views * self._file_size) > self._cap:
             raise UserError(
@@ -83,27 +87,36 @@ class TokenStore:
 
     def missing(self) -> list[tuple[int, int]]:
         """The image and the view of each file that has yet to be made."""
-        wanted = {file: pair for pair, file in self._files.items()}
+        wanted = {
+            file: pair for pair, file in self._files.items() if pair[0] not in self.unreadable
+        }
         return [pair for file, pair in wanted.items() if _size(file) != self._file_size]
 
     def fill(self) -> None:
         """Makes the missing files, after dropping as many of other runs' as the cap demands."""
         with self._filling:  # several readers may find a file missing at once
-            if not (missing := self.missing()):
-                return
-            side = self._preprocessing.image_size
-            say(f"storing the tokens of {len(missing):,} views at {side} px in {self._folder}")
-            self._make_room()
-            with progress_bar(total=len(missing), unit="view", delay=2, leave=False) as bar:
-                self._make(missing, bar.update)
+            while missing := self.missing():
+                side, lost = self._preprocessing.image_size, len(self.unreadable)
+                say(f"storing the tokens of {len(missing):,} views at {side} px in {self._folder}")
+                self._make_room()
+                with progress_bar(total=len(missing), unit="view", delay=2, leave=False) as bar:
+                    self._make(missing, bar.update)
+                if len(self.unreadable) == lost:  # or else a copy of a lost image may need its file
+                    break
 
     def read(self, rows: np.ndarray, views: np.ndarray | int) -> np.ndarray:
-        """The tokens of these views of these images, whose shapes broadcast together."""
+        """The tokens of these views of these images, whose shapes broadcast together.
+
+        Raises `UnreadableImage` for an image that is in `unreadable`, or that turns out to be.
+        """
         rows, views = np.broadcast_arrays(rows, views)
         tokens = np.empty((rows.size, *self._shape), DTYPE)
         for target, row, view in zip(tokens, rows.flat, views.flat, strict=True):
-            if not _read_whole(file := self._files[row, view], target):
+            file = self._files.get((row, view))
+            if not (file and _read_whole(file, target)):
                 self.fill()
+                if not file or row in self.unreadable:
+                    raise UnreadableImage(self._examples.names[row], "it has no tokens")
                 target[...] = np.frombuffer(file.read_bytes(), DTYPE).reshape(self._shape)
         return tokens.reshape(*rows.shape, *self._shape)
 
@@ -116,51 +129,58 @@ class TokenStore:
         return {
             (row, view): self._folder / (hashlib.sha256(pixels + recipe).hexdigest()[:32] + _SUFFIX)
             for row, pixels in enumerate(self._digests)
+            if pixels
             for view, recipe in enumerate(recipes)
         }
 
     @functools.cached_property
     def _digests(self) -> list[bytes]:
-        """Of each image's pixels."""
+        """Of each image's pixels. That of an unreadable image is empty."""
+
+        def digest(row: int) -> bytes:
+            return b"" if (image := self._image(row)) is None else _digest(image)
+
         with concurrent.futures.ThreadPoolExecutor(fitted_threads(self._threads, 1)) as threads:
-            return list(threads.map(self._digest, range(len(self._examples))))
+            return list(threads.map(digest, range(len(self._examples))))
 
-    def _digest(self, row: int) -> bytes:
-        image = self._image(row)
-        found = hashlib.sha256(str(image.shape).encode())
-        found.update(np.ascontiguousarray(image).data)  # a copy would hold Python's lock
-        return found.digest()
-
-    def _image(self, row: int) -> np.ndarray:
+    def _image(self, row: int, digest: bytes | None = None) -> np.ndarray | None:
+        """An image's pixels. None if it is unreadable, or no longer has this `digest`."""
         try:
-            return load(self._examples.images, row, max(512, 2 * self._preprocessing.image_size))
+            image = load(self._examples.images, row, max(512, 2 * self._preprocessing.image_size))
+            if digest and digest != _digest(image):
+                raise UnreadableImage(self._examples.names[row], "it has changed during the run")
         except UnreadableImage as error:
-            warn(f"{error} It is taken as black.")
-            return np.zeros((1, 1, 3), np.uint8)
+            self.unreadable.add(row)
+            check_most_readable(len(self.unreadable), len(self._examples), str(error))
+            warn(f"{error} It is left out.")
+            return None
+        return image
 
     def _make(self, pairs: Sequence[tuple[int, int]], done: Callable[[int], object]) -> None:
         """Encodes and writes these views, while threads decode the images of the next ones."""
 
-        def views(first: int) -> list[np.ndarray]:
-            decoded = functools.cache(self._image)
-            chosen = pairs[first : first + _VIEWS_A_THREAD]
-            return [self._view(decoded(row), row, view) for row, view in chosen]
+        def views(first: int) -> list[tuple[Path, np.ndarray]]:
+            decoded = functools.cache(lambda row: self._image(row, self._digests[row]))
+            return [
+                (self._files[row, view], self._view(image, row, view))
+                for row, view in pairs[first : first + _VIEWS_A_THREAD]
+                if (image := decoded(row)) is not None
+            ]
 
         side = self._preprocessing.image_size
         threads = fitted_threads(self._threads, _VIEWS_A_THREAD * side * side * 3)
         made = prefetched(views, range(0, len(pairs), _VIEWS_A_THREAD), threads)
         with contextlib.closing(made):
-            pixels = itertools.chain.from_iterable(made)
-            for first in range(0, len(pairs), _VIEWS_AT_ONCE):
-                chunk = pairs[first : first + _VIEWS_AT_ONCE]
-                tokens = self._encode(np.stack(list(itertools.islice(pixels, len(chunk)))))
+            waiting = itertools.chain.from_iterable(made)
+            while chunk := list(itertools.islice(waiting, _VIEWS_AT_ONCE)):
+                tokens = self._encode(np.stack([pixels for _, pixels in chunk]))
                 if not np.isfinite(tokens).all():
                     raise UserError(
                         "This model gives tokens beyond two million, which cannot be stored. "
                         "Set store.views=0 to train on fresh views."
                     )
-                for pair, values in zip(chunk, tokens, strict=True):
-                    self._write(self._files[pair], values)
+                for (file, _), values in zip(chunk, tokens, strict=True):
+                    self._write(file, values)
                 done(len(chunk))
 
     def _view(self, image: np.ndarray, row: int, view: int) -> np.ndarray:
@@ -192,6 +212,12 @@ class TokenStore:
                 break
             excess -= _size(file)
             file.unlink(missing_ok=True)
+
+
+def _digest(image: np.ndarray) -> bytes:
+    found = hashlib.sha256(str(image.shape).encode())
+    found.update(np.ascontiguousarray(image).data)  # a copy would hold Python's lock
+    return found.digest()
 
 
 def _read_whole(file: Path, target: np.ndarray) -> bool:

@@ -27,11 +27,15 @@ class SelExTask(DiscoveryTask):
     method: "SelEx"
 
     def before_epoch(self, stage: str, step: int, state: Tree) -> Tree:
-        """Clusters one augmented view of every training image, at every level."""
-        points = self.augmented_embeddings(variables_of(to_host(state)), step)
+        """Clusters one augmented view of every readable training image, at every level."""
+        found = self.augmented_embeddings(variables_of(to_host(state)), step)
+        points, labels = found.values, self.split.train.labels[found.readable]
         sizes = self.method.sizes
-        finest = self.method.kmeans(step, points, self.split.train.labels, sizes[0], restarts=1)
-        return {"levels": from_primary(build_hierarchy(points, finest, sizes)._asdict())}
+        finest = self.method.kmeans(step, points, labels, sizes[0], restarts=1)
+        groups, radii = build_hierarchy(points, finest, sizes)
+        # An image that becomes readable during the epoch trains as a member of no cluster.
+        levels = {"groups": found.for_all(groups, -1), "radii": found.for_all(radii, radii.mean(0))}
+        return {"levels": from_primary(levels)}
 
     def labelled_share(self, labels: np.ndarray) -> float:
         return len(labels) / (len(labels) + np.sum(labels < 0))

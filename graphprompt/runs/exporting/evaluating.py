@@ -11,6 +11,7 @@ import numpy as np
 from graphprompt import data
 from graphprompt.config import changed_keys
 from graphprompt.data.sources.folder import LABEL_KEYS
+from graphprompt.data.unreadable import left_out, readable_mask
 from graphprompt.methods import Config, method_class, parse_config
 from graphprompt.methods.classifying.task import fingerprint
 from graphprompt.methods.discovering.method import DiscoveryMethod
@@ -21,6 +22,7 @@ from graphprompt.runs.listing import Listing, Outputs, Part, parts_of, unseen
 from graphprompt.runtime.devices import warn, warn_of_skipped
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.files import as_path
+from graphprompt.training.task import count_unreadable
 
 _CHANGEABLE = tuple(f"data.{key}" for key in ("source", "path", *LABEL_KEYS, "test_limit"))
 
@@ -61,14 +63,21 @@ def evaluate_export(
     if not scope or manifest.get("fingerprint", identity if is_in_place else None) != identity:
         scope = _other_data(dataset, config, model.class_names, manifest, finds_clusters)
 
-    labels_of = functools.cache(lambda examples: model(examples).labels)
+    @functools.cache
+    def labelled(examples: data.Examples) -> tuple[np.ndarray, list[str]]:
+        """Which of the images are readable, and the labels of those."""
+        readable = readable_mask(examples, config.data.threads)
+        warn_of_skipped(left_out(examples, readable))
+        return readable, model(examples.take(readable)).labels
 
     def outputs(part: Part) -> Outputs:
-        embeddings = model.embed(part.examples) if model.embeds else None
-        return Outputs(labels_of(part.examples), embeddings)
+        readable, labels = labelled(part.examples)
+        part = part.take(readable)
+        return Outputs(part, labels, model.embed(part.examples) if model.embeds else None)
 
-    examples, labels = scope.scored.examples, np.array(labels_of(scope.scored.examples))
-    truth = np.where(examples.labels < 0, scope.scored.truth, -1)
+    readable, predicted = labelled(scope.scored.examples)
+    truth = np.where(scope.scored.examples.labels < 0, scope.scored.truth, -1)[readable]
+    labels = np.array(predicted)
     if finds_clusters:
         figures = accuracies(truth, np.unique(labels, return_inverse=True)[1], scope.num_known)
         figures |= {"num_classes": len(model.class_names), "matching": "joint"}
@@ -77,7 +86,7 @@ def evaluate_export(
     if listing:
         listing.write(scope.parts, outputs, scope.class_names, scope.num_known)
     checkpoint = {"checkpoint": name} if (name := manifest["checkpoint"]) else {}
-    return {**figures, "split": scope.description, **checkpoint}
+    return {**figures, **count_unreadable([readable]), "split": scope.description, **checkpoint}
 
 
 def _classification(dataset: data.Dataset, config: Config) -> tuple[_Scope, str]:
