@@ -115,8 +115,9 @@ class Training:
         train_task(task, self.run)
         if task.tokens:  # which spare these images a pass through the frozen blocks
             trained = Backbone.trained(self.run)
-            points = task.embeddings(trained.variables)
-            trained.remember(images.contents[rows], points, self._folder, self._folder.run)
+            found = task.embeddings(trained.variables)
+            contents = images.contents[rows[found.readable]]
+            trained.remember(contents, found.values, self._folder, self._folder.run)
 
     def held_out(self, images: Collection, labels: Labels) -> np.ndarray:
         """The images whose labels training never saw, and which still have one.

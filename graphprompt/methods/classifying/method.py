@@ -9,7 +9,7 @@ from graphprompt.methods.protocol import Method, MethodTask
 from graphprompt.report.confusion import confusion
 from graphprompt.report.curves import Chart, loss_chart
 from graphprompt.report.page import Section
-from graphprompt.report.sampling import LocalForward, describe, draw
+from graphprompt.report.sampling import LocalForward, describe, draw, readable_rows
 from graphprompt.training.checkpoints import Checkpoint
 
 ACCURACY_CHART = Chart(
@@ -37,7 +37,7 @@ class ClassificationMethod(Method):
     def sections(self, task: Any, checkpoint: Checkpoint) -> list[Section]:
         test, variables = task.split.test, self.labeller.variables(checkpoint.weights())
         forward = LocalForward(task, self.probabilities, variables, _BATCH)
-        rows = draw(test.labels, forward.affordable())
+        rows = readable_rows(test, draw(test.labels, forward.affordable()))
         guesses = np.concatenate([x.argmax(1) for _, x in forward(variables, test.take(rows))])
         shown, names = describe(test.labels, rows, "test image"), self.summary.class_names
         matrix = confusion(test.labels[rows], guesses[: len(rows)], names, shown)

@@ -20,7 +20,7 @@ from graphprompt.report.colours import BLUES, shade
 from graphprompt.report.confusion import confusion
 from graphprompt.report.page import Figure, Section, counted, part
 from graphprompt.report.pictures import Tile, encoded, heat_sheet
-from graphprompt.report.sampling import LocalForward, describe, draw, in_turns
+from graphprompt.report.sampling import LocalForward, describe, draw, in_turns, readable_rows
 from graphprompt.report.tsne import tsne
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.checkpoints import Checkpoint
@@ -65,7 +65,7 @@ def gcr_sections(task: GCRTask, checkpoint: Checkpoint) -> list[Section]:
     variables = variables_of(checkpoint.weights())
     forward = LocalForward(task, see, variables, _BATCH)
     size = forward.affordable()
-    rows = draw(test.labels, size, size // 6 if size < len(test) else None)
+    rows = readable_rows(test, draw(test.labels, size, size // 6 if size < len(test) else None))
     # The first batch makes the graphs, so it gets several images from each of a few classes.
     few = draw(test.labels[rows], len(rows), _GRAPH_CLASSES)
     first = few[in_turns(test.labels[rows[few]])[:_BATCH]]

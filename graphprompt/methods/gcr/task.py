@@ -24,7 +24,7 @@ from graphprompt.methods.pretrained import (
 from graphprompt.methods.protocol import Method, sharded
 from graphprompt.runtime.devices import warn
 from graphprompt.runtime.errors import UserError
-from graphprompt.training.task import DataSummary, Evaluation, Tree, variables_of
+from graphprompt.training.task import DataSummary, Evaluation, Tree, count_unreadable, variables_of
 
 # CIFAR-100 at the paper's batch of 128 pairs 72% of its images, and Tiny ImageNet 47%.
 _FEWEST_PAIRED = 1 / 3
@@ -96,15 +96,19 @@ class GCRTask(ClassificationTask):
         return super().first_variables()
 
     def evaluate(self, stage: str, weights: Tree) -> Evaluation:
-        def measure(examples: Examples) -> tuple[float, np.ndarray]:
-            predicted, embeddings = self.outputs(self._embed, variables_of(weights), examples)
-            return float((predicted == examples.labels).mean()), embeddings
+        readable = []
 
-        accuracy, embeddings = measure(self.split.test)
-        figures = {"accuracy": accuracy, **cohesion(embeddings, self.split.test.labels)}
+        def measure(examples: Examples) -> tuple[float, np.ndarray, np.ndarray]:
+            found = self.outputs(self._embed, variables_of(weights), examples)
+            (predicted, embeddings), labels = found.values, examples.labels[found.readable]
+            readable.append(found.readable)
+            return float((predicted == labels).mean()), embeddings, labels
+
+        accuracy, embeddings, labels = measure(self.split.test)
+        figures = {"accuracy": accuracy, **cohesion(embeddings, labels)}
         if self.split.validation:
-            figures["validation_accuracy"], _ = measure(self.split.validation)
-        return Evaluation(figures, figures.get("validation_accuracy"))
+            figures["validation_accuracy"] = measure(self.split.validation)[0]
+        return Evaluation(figures | count_unreadable(readable), figures.get("validation_accuracy"))
 
     def inspect(self, details: tuple[np.ndarray, np.ndarray] | None) -> dict[str, float]:
         """How good the guesses are. Labelled pairs and an image's repeats are not guesses."""

@@ -26,6 +26,7 @@ from graphprompt.training.task import (
     Stage,
     StepOutput,
     Tree,
+    count_unreadable,
     overlay,
     variables_of,
 )
@@ -114,7 +115,8 @@ class MAETask(ClassificationTask):
 
     def evaluate(self, stage: str, weights: Tree) -> Evaluation:
         losses = self.outputs(self._losses, variables_of(weights), self.split.test)
-        return Evaluation({"reconstruction_loss": float(losses.mean())})
+        figures = {"reconstruction_loss": float(losses.values.mean())}
+        return Evaluation(figures | count_unreadable([losses.readable]))
 
 
 class MAE(Method):
