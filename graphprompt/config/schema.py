@@ -103,6 +103,8 @@ class DataConfig(Section):
         where: Conditions such as `status=done`, which a row must meet to give a label.
         limit: Trains on a fixed random subset of this size.
         test_limit: The same for the test images.
+        hold_out_test: Tests on a fifth of the training images if a benchmark's official test part
+            is missing, which is otherwise refused.
         image_size: The side of the model's input in pixels. By default it is the data set's or the
             pretrained model's.
         fit: How an image becomes square: `crop`, `pad` or `stretch`.
@@ -129,6 +131,7 @@ class DataConfig(Section):
     where: Names = ()
     limit: PositiveInt | None = None
     test_limit: Annotated[PositiveInt | None, Role.EVALUATION] = None
+    hold_out_test: bool = False
     image_size: PositiveInt | None = None
     fit: Fit | None = None
     augmentation: Annotated[Augmentation | Imported | None, Role.IMPORTED] = None
