@@ -6,7 +6,6 @@ Every draw uses NumPy's legacy `RandomState`, whose streams are fixed for good.
 import hashlib
 import importlib.resources
 import json
-import warnings
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from graphprompt.runtime.errors import UserError, unknown
 
 # The protocol's own draw has seed 0.
 _SUBSET_SEED, _TEST_SEED, _VALIDATION_SEED, _HIDDEN_SEED = 1, 2, 3, 4
+_HOLD_OUT = "To test on a fifth of the training images instead, set data.hold_out_test=true."
 
 
 class ClassificationSplit(NamedTuple):
@@ -63,6 +63,30 @@ def published_classes() -> dict[str, Any]:
     return {name: lists for name, lists in json.loads(text).items() if name != "about"}
 
 
+def check_test_part(dataset: Dataset, data: DataConfig) -> None:
+    """Refuses a benchmark that lacks its official test part, unless the config accepts that."""
+    if dataset.test is None and dataset.missing_test and not data.hold_out_test:
+        raise UserError(
+            f"{dataset.name} is scored on its official test part, but {dataset.missing_test}. "
+            f"Add it. {_HOLD_OUT}"
+        )
+
+
+def check_published_order(dataset: Dataset, split: SplitConfig) -> None:
+    """Refuses CUB in an order that cannot give the published split, unless the config has its own.
+
+    TFDS's CUB gets the name `cub` only when its order is known.
+    """
+    is_own = split.known_classes or split.known_fraction is not None
+    if dataset.name == "caltech_birds2011" and not is_own:
+        raise UserError(
+            "The published split of CUB needs the images' original order, which TFDS does not "
+            "record. Copy CUB's images.txt beside the dataset_info.json of tfds:caltech_birds2011, "
+            "and remove any graphprompt_index.json there. For a split that is not comparable with "
+            "published figures, set split.known_fraction=0.5 or split.known_classes."
+        )
+
+
 def classification_split(
     dataset: Dataset,
     data: DataConfig,
@@ -83,9 +107,6 @@ def classification_split(
             "None of the images has a label. Put each class's images in a sub-folder of its own."
         )
     if test is None:
-        if dataset.missing_test:
-            message = f"Testing on a fifth of the training images, as {dataset.missing_test}."
-            warnings.warn(message, stacklevel=2)
         (train, test), test_name = _hold_out_fifth(train), "held-out fifth"
     test = _labelled(test)
     if data.test_limit and data.test_limit < len(test):
@@ -112,10 +133,10 @@ def discovery_split(dataset: Dataset, data: DataConfig, split: SplitConfig) -> D
     as_given = bool(np.any(pool.labels < 0))
     order, num_known, fraction = _classes_and_fraction(dataset, split, as_given)
     if inductive and test is None:
-        if dataset.missing_test:
+        if dataset.missing_test and not data.hold_out_test:
             raise UserError(
                 f"The inductive protocol scores the test set, but {dataset.missing_test}. "
-                "Add it, or use split.protocol=transductive."
+                f"Add it, or use split.protocol=transductive. {_HOLD_OUT}"
             )
         pool, test = _hold_out_fifth(pool)
     pool = _subset(pool, data.limit)

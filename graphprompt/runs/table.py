@@ -84,7 +84,7 @@ class TableRuns:
         by_images = {(x.config.data.source, x.config.data.path): x for x in unfinished}
         for (source, _), cell in by_images.items():
             try:
-                data.load_dataset(cell.config.data)
+                data.load_dataset(cell.config.data, cell.run.has_checkpoint())
             except UserError as error:
                 raise UserError(
                     f"The row {cell.setting[0]} cannot read {source}. {error}\n"

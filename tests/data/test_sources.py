@@ -9,9 +9,11 @@ import pytest
 from scipy.io import savemat
 
 from graphprompt.config.schema import DataConfig, SplitConfig
-from graphprompt.data import classification_split, discovery_split, load_dataset
+from graphprompt.data import discovery_split, load_dataset
 from graphprompt.data.labels.sheet import assignments_csv
 from graphprompt.data.splits import published_classes
+from graphprompt.methods import load_config
+from graphprompt.runs.tasks import create_task
 from graphprompt.runtime.errors import UserError
 
 
@@ -104,8 +106,14 @@ def test_cars_with_and_without_test_labels(tmp_path, write_images):
     assert discovery_split(dataset, DataConfig(), SplitConfig()).test is None
     with pytest.raises(UserError, match=r"cars_test_annos_withlabels\.mat"):
         discovery_split(dataset, DataConfig(), inductive)
-    with pytest.warns(UserWarning, match="withlabels"):
-        assert classification_split(dataset, DataConfig()).test_name == "held-out fifth"
+    asked = DataConfig(hold_out_test=True)
+    assert len(discovery_split(dataset, asked, inductive).test) == 1
+    settings = ["data.source=stanford_cars", f"data.path={tmp_path}", "train.batch_size=2"]
+    with pytest.raises(UserError, match=r"withlabels.*data\.hold_out_test=true"):
+        create_task(config := load_config("gcr/digits", settings))
+    task = create_task(load_config("gcr/digits", [*settings, "data.hold_out_test=true"]))
+    assert task.split.test_name == "held-out fifth"
+    assert create_task(config, task.summary).summary == task.summary  # a run that has begun
     annotate(tmp_path / "cars_test_annos_withlabels.mat", (2, "9.jpg"))
     split = discovery_split(load("stanford_cars", tmp_path), DataConfig(), inductive)
     assert rows(split.test) == [("9.jpg", 1)]
@@ -213,3 +221,11 @@ def test_a_folder_takes_a_level_and_names_for_no_label(tmp_path, write_images):
     root = write_images(tmp_path, "A/fox/a", "B/owl/b", "B/c", "_unlabeled/x/d")
     assert [*own(root, label_level=2)[0].values()] == ["fox", None, "owl", None]
     assert [*own(root, no_label="b")[0].values()] == ["A", None, None, None]
+
+
+def test_label_keys_that_a_source_would_ignore_are_refused_unless_the_run_has_begun():
+    config = load_config("gcr/digits", ["data.labels=labels.csv"])
+    with pytest.raises(UserError, match=r"would ignore data\.labels"):
+        create_task(config)
+    begun = create_task(load_config("gcr/digits")).summary
+    assert create_task(config, begun).summary == begun

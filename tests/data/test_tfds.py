@@ -24,6 +24,9 @@ from graphprompt.data import (
     train_batches,
 )
 from graphprompt.data.unreadable import left_out, readable_mask
+from graphprompt.methods import load_config
+from graphprompt.methods.discovering.benchmark import load_split
+from graphprompt.runs.tasks import create_task
 from graphprompt.runtime.errors import TrainingError, UserError
 
 
@@ -236,8 +239,20 @@ def test_cub_is_the_benchmark_only_with_its_order(tmp_path):
     files = [f"001.A/{99 - index}.jpg" for index in range(12)]
     ids = [f"CUB_200_2011/images/{file}" for file in files]
     builder = build(tmp_path, "caltech_birds2011", ids, "image/filename")
-    with pytest.warns(UserWarning, match="published split is not used"):
-        assert load("tfds:caltech_birds2011", tmp_path).name != "cub"
+    settings = ["data.source=tfds:caltech_birds2011", f"data.path={tmp_path}"]
+    config = load_config("promptcal/digits", settings)
+    for _ in ("scanned", "indexed"):
+        with pytest.raises(UserError, match=r"images\.txt.*split\.known_fraction=0\.5"):
+            create_task(config)
+        prepare(config.data, tmp_path)
+    asked = [*settings, "split.known_fraction=0.5", "train.batch_size=4"]
+    begun = create_task(load_config("promptcal/digits", asked)).summary
+    assert load_split(config, begun)[0].fingerprint == begun.fingerprint
+
+    (builder.data_path / "graphprompt_index.json").unlink()
+    (builder.data_path / "images.txt").write_text(f"1 {files[0]}")
+    with pytest.raises(UserError, match="lacks 11 of the images"):
+        load("tfds:caltech_birds2011", tmp_path)
     (builder.data_path / "images.txt").write_text(
         "".join(f"{i} {f}\n" for i, f in enumerate(files))
     )

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import shlex
 import shutil
 
 import numpy as np
@@ -59,11 +60,14 @@ def test_a_run_and_its_export_list_what_gives_the_runs_figure(
 
 def test_other_images_are_all_scored_by_class_name(exports, digits, tmp_path):
     labels = load_export(exports["gcr"])(digits[:8]).labels
-    overrides = class_folders(tmp_path / "some", digits, [*labels[:6], "cat", "cat"])
-    with pytest.warns(UserWarning, match="no class 'cat'"):
-        figures = evaluate_export(exports["gcr"], overrides)
-    assert figures["accuracy"] == 6 / 8
-    assert figures["split"].startswith("8 labelled images of other data")
+    wrong = "1" if labels[5] == "0" else "0"
+    overrides = class_folders(tmp_path / "some", digits, [*labels[:5], wrong, "cat", "a b"])
+    with pytest.raises(UserError, match="no class 'a b'") as refusal:
+        evaluate_export(exports["gcr"], overrides)
+    remedy = shlex.split(str(refusal.value).rpartition(" add ")[2].removesuffix("."))
+    figures = evaluate_export(exports["gcr"], [*overrides, *remedy])
+    assert figures["accuracy"] == 5 / 6
+    assert figures["split"].startswith("6 labelled images of other data")
     with pytest.raises(UserError, match="Name the classes as it does"):
         evaluate_export(exports["gcr"], class_folders(tmp_path / "none", digits, ["a", "b"]))
 

@@ -1,6 +1,5 @@
 """Every value of `data.source`."""
 
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -32,12 +31,16 @@ def list_sources() -> list[str]:
     return ["digits", *cifar.RELEASES, *_FROM_A_PATH, "folder", f"{tfds.PREFIX}NAME"]
 
 
-def load_dataset(data: DataConfig) -> Dataset:
-    """The whole data set that `data.source` and `data.path` name, in its official order."""
-    if data.source != "folder" and (keys := [key for key in LABEL_KEYS if getattr(data, key)]):
-        warnings.warn(
-            f"data.source={data.source} has its own labels, and ignores data.{keys[0]}.",
-            stacklevel=2,
+def load_dataset(data: DataConfig, has_begun: bool = False) -> Dataset:
+    """The whole data set that `data.source` and `data.path` name, in its official order.
+
+    A run that `has_begun` cannot change its config, so keys that the source ignores may stay.
+    """
+    keys = [f"data.{key}" for key in LABEL_KEYS if getattr(data, key)]
+    if keys and data.source != "folder" and not has_begun:
+        raise UserError(
+            f"data.source={data.source} has its own labels, and would ignore {', '.join(keys)}. "
+            "Unset that, or set data.source=folder for your own images."
         )
     if data.source.startswith(tfds.PREFIX):
         return tfds.tfds_dataset(data.source.removeprefix(tfds.PREFIX), data.path)

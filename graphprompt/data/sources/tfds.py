@@ -4,7 +4,6 @@ import difflib
 import json
 import os
 import re
-import warnings
 from typing import Any, TypedDict
 
 import numpy as np
@@ -187,6 +186,11 @@ def _scan_split(
     positions = list(range(len(records)))
     if name:
         keys = [_own_name(builder.name, key) for key in keys]
+        if ranks and (unlisted := [key for key in keys if key not in ranks]):
+            raise UserError(
+                f"The images.txt of {builder.data_dir} lacks {len(unlisted):,} of the images, such "
+                f"as {unlisted[0]}. Copy the one from CUB_200_2011 into that folder."
+            )
         if not builder.info.disable_shuffling:
             positions.sort(key=lambda p: (ranks.get(keys[p], 0), keys[p]))
     elif builder.name in _NUMBERED and not builder.info.disable_shuffling:
@@ -204,11 +208,6 @@ def _cub_ranks(folder: epath.Path) -> dict[str, int]:
     for path in (folder / "images.txt", *unpacked):
         if path.exists():
             return {file: rank for rank, file in enumerate(path.read_text().split()[1::2])}
-    warnings.warn(
-        "TFDS does not record CUB's order, so the published split is not used. To use it, copy "
-        f"CUB's images.txt into {folder} and remove any {INDEX_FILE} there.",
-        stacklevel=1,
-    )
     return {}
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from graphprompt import data
 from graphprompt.config import BaseConfig
 from graphprompt.data.on_device import DeviceImages, hold_images
+from graphprompt.data.splits import check_test_part
 from graphprompt.methods.protocol import Method, MethodTask, sharded
 from graphprompt.runtime.devices import Computed, warn_of_skipped
 from graphprompt.training.task import (
@@ -39,7 +40,9 @@ class ClassificationTask(MethodTask):
     def __init__(
         self, method: Callable[..., Method], config: BaseConfig, stored: DataSummary | None = None
     ) -> None:
-        dataset = data.load_dataset(config.data)
+        dataset = data.load_dataset(config.data, has_begun=bool(stored))
+        if not stored:
+            check_test_part(dataset, config.data)
         warn_of_skipped(dataset.skipped)
         self.config, self.stored = config, stored
         self.split = self.divide(dataset)

@@ -9,6 +9,7 @@ from jaxtyping import Array, Float, UInt8
 
 from graphprompt import data
 from graphprompt.config import BaseConfig
+from graphprompt.data.splits import check_published_order
 from graphprompt.data.unreadable import REMEDY
 from graphprompt.methods.discovering import scores
 from graphprompt.methods.discovering.encoder import input_pipeline
@@ -109,7 +110,9 @@ def load_split(
     config: BaseConfig, stored: DataSummary | None = None
 ) -> tuple[data.DiscoverySplit, data.Preprocessing, data.Augment]:
     """A config's split, with its views for evaluation and for training."""
-    dataset = data.load_dataset(config.data)
+    dataset = data.load_dataset(config.data, has_begun=bool(stored))
+    if not stored:
+        check_published_order(dataset, config.split)
     warn_of_skipped(dataset.skipped)
     split = data.discovery_split(dataset, config.data, config.split)
     return split, *input_pipeline(dataset, config, stored)

@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import json
 import os
+import shlex
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -19,7 +21,7 @@ from graphprompt.methods.discovering.scores import accuracies
 from graphprompt.runs.exporting import folder
 from graphprompt.runs.exporting.loading import load_export
 from graphprompt.runs.listing import Listing, Outputs, Part, parts_of, unseen
-from graphprompt.runtime.devices import warn, warn_of_skipped
+from graphprompt.runtime.devices import warn_of_skipped
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.files import as_path
 from graphprompt.training.task import count_unreadable
@@ -52,7 +54,8 @@ def evaluate_export(
             f"{fixed[0]} is fixed in an export. `evaluate` can change {', '.join(_CHANGEABLE)}."
         )
     listing = Listing(out) if out else None
-    model, dataset = load_export(path), data.load_dataset(config.data)
+    is_as_run = changed_keys(stored, config).keys() <= {"data.path", "data.test_limit"}
+    model, dataset = load_export(path), data.load_dataset(config.data, has_begun=is_as_run)
     warn_of_skipped(dataset.skipped)
     finds_clusters = issubclass(method_class(config.method), DiscoveryMethod)
     scope, identity = None, None
@@ -127,10 +130,14 @@ def _other_data(
     places = np.array([names.index(name) for name in dataset.class_names])
     part, count = unseen("test", images.with_labels(places[images.labels])), len(known & {*names})
     if not finds_clusters and (strange := np.unique(part.truth[part.truth >= count])).size:
-        problem = f"The model has no class {names[strange[0]]!r}"
-        if part.truth.min() >= count:
-            raise UserError(f"{problem}. Name the classes as it does, such as {outputs[0]!r}.")
-        warn(f"{problem}. The images of {len(strange)} such class(es) count as wrong.")
+        lacking = json.dumps(
+            [*config.data.no_label, *(names[x] for x in strange)], ensure_ascii=False
+        )
+        raise UserError(
+            f"The model has no class {names[strange[0]]!r}. Name the classes as it does, such as "
+            f"{outputs[0]!r}. To leave a folder's other classes out of the score, add "
+            f"{shlex.quote(f'data.no_label={lacking}')}."
+        )
     kind = "test" if dataset.test else "labelled"
     caveat = "other data than the run's, which may include images that it saw"
     return _Scope([part], part, names, count, f"{len(images):,} {kind} images of {caveat}")
