@@ -74,6 +74,7 @@ def test_a_layout_with_one_reading(tmp_path, write_images, train, test, unused):
         (["2025-06-01/1", "cat/2"], "2025-06-01", ("2025-06-01",), [None, "cat"]),
         (["DCIM/100CANON/1", "DCIM/101CANON/2"], "100CANON", 1, ["100CANON", "101CANON"]),
         (["raw/1", "sorted/cat/2", "sorted/dog/3"], "cat, dog", 2, [None, "cat", "dog"]),
+        (["train/1", "test_a/2", "sample/3"], "sample", 1, ["train", "test_a", "sample"]),
         (["trainA/1", "trainB/2"], "not named like any", 1, ["trainA", "trainB"]),
         (["batch_1/1", "batch_2/2"], "not named like any", 1, ["batch_1", "batch_2"]),
     ],

@@ -103,7 +103,8 @@ def _is_split(tree: set[_Folders], wrappers: int, has_level: bool, options: Labe
     is_split = is_split and (len(plain) > 1 or len(parts) > len(others))
     if is_split and (has_level or not any(inner[top] - CONTAINERS for top in others)):
         return True
-    if not has_level and (is_split or len(plain) > 1 or any(len(inner[x]) > 1 for x in plain)):
+    may_be_split = any(len(parts) > 1 or len(inner[top]) > 1 for top in plain)
+    if not has_level and (is_split or may_be_split):
         raise UserError(
             f"Cannot tell whether the folders {_some(parts)} are classes, like {_some(others)}. "
             f"If the classes are one level down, add {options.typed('label_level', wrappers + 2)}. "
