@@ -12,6 +12,7 @@ from pydantic.fields import FieldInfo
 
 class Role(enum.Enum):
     FREE = "changes no result, so a run may resume with another value"
+    FINDS_DATA = "a run may resume with another value, if that gives the same images and labels"
     EVALUATION = "`evaluate` may change it"
     EARLIER_RUN = "names a run folder, or a sweep whose run with the same seed is meant"
     IMPORTED = "may name the user's code, as `package.module:name`"
@@ -60,9 +61,12 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def changed_keys(old: BaseModel, new: BaseModel) -> dict[str, tuple[str, str]]:
-    """The differing keys that can change a run's result, with old and new value as overrides."""
+    """The differing keys that can change a run's result, with old and new value as overrides.
+
+    The keys that find the data are left out, since the data's fingerprint shows such a change.
+    """
     before, after = (flatten(config.model_dump(mode="json")) for config in (old, new))
-    free = keys_with(new, Role.FREE)
+    free = {*keys_with(new, Role.FREE), *keys_with(new, Role.FINDS_DATA)}
     return {
         key: (_as_override(before.get(key)), _as_override(after.get(key)))
         for key in before | after
@@ -71,8 +75,8 @@ def changed_keys(old: BaseModel, new: BaseModel) -> dict[str, tuple[str, str]]:
 
 
 def names_a_run(config: BaseModel, key: str) -> bool:
-    """Whether another value of this key calls for another folder. A path may hold other images."""
-    return key == "data.path" or key not in keys_with(config, Role.FREE)
+    """Whether another value of this key calls for another folder."""
+    return key not in keys_with(config, Role.FREE)
 
 
 def _as_override(value: Any) -> str:

@@ -120,15 +120,15 @@ class DataConfig(Section):
     """
 
     source: Annotated[str, Role.IMPORTED] = "digits"
-    path: Annotated[Location | None, Role.FREE] = None  # moved data is known by its fingerprint
-    labels: Location | None = None
-    path_column: Name | None = None
-    label_column: Name | None = None
-    label_level: PositiveInt | None = None
-    no_label: Names = ()
-    keep_label: Names = ()
-    path_prefix: Name | None = None
-    where: Names = ()
+    path: Annotated[Location | None, Role.FINDS_DATA] = None
+    labels: Annotated[Location | None, Role.FINDS_DATA] = None
+    path_column: Annotated[Name | None, Role.FINDS_DATA] = None
+    label_column: Annotated[Name | None, Role.FINDS_DATA] = None
+    label_level: Annotated[PositiveInt | None, Role.FINDS_DATA] = None
+    no_label: Annotated[Names, Role.FINDS_DATA] = ()
+    keep_label: Annotated[Names, Role.FINDS_DATA] = ()
+    path_prefix: Annotated[Name | None, Role.FINDS_DATA] = None
+    where: Annotated[Names, Role.FINDS_DATA] = ()
     limit: PositiveInt | None = None
     test_limit: Annotated[PositiveInt | None, Role.EVALUATION] = None
     hold_out_test: bool = False

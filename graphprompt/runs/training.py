@@ -8,7 +8,7 @@ from typing import Any, cast
 import jax
 import numpy as np
 
-from graphprompt.config import BaseConfig, Role, changed_keys, keys_with
+from graphprompt.config import BaseConfig, Role, changed_keys, flatten, keys_with
 from graphprompt.methods import Config, is_idle, load_config, method_class, stored_config
 from graphprompt.methods.protocol import MethodTask
 from graphprompt.methods.registry import UNTRAINED
@@ -53,7 +53,8 @@ def train(config: Config, out: str | os.PathLike[str]) -> dict[str, Any]:
         if kept := [f"{key}={x}" for key, (_, x) in changed_keys(asked, config).items()]:
             say(f"keeping {' '.join(kept)}, with which {earlier} began")
     if finished := run.results():
-        if config.data.path != stored_config(run).data.path:
+        before, now = flatten(stored_config(run).model_dump()), flatten(config.model_dump())
+        if any(before[key] != now[key] for key in keys_with(config, Role.FINDS_DATA)):
             check_same_data(run, create_task(config, stored_summary(run)).summary)
         say(f"{run} is already finished")
         if config.train.report and not (run.path / "report.html").exists():
@@ -149,7 +150,8 @@ def evaluate(
     if fixed := [key for key in changed_keys(stored_config(run), config) if key not in changeable]:
         used = [key for key in changeable if not is_idle(config.method, key)]
         raise UserError(
-            f"{fixed[0]} is fixed by training. `evaluate` can change data.path, {', '.join(used)}."
+            f"{fixed[0]} is fixed by training. `evaluate` can change data.path, the keys that "
+            f"read labels, {', '.join(used)}."
         )
     listing = _listing(config, run, out)
     checkpoint, task = load_checkpoint(run), create_task(config, stored_summary(run))

@@ -10,7 +10,9 @@ from graphprompt.data.labels import LabelOptions
 from graphprompt.discovery.inputs import read_inputs
 from graphprompt.discovery.output import OutputFolder
 from graphprompt.discovery.project.contents import FileNotes
+from graphprompt.runs.training import evaluate, train
 from graphprompt.runtime.errors import UserError
+from tests.training import tiny
 
 
 def discovered(root, **options):
@@ -105,6 +107,16 @@ def test_a_label_file_that_contradicts_the_folders_stops_both(tmp_path, write_im
             read(root)
 
 
+def test_a_label_file_among_loose_images_is_not_passed_over(tmp_path, write_images):
+    root = write_images(tmp_path / "in", "1.png", "2.png", "3.png")
+    (root / "weather.csv").write_text("day,rain\nMonday,4\n")
+    with pytest.warns(UserWarning, match=r"weather\.csv"):
+        assert {*discovered(root).values()} == {None}
+    (root / "labels.csv").write_text("file,label\n1.png,cat\n2.png,dog\n")
+    with pytest.raises(UserError, match=r"--labels \S+labels\.csv.* --labels none"):
+        discovered(root)
+
+
 def test_deleted_files_and_snapshots_are_no_images(tmp_path, write_images):
     bins = ["#recycle", "@Recycle", "@Recently-Snapshot", "#snapshot", "$RECYCLE.BIN", "lost+found"]
     root = write_images(tmp_path / "in", "recycle/1", "dog/2", *(f"{x}/dog/3" for x in bins))
@@ -133,3 +145,19 @@ def test_masks_and_thumbnails_are_skipped_and_listed(tmp_path, photo, other, is_
     examples, skipped = image_files(tmp_path)
     assert skipped == ([(other, f"it is {reason} of {photo}")] if reason else [])
     assert len(examples) == 2 - len(skipped)
+
+
+@pytest.mark.slow
+def test_the_keys_for_labels_may_change_while_the_labels_stay(tmp_path, write_images):
+    """So a run can answer a question of the reader that was not asked when it began."""
+    names = [f"{label}/{row}.png" for label in ("cat", "dog", "unknown") for row in range(12)]
+    root, run = write_images(tmp_path / "in", *names), tmp_path / "run"
+    folder = ["data.source=folder", f"data.path={root}", "data.image_size=8", "train.epochs=1"]
+    results = train(tiny.config("gcr", *folder, "data.keep_label=[unknown]"), run)
+    stored = run / "config.yaml"
+    stored.write_text(stored.read_text().replace("keep_label:\n  - unknown", "keep_label: []"))
+    with pytest.raises(UserError, match="Cannot tell whether unknown"):
+        evaluate(run)
+    assert evaluate(run, ["data.keep_label=[unknown]"])["accuracy"] == results["accuracy"]
+    with pytest.raises(UserError, match="The data has changed"):
+        train(tiny.config("gcr", *folder, "data.no_label=[unknown]"), run)

@@ -15,7 +15,7 @@ from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.tables import printable
 
 _LABEL_SUFFIXES = (".csv", ".tsv", ".jsonl", ".xlsx", ".parquet")
-_LARGEST = 5
+_LARGEST, _TRIED = 5, 9
 
 
 def check_options(options: LabelOptions, has_file: bool, has_folders: bool) -> None:
@@ -41,17 +41,23 @@ def read_folders(root: Path, images: ImageIndex, options: LabelOptions) -> Label
     files = sorted(
         x for x in nearby if x.suffix.lower() in _LABEL_SUFFIXES and not is_litter(x.name)
     )
-    flags = [options.typed("labels", printable(str(file))) for file in files]
+    flags = {x: options.typed("labels", printable(str(x))) for x in files if not _is_result(x)}
+    for file, flag in [] if options.label_level else [*flags.items()][:_TRIED]:
+        if _contradicts(file, root, images, labels):
+            other = f"{options.typed('label_level', 1)} for the folders'"
+            if not any(labels) and not options.in_config:
+                other = "--labels none to go without"
+            raise UserError(
+                f"{file} gives the images other labels than their folders do. Add {flag} for "
+                f"the file's, or {other}."
+            )
     if not any(labels):
-        warn_about("No sub-folder gives labels. If one of these files does, add it", flags)
-    elif not options.label_level:
-        for file, flag in zip(files[:9], flags, strict=False):
-            if _contradicts(file, root, images, labels):
-                raise UserError(
-                    f"{file} gives the images other labels than their folders do. Add {flag} for "
-                    f"the file's, or {options.typed('label_level', 1)} for the folders'."
-                )
+        warn_about("No sub-folder gives labels. If a file here does, add it", [*flags.values()])
     return LabelFile(labels, {}, facts)
+
+
+def _is_result(file: Path) -> bool:
+    return file.with_name("discovery.json").exists()
 
 
 def _contradicts(file: Path, root: Path, images: ImageIndex, labels: Labels) -> bool:

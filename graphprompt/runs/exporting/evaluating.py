@@ -54,7 +54,9 @@ def evaluate_export(
             f"{fixed[0]} is fixed in an export. `evaluate` can change {', '.join(_CHANGEABLE)}."
         )
     listing = Listing(out) if out else None
-    is_as_run = changed_keys(stored, config).keys() <= {"data.path", "data.test_limit"}
+    is_as_run = stored.data.source == config.data.source and not any(
+        getattr(stored.data, key) != getattr(config.data, key) for key in LABEL_KEYS
+    )
     model, dataset = load_export(path), data.load_dataset(config.data, has_begun=is_as_run)
     warn_of_skipped(dataset.skipped)
     finds_clusters = issubclass(method_class(config.method), DiscoveryMethod)
