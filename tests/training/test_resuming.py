@@ -73,7 +73,8 @@ def test_a_killed_run_ends_bit_for_bit_where_an_unbroken_one_does(finished, tmp_
 @pytest.mark.slow
 @pytest.mark.parametrize("method", ["gcr", "promptcal"])
 def test_ten_random_kills(method, tmp_path):
-    longer = ["train.epochs=24", "promptcal.stage1_epochs=12", "promptcal.stage2_epochs=12"]
+    stages = ["promptcal.stage1_epochs=12", "promptcal.stage2_epochs=12"]
+    longer = ["train.epochs=24"] if method == "gcr" else stages
     train(tiny.config(method, *longer), tmp_path / "unbroken")
     run, draws = tmp_path / "killed", random.Random(0)
 
