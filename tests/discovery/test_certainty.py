@@ -40,7 +40,7 @@ def test_the_order_of_the_rows_changes_nothing(capsys):
     assert capsys.readouterr().out.split("held-out")[1] == printed.split("held-out")[1]
 
 
-@pytest.mark.parametrize("count", [6, None])
+@pytest.mark.parametrize("count", [pytest.param(6, marks=pytest.mark.slow), None])
 def test_regrouping_without_an_edit_moves_nothing(tmp_path, edit, count):
     first = discover(POINTS, labels=LABELS, classes=count, out=tmp_path)
     assert regroup(tmp_path).labels == first.labels
@@ -51,6 +51,7 @@ def test_regrouping_without_an_edit_moves_nothing(tmp_path, edit, count):
     assert discover(POINTS, labels=LABELS, out=tmp_path).labels == edited.labels
 
 
+@pytest.mark.slow
 def test_regrouping_takes_a_count_and_remembers_it(tmp_path):
     estimated = discover(POINTS, labels=LABELS, out=tmp_path)
     assert len(regroup(tmp_path, classes=11).class_names) == 11

@@ -80,6 +80,7 @@ def test_only_a_clear_difference_overturns_the_better_bet(gained, lost, if_trust
     assert (keeps_trained, f"fixed {gained} and broke {lost}" in reason) == (otherwise, True)
 
 
+@pytest.mark.slow
 def test_training_again_reuses_the_store(photos, tmp_path, two_blocks, edit, capsys, monkeypatch):
     out, splits = tmp_path / "out", []
 
@@ -114,6 +115,7 @@ def test_training_again_reuses_the_store(photos, tmp_path, two_blocks, edit, cap
     assert not (out / "cache").exists()
 
 
+@pytest.mark.slow
 def test_the_trained_model_finds_the_classes_only_if_asked(
     photos, tmp_path, two_blocks, monkeypatch
 ):
@@ -163,6 +165,7 @@ def test_options_of_training_need_training(photos, option):
         discover(photos, train=False, **{option: True})
 
 
+@pytest.mark.slow
 def test_a_trained_model_outlasts_renamed_folders_and_a_move(
     photos, tmp_path, two_blocks, monkeypatch, capsys
 ):

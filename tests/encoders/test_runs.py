@@ -106,11 +106,12 @@ def test_a_stored_run_keeps_its_input_and_refuses_other_weights(tmp_path):
         task.first_variables()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "parts"),
     [
         ("timm_resnet", "stage2, class head; this model takes no prompts"),
-        pytest.param("siglip", "block_1, prompts, class head, prompt head", marks=pytest.mark.slow),
+        ("siglip", "block_1, prompts, class head, prompt head"),
     ],
 )
 def test_promptcal_trains_any_encoder_and_says_what_of_it(name, parts, tmp_path, capsys):

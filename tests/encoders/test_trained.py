@@ -94,6 +94,7 @@ def squeezenet_checkpoint(path, classes):
     return torch_save(tensors, path), variables
 
 
+@pytest.mark.slow
 def test_a_gcr_checkpoint_is_evaluated_and_becomes_a_run_without_training(tmp_path):
     file, variables = squeezenet_checkpoint(tmp_path / "best.pth", 10)
     own = [*DIGITS.split(), "model.name=squeezenet", f"model.init_from={file}", "train.report=no"]
@@ -129,7 +130,9 @@ def assert_serves_as_an_encoder(folder):
     assert discovery_config([f"model.init_from={folder}"]).model.name == str(folder)
 
 
-@pytest.mark.parametrize("method", ["gcr", "promptcal", "simgcd"])
+@pytest.mark.parametrize(
+    "method", ["gcr", *(pytest.param(x, marks=pytest.mark.slow) for x in ("promptcal", "simgcd"))]
+)
 def test_an_export_serves_as_a_model(method, finished, tmp_path):
     export(finished(method), tmp_path / "model")
     assert_serves_as_an_encoder(tmp_path / "model")

@@ -261,6 +261,7 @@ def test_a_batch_that_automatic_axes_do_not_divide():
     assert_close(found, gcr.feature_graph(BATCH["x"][:7]))
 
 
+@pytest.mark.slow
 def test_promptcals_model_takes_a_divided_batch():
     model = cal.PromptCALModel(cal.PromptedViT(cal.ViTShape(8, 2, 2, 8, 4, 2)), 8, 4, 6)
     batch = {"images": normal(5, 16, 8, 8, 3), "labels": LABELS}

@@ -23,6 +23,7 @@ def test_every_method(name, check, finished, tmp_path):
         tiny.assert_identical(resumed, finished(name))
 
 
+@pytest.mark.slow
 def test_a_users_method_is_checked_by_one_call(tmp_path):
     check_method(tiny.config("own_discovery"), tmp_path)
     assert (tmp_path / "the_report_is_whole" / "report.html").exists()

@@ -279,6 +279,7 @@ def test_a_discovery_method_without_a_loss_is_refused():
         create_task(tiny.config("own_discovery", f"method={__name__}:Idle"))
 
 
+@pytest.mark.slow
 def test_a_subclass_changes_promptcals_loss_and_keeps_its_keys(finished, tmp_path):
     method = "examples.spread_promptcal:Spread"
     assert (is_idle(method, "promptcal.prompts"), is_idle(method, "gcr.weight")) == (False, True)

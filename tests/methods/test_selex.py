@@ -50,6 +50,7 @@ def test_a_coarse_level_joins_near_clusters_and_measures_the_gaps():
     np.testing.assert_allclose(radii, np.tile([0.347, 1.96], (40, 1)), atol=0.02)
 
 
+@pytest.mark.slow
 def test_a_step_does_not_depend_on_the_number_of_devices():
     task = create_task(tiny.config("selex"))
     state, _ = same_on_one_device_and_four(task, task.stage("train", {}))

@@ -16,6 +16,7 @@ from tests.training import tiny
 from tests.training.test_joined import same_on_one_device_and_four
 
 
+@pytest.mark.slow
 def test_a_step_does_not_depend_on_the_number_of_devices():
     task = create_task(tiny.config("simgcd"))
     state, _ = same_on_one_device_and_four(task, task.stage("train", {}))

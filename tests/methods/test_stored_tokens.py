@@ -230,6 +230,7 @@ def test_batches_of_tokens_leave_out_an_image_that_is_lost_during_a_run(stored, 
     np.testing.assert_array_equal(*kept)
 
 
+@pytest.mark.slow
 def test_the_last_step_rewinds_the_trained_block(stored):
     settings = [*stored, "optimizer.schedule=constant", "optimizer.learning_rate=0.1"]
 

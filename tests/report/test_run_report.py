@@ -140,6 +140,7 @@ def test_without_its_data_a_run_keeps_its_curves_and_its_earlier_report(gcr, tmp
         assert (run / "report.earlier.html").read_bytes() == whole
 
 
+@pytest.mark.slow
 def test_runs_stand_side_by_side(gcr, promptcal, tmp_path, monkeypatch):
     copied(gcr[1], tmp_path / "a" / "run")
     copied(promptcal[1], tmp_path / "b" / "run")

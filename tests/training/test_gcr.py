@@ -134,6 +134,7 @@ def test_rare_pairs_are_warned_of_unless_the_sampler_makes_them(recwarn):
         create_task(tiny.config("gcr", "train.batch_size=4")).first_variables()
 
 
+@pytest.mark.slow
 def test_fine_tuning_starts_from_the_pretrained_encoder(tmp_path):
     model = [f"model.{setting}" for setting in MAE.split()]
     train(tiny.config("gcr", *model, "method=mae", "model.options.decoder_depth=1"), tmp_path)

@@ -42,6 +42,7 @@ def pretrained(monkeypatch):
     return ["model.name=some/model", "model.options=null", "data.image_size=8"]
 
 
+@pytest.mark.slow
 def test_each_stages_step_compiles_once(tmp_path, caplog):
     with jax.log_compiles():
         train(tiny.config("promptcal"), tmp_path)

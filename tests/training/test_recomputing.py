@@ -51,6 +51,7 @@ def renaming(classes, width, remat=False):
     return Outer()
 
 
+@pytest.mark.slow
 def test_a_step_that_does_not_fit_is_recomputed(finished, tmp_path, capsys):
     train(tiny.config("smooth_gcr", HUNGRY), tmp_path)
     assert ANNOUNCEMENT in capsys.readouterr().out
@@ -111,6 +112,7 @@ def classifier(remat, tap):
     return with_taps(create_model("mae_tiny", 3, remat=remat, **SIZES), tap)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "extra", "is_chunked"),
     [
