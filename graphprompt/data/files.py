@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 from tqdm import tqdm
@@ -15,6 +16,8 @@ from graphprompt.data.prefetching import usable_cores
 from graphprompt.runtime.errors import UserError
 
 Skipped = list[tuple[str, str]]
+
+_Answer = TypeVar("_Answer")
 
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"),
@@ -53,6 +56,13 @@ def walk(root: str | os.PathLike[str], skipped: Skipped) -> Iterator[str]:
     return visit(os.fspath(root), "", frozenset())
 
 
+def map_in_threads(examine: Callable[[str], _Answer], files: Sequence[str]) -> Iterator[_Answer]:
+    """Yields `examine(file)` for each file in order, working on all cores."""
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        for first in range(0, len(files), 256):  # in chunks, as each waiting task takes memory
+            yield from pool.map(examine, files[first : first + 256])
+
+
 def readable(
     root: str | os.PathLike[str], names: Sequence[str], skipped: Skipped, thorough: bool = False
 ) -> list[str]:
@@ -65,17 +75,13 @@ def readable(
             return error.reason
         return None
 
-    kept = []
-    progress = tqdm(total=len(names), desc="checking images", delay=2, leave=False, disable=None)
-    with progress, ThreadPoolExecutor(usable_cores()) as pool:
-        for first in range(0, len(names), 256):  # in chunks, as each waiting task takes memory
-            chunk = names[first : first + 256]
-            for name, reason in zip(chunk, pool.map(problem, chunk), strict=True):
-                if reason is None:
-                    kept.append(name)
-                elif not name.lower().endswith(_NOTES):
-                    skipped.append((name, reason))
-            progress.update(len(chunk))
+    kept, reasons = [], map_in_threads(problem, names)
+    bar = tqdm(reasons, "checking images", len(names), delay=2, leave=False, disable=None)
+    for name, reason in zip(names, bar, strict=True):
+        if reason is None:
+            kept.append(name)
+        elif not name.lower().endswith(_NOTES):
+            skipped.append((name, reason))
     return kept
 
 

@@ -7,7 +7,6 @@ import json
 import time
 import timeit
 from collections.abc import Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Self
 
@@ -17,8 +16,8 @@ from jax.experimental.multihost_utils import process_allgather
 from graphprompt import data
 from graphprompt.config import dump_config, with_values
 from graphprompt.data.examples import load
+from graphprompt.data.files import map_in_threads
 from graphprompt.data.images import DECODING, FileImages, UnreadableImage, has_new_pixels
-from graphprompt.data.prefetching import usable_cores
 from graphprompt.discovery.earlier_encoders import as_in_version_0_1
 from graphprompt.discovery.output import OutputFolder, digest
 from graphprompt.discovery.project.contents import FileNotes
@@ -42,7 +41,6 @@ from graphprompt.training.run_folder import RunFolder
 from graphprompt.training.task import DataSummary, Tree, variables_of
 
 _SAVE_SECONDS = 60
-_FILES_AT_ONCE = 256  # each waiting task takes memory
 
 
 @dataclasses.dataclass(frozen=True)
@@ -262,13 +260,11 @@ def fingerprint(config: Config, preprocessing: data.Preprocessing, *extras: obje
 def _with_new_pixels(images: Collection, rows: np.ndarray) -> np.ndarray:
     """The rows among these whose embeddings are of pixels that the files no longer decode to."""
     paths = [str(images.root / images.examples.names[row]) for row in rows]
-    answers: list[bool] = []
-    bar = progress_bar(total=len(paths), desc="checking the cache", delay=2, leave=False)
-    with bar, ThreadPoolExecutor(usable_cores()) as pool:
-        for first in range(0, len(paths), _FILES_AT_ONCE):
-            answers += pool.map(has_new_pixels, paths[first : first + _FILES_AT_ONCE])
-            bar.update(len(answers) - first)
-    return rows[np.array(answers, bool)]
+    answers = map_in_threads(has_new_pixels, paths)
+    bar = progress_bar(
+        iterable=answers, total=len(paths), desc="checking the cache", delay=2, leave=False
+    )
+    return rows[np.array(list(bar), bool)]
 
 
 def _why_unreadable(examples: data.Examples, row: int) -> str:

@@ -93,7 +93,8 @@ def load_encoder(folder: OutputFolder, record: dict[str, Any], model: ClusterMod
         backbone = Backbone.frozen(config, preprocessing, record.get("revision"))
         encoder = record.get("encoder") or as_in_version_0_1(backbone.method.encoder).record()
         found = ImageModel(backbone.config, dataclasses.replace(backbone.summary, encoder=encoder))
-        if backbone.method.encoder.width != model.width or not _is_same(found, folder, record):
+        has_width = backbone.method.encoder.width == model.width
+        if not (has_width and _is_same(found, backbone, folder, record)):
             raise UserError(f"{_CHANGED.format(config.model.name)}. {_AGAIN}")
         return found
     run = RunFolder(folder.run)
@@ -103,7 +104,9 @@ def load_encoder(folder: OutputFolder, record: dict[str, Any], model: ClusterMod
     return ImageModel(backbone.config, backbone.summary, backbone.variables)
 
 
-def _is_same(found: ImageModel, folder: OutputFolder, record: dict[str, Any]) -> bool:
+def _is_same(
+    found: ImageModel, backbone: Backbone, folder: OutputFolder, record: dict[str, Any]
+) -> bool:
     """Whether a frozen encoder has the weights that made the clusters.
 
     The first release recorded no revision, only the files' times of change. A copy has other
@@ -129,6 +132,5 @@ def _is_same(found: ImageModel, folder: OutputFolder, record: dict[str, Any]) ->
             f"and {folder.embeddings} to tell which. Put them back, or run `graphprompt discover` "
             "again."
         )
-    variables = Backbone.frozen(config, summary.preprocessing).variables
-    points = jax.jit(PromptCAL(config, summary).embed)(variables, np.stack(pixels))
+    points = jax.jit(PromptCAL(config, summary).embed)(backbone.variables, np.stack(pixels))
     return bool((np.load(folder.embeddings) @ np.asarray(points).T > _SAME_COSINE).any())

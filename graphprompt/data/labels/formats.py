@@ -107,6 +107,11 @@ def _check_size(file: Path, cells: int, cause: str = "") -> None:
         )
 
 
+def _check_unpacked(file: Path, size: int) -> None:
+    if size > 2 * MAX_BYTES:
+        raise UserError(f"{file} unpacks to more than the limit of {MAX_BYTES >> 19} MiB.")
+
+
 def _separated(file: Path, text: str) -> Iterator[list[Record]]:
     """DuckDB's guess at the separator is wrong where labels hold another, so the rest follow."""
     content, lines, guess, failure = f"{text}\n{_END}".encode(), text.split("\n"), ",", None
@@ -169,8 +174,7 @@ def _objects(file: Path, content: bytes, query: str) -> list[Record]:
     items, size = [], 0
     try:
         for (text,) in _rows(file, content, query):
-            if (size := size + len(text)) > 2 * MAX_BYTES:
-                raise UserError(f"{file} unpacks to more than the limit of {MAX_BYTES >> 19} MiB.")
+            _check_unpacked(file, size := size + len(text))
             items += item if isinstance(item := json.loads(text), list) else [item]
         return object_records(file, items)
     except (RecursionError, json.JSONDecodeError):
@@ -197,8 +201,7 @@ def _check_extent(file: Path, book: zipfile.ZipFile) -> None:
     if "xl/workbook.bin" in book.namelist():
         raise UserError(f"{file} is a binary workbook. Save it as .xlsx or CSV.")
     parts = [part for part in book.infolist() if part.filename.endswith(".xml")]
-    if sum(part.file_size for part in parts) > 2 * MAX_BYTES:
-        raise UserError(f"{file} unpacks to more than the limit of {MAX_BYTES >> 19} MiB.")
+    _check_unpacked(file, sum(part.file_size for part in parts))
     for part in parts:
         pattern = rb"""[<:]c [^<>]*?\br=["']([A-Z]+)(\d{1,9})["'][^<>]*(?<!/)>"""
         rows, columns = 0, {b"A"}
