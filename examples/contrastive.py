@@ -15,7 +15,9 @@ from promptcal_jax import Objective, self_contrastive_loss, supervised_contrasti
 class Contrastive(DiscoveryMethod):
     def loss(self, outputs: jax.Array, batch: Mapping, state: dict) -> Objective:
         rows = outputs / jnp.linalg.norm(outputs, axis=1, keepdims=True)
+        # The two views of each image are adjacent rows.
         views, devices = jnp.stack([rows[0::2], rows[1::2]]), Stage.axis_name
-        own = self_contrastive_loss(views, temperature=0.2, axis_name=devices)
+        unsupervised = self_contrastive_loss(views, temperature=0.2, axis_name=devices)
         supervised = supervised_contrastive_loss(views, batch["labels"], axis_name=devices)
-        return Objective(own + supervised / 2, {"self": own, "supervised": supervised})
+        loss = unsupervised + supervised / 2
+        return Objective(loss, {"self": unsupervised, "supervised": supervised})

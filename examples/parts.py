@@ -26,11 +26,16 @@ def bars(path: Path | None) -> Dataset:
 
 
 def shifted(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Shifts the image by up to one pixel along each axis, wrapping around the edges."""
     return np.roll(image, rng.integers(-1, 2, 2), (0, 1))
 
 
 class Leaders:
-    """Known classes have their labels' mean as centre. The farthest points lead the novel ones."""
+    """A clusterer that picks centres greedily.
+
+    A known class's centre is the mean of its labelled points. Each novel class's centre is the
+    point farthest from all centres so far.
+    """
 
     radius = 0.9  # without a count, a point farther than this from every centre starts a class
 
@@ -45,9 +50,9 @@ class Leaders:
                 break
             centres[cluster] = points[nearest.argmax()]
         fitted = {"centres": np.stack([centres[cluster] for cluster in sorted(centres)])}
-        shares = np.asarray(self.probabilities(fitted, points))
-        assignments = np.where(labels >= 0, labels, shares.argmax(1))
-        return Clustering(assignments, shares.max(1), len(centres), fitted)
+        probabilities = np.asarray(self.probabilities(fitted, points))
+        assignments = np.where(labels >= 0, labels, probabilities.argmax(1))
+        return Clustering(assignments, probabilities.max(1), len(centres), fitted)
 
     def probabilities(self, fitted: Mapping, points: jax.Array) -> jax.Array:
         return jax.nn.softmax(-10 * self._distances(fitted, points))

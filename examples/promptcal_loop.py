@@ -14,7 +14,7 @@ model = cal.PromptCALModel(cal.PromptedViT(shape), 128, head_bottleneck=32, head
 
 
 def forward(params: dict, batch: dict) -> dict[str, cal.Branch]:
-    rows = batch["images"].reshape(-1, 8, 8, 3)  # an image's two views side by side
+    rows = batch["images"].reshape(-1, 8, 8, 3)  # an image's two views are adjacent rows
     return model.apply({"params": params}, digits.normalise(rows))
 
 
@@ -64,8 +64,8 @@ def stage2_step(state: tuple, batch: dict, step: int) -> tuple:
 
 
 def show(stage: str, params: dict) -> None:
-    figures = digits.evaluate(embed, params)
-    print(stage, *(f"{key} {figures[key]:.1%}" for key in ("all", "known", "new")))
+    metrics = digits.evaluate(embed, params)
+    print(stage, *(f"{key} {metrics[key]:.1%}" for key in ("all", "known", "new")))
 
 
 params = jax.jit(model.init)(jax.random.key(0), jax.numpy.zeros((1, 8, 8, 3)))["params"]

@@ -12,7 +12,10 @@ from graphprompt import PromptCAL, Stage
 
 
 def with_penalty(found: Any, student: dict) -> Any:
-    """Adds the mean squared correlation, over the rows of all devices, to an objective."""
+    """Adds to an objective the mean squared correlation between the embeddings' coordinates.
+
+    The correlation is computed over the batch of all devices.
+    """
     h = jax.lax.all_gather(student["class"].h, Stage.axis_name, tiled=True)
     h = jax.nn.standardize(h, axis=0)
     penalty = jnp.square(h.T @ h / len(h) - jnp.eye(h.shape[1])).mean()

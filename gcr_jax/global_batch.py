@@ -1,4 +1,4 @@
-"""Make a Linen model that sees one device's rows behave as it would on the whole batch."""
+"""Makes a Linen model that sees one device's rows behave as it would on the whole batch."""
 
 import contextlib
 import functools
@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
+from gcr_jax._internal.collectives import global_rows
 from gcr_jax.backbones.batch_norm import BatchNorm
-from gcr_jax.collectives import global_rows
 
 # Part of jit's cache key, so that `nn.jit` never reuses a trace made outside the context.
 _active_axis = jax.make_user_context()
@@ -20,11 +20,12 @@ _active_axis = jax.make_user_context()
 
 @contextlib.contextmanager
 def global_batch(axis_name: Hashable) -> Iterator[None]:
-    """Within `pmap` or `shard_map`, run batch norm and dropout on the batch of all devices.
+    """Makes Linen's batch norm and dropout act on the batch of all devices, within this context.
 
-    Every `nn.BatchNorm` takes its statistics across `axis_name`. Every `nn.Dropout` draws a row's
-    mask from its key folded with the row's index in the global batch. Give all devices the same
-    key, and results no longer depend on the number of devices. Rows are the leading axis.
+    Use it inside `pmap` or `shard_map`. Every `nn.BatchNorm` takes its statistics across
+    `axis_name`. Every `nn.Dropout` draws each row's mask from its key and the row's index in the
+    global batch, where rows are the leading axis. If all devices get the same key, the results do
+    not depend on the number of devices. NNX layers and other random draws are not affected.
 
     >>> def forward(rows):
     ...     model = nn.BatchNorm(use_running_average=False)
@@ -83,7 +84,8 @@ def _dropout(
         return _DROPOUT(module, row[None], deterministic, jax.random.fold_in(key, index))[0]
 
     dropped = jax.vmap(drop)(inputs, global_rows(len(inputs), axis_name))
-    # Later interceptors, such as a tap's, see the whole result pass through a dropout that is off.
+    # Pass the result through the dropout once more, switched off, so that later interceptors, such
+    # as a tap's, see the whole output.
     with _replaced(module, deterministic=None):
         return call(dropped, True)
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from gcr_jax.arrays import (
+from gcr_jax._internal.arrays import (
     as_labels,
     as_mask,
     check_shape,
@@ -15,8 +15,8 @@ from gcr_jax.arrays import (
     same_label,
     zeroed_outside,
 )
-from gcr_jax.collectives import device_count, gather_constants, global_sum
-from gcr_jax.mesh import on_mesh
+from gcr_jax._internal.collectives import device_count, gather_constants, global_sum
+from gcr_jax._internal.mesh import on_mesh
 
 
 @on_mesh(features=0, token_mask=0)
@@ -27,16 +27,17 @@ def feature_graph(
     token_mask: Bool[ArrayLike, "n tokens"] | None = None,
     axis_name: str | None = None,
 ) -> Float[Array, "n n"]:
-    """The similarity of every two samples' flattened activations.
+    """Returns the pairwise similarities of the samples' flattened activations.
 
     Args:
-        features: One activation for each sample.
-        similarity: `cosine` is ReLU(cos(x, y)), and 0 for an all-zero sample. `rbf` is
-            exp(−‖x − y‖²/d).
+        features: An activation for each sample, of any shape.
+        similarity: `cosine` is ReLU(cos(x, y)), and 0 for an all-zero sample. `rbf` is exp(−‖x −
+            y‖²/d), where d is the number of values in a sample.
         token_mask: False for the padding of sequences, whose `features` are [n, tokens, ...].
-            Padding counts as zeros, and d counts only the positions that some sample uses, so
-            the amount of padding does not change the graph.
-        axis_name: A mapped axis. The graph then spans the samples of all its devices.
+            Padding counts as zeros, and d counts only the positions that some sample uses, so the
+            amount of padding does not change the graph. Pad all sequences on the same side.
+        axis_name: The name of a `pmap` or `shard_map` axis that divides the batch. The graph then
+            spans the samples of all devices.
 
     >>> feature_graph(jnp.array([[1.0, 0.0], [2.0, 0.0], [-1.0, 0.0]])).tolist()
     [[1.0, 1.0, 0.0], [1.0, 1.0, 0.0], [0.0, 0.0, 1.0]]
@@ -64,7 +65,7 @@ def feature_graph(
     squared = jnp.diagonal(gram)
     if similarity == "rbf":
         return jnp.exp(-jax.nn.relu(squared[:, None] + squared[None, :] - 2 * gram) / used)
-    scale = inverse_length(squared)  # scaling the Gram matrix spares a normalised copy
+    scale = inverse_length(squared)  # scaling the Gram matrix avoids a normalised copy of the rows
     return jax.nn.relu(gram * scale[:, None] * scale[None, :])
 
 
@@ -76,14 +77,16 @@ def prediction_graph(
     pseudo_mask: Bool[ArrayLike, "n all"] | None = None,
     axis_name: str | None = None,
 ) -> Float[Array, "n n"]:
-    """The cosine similarity of softmax predictions, for pairs of one class, and 0 elsewhere.
+    """Returns the cosine similarity of softmax predictions for same-class pairs, and 0 elsewhere.
 
     Args:
         logits: The classifier's outputs.
         labels: Class indices; -1 is unlabelled.
-        pseudo_mask: Which pairs to take as one class where a member is unlabelled; by default
-            none. It should be symmetric. Under `axis_name` it holds this device's rows.
-        axis_name: A mapped axis. The graph then spans the samples of all its devices.
+        pseudo_mask: For pairs with an unlabelled member, True where they count as one class; by
+            default none do. It should be symmetric. Under `axis_name` it holds this device's rows,
+            and a column for each sample of all devices.
+        axis_name: The name of a `pmap` or `shard_map` axis that divides the batch. The graph then
+            spans the samples of all devices.
 
     >>> prediction_graph(jnp.zeros((3, 4)), jnp.array([0, 0, -1])).tolist()
     [[1.0, 1.0, 0.0], [1.0, 1.0, 0.0], [0.0, 0.0, 0.0]]
@@ -94,17 +97,19 @@ def prediction_graph(
     mask = same_label(labels, labels)
     if pseudo_mask is not None:
         check_shape("pseudo_mask", pseudo_mask, len(logits), len(labels))
-        guessed = gather_constants(jnp.asarray(pseudo_mask, bool), axis_name=axis_name)
-        mask = jnp.where(jnp.outer(labels >= 0, labels >= 0), mask, guessed)
+        pseudo = gather_constants(jnp.asarray(pseudo_mask, bool), axis_name=axis_name)
+        mask = jnp.where(jnp.outer(labels >= 0, labels >= 0), mask, pseudo)
     return jnp.where(mask, feature_graph(jax.nn.softmax(logits), axis_name=axis_name), 0.0)
 
 
 def confident_labels(
     logits: Float[ArrayLike, "n classes"], labels: Int[ArrayLike, " n"], *, threshold: float = 0.95
 ) -> Int[Array, " n"]:
-    """Gives an unlabelled sample its predicted class if that is at least `threshold` probable.
+    """Returns the labels, with confident predictions filled in for the unlabelled (-1) samples.
 
-    The rest stay at -1, so `gcr_loss` leaves their pairs out and does not push them apart.
+    A prediction is confident if its softmax probability is at least `threshold`, from 0 to 1. Other
+    unlabelled samples stay at -1, so `gcr_loss` leaves their pairs out and does not push them
+    apart.
 
     >>> logits = jnp.array([[9.0, 0.0], [0.0, 9.0], [0.0, 1.0]])
     >>> confident_labels(logits, jnp.array([1, -1, -1])).tolist()
@@ -120,7 +125,7 @@ def confident_labels(
 
 
 def _own_columns(rows: Array, axis_name: str | None) -> Array:
-    """Trades this device's samples for a slice of every sample's features.
+    """Exchanges this device's whole samples for a slice of the features of all samples.
 
     No device then holds more than its share of an activation, and the slices' Gram matrices sum
     to the whole.

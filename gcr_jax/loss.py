@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from gcr_jax.arrays import as_labels, as_mask, check_shape, zeroed_outside
-from gcr_jax.collectives import device_count, gather_constants
+from gcr_jax._internal.arrays import as_labels, as_mask, check_shape, zeroed_outside
+from gcr_jax._internal.collectives import device_count, gather_constants
+from gcr_jax._internal.mesh import replicated
 from gcr_jax.graphs import feature_graph, prediction_graph
-from gcr_jax.mesh import replicated
 from gcr_jax.weighting import layer_weights
 
 Taps = Sequence[Float[ArrayLike, "n ..."]] | Mapping[str, Float[ArrayLike, "n ..."]]
@@ -18,7 +18,11 @@ TokenMasks = Bool[ArrayLike, "n tokens"] | Mapping[Any, ArrayLike | None] | None
 
 
 class GCRLoss(NamedTuple):
-    """`loss` is the sum of `weights * per_layer`."""
+    """The result of `gcr_loss` and `alignment_loss`.
+
+    `per_layer` is each tap's alignment loss, and `weights` its weight. `loss` is the sum of
+    `weights * per_layer`.
+    """
 
     loss: Float[Array, ""]
     per_layer: Float[Array, " taps"]
@@ -41,9 +45,9 @@ def gcr_loss(
     pseudo_mask: Bool[ArrayLike, "n all"] | None = None,
     axis_name: str | None = None,
 ) -> GCRLoss:
-    """How far each layer's feature graph is from the prediction graph.
+    """Measures how far each tapped layer's feature graph is from the prediction graph.
 
-    Add `.loss` to the cross-entropy. Without a pair of samples it is 0.
+    Add the result's `.loss` to the cross-entropy. It is 0 if the batch has no pair to compare.
 
     Args:
         features: The tapped activations, shallowest first. JAX sorts a plain dict that crosses a
@@ -51,20 +55,23 @@ def gcr_loss(
         logits: The classifier's outputs.
         labels: Class indices. A pair with an unlabelled (-1) member is left out, unless there is
             a `pseudo_mask`.
-        weighting: See `layer_weights`.
-        reduction: `mean` or `sum` of the squared differences over the pairs.
-        similarity: See `feature_graph`.
-        depths: See `layer_weights`.
-        stop_target_gradient: Treat the prediction graph as fixed.
-        stop_weight_gradient: Treat adaptive weights as fixed.
-        where: False for padding rows, which take no part.
-        token_mask: False for the padding of sequences, which then does not change the loss. One
-            mask covers every tap of the shape [n, tokens, ...], and leaves the pooled ones [n, d]
-            alone. If the taps differ in length, give a mapping from a tap's name or index to its
-            mask.
-        pseudo_mask: See `prediction_graph`.
-        axis_name: A mapped axis. The graphs then span the samples of all its devices, and every
-            device gets the same result.
+        weighting: How the taps are weighted: `adaptive`, `adaptive_hard`, `equal`, `linear`,
+            `sqrt`, `squared`, `cosine` or `arccos`. See `layer_weights`.
+        reduction: Whether a tap's loss is the `mean` or the `sum` of the squared differences over
+            the pairs.
+        similarity: The feature graphs' similarity, `cosine` or `rbf`. See `feature_graph`.
+        depths: Each tap's relative depth in the model, as `place_taps` returns it. Give it if the
+            weighting depends on depth, and you pass only some of the model's taps.
+        stop_target_gradient: Whether to stop the gradient through the prediction graph.
+        stop_weight_gradient: Whether to stop the gradient through the adaptive weights.
+        where: False for padding rows, which are ignored.
+        token_mask: False for the padding of sequences, which then does not change the loss. A
+            single mask applies to every tap of shape [n, tokens, ...], and not to pooled taps.
+            If the taps differ in length, give a mapping from a tap's name or index to its mask.
+        pseudo_mask: For pairs with an unlabelled member, True where they count as one class. The
+            other such pairs then count as different classes. See `prediction_graph`.
+        axis_name: The name of a `pmap` or `shard_map` axis that divides the batch. The graphs then
+            span the samples of all devices, and every device gets the same result.
 
     >>> apart = jnp.eye(2)
     >>> float(gcr_loss([apart], jnp.zeros((2, 4)), jnp.array([0, 1])).loss)
@@ -113,11 +120,12 @@ def alignment_loss(
     token_mask: TokenMasks = None,
     axis_name: str | None = None,
 ) -> GCRLoss:
-    """`gcr_loss` with any graph in place of the prediction graph, such as SemiAG's.
+    """Measures how far each tapped layer's feature graph is from any target graph.
 
-    Only the strict upper triangle of `target` is read, and of that only where `pairs` is True.
-    Under `axis_name` both span the samples of all devices. The other arguments mean what they do
-    in `gcr_loss`.
+    This is `gcr_loss` with your own graph, such as SemiAG's, in place of the prediction graph. Only
+    the strict upper triangle of `target` is read, and only where `pairs` is True, if it is given.
+    Under `axis_name`, `target` and `pairs` span the samples of all devices. The other arguments are
+    as in `gcr_loss`.
 
     >>> float(alignment_loss([jnp.eye(2)], jnp.full((2, 2), 0.5)).loss)
     0.25

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float
 
-from gcr_jax.arrays import check_shape
+from gcr_jax._internal.arrays import check_shape
 
 _SCHEMES: dict[str, Callable[[Array, Array], Array]] = {
     "equal": lambda losses, t: jnp.full_like(t, 1 / len(t)),
@@ -26,14 +26,16 @@ def layer_weights(
     *,
     depths: Sequence[float] | Float[ArrayLike, " taps"] | None = None,
 ) -> Float[Array, " taps"]:
-    """The weight of each active tap.
+    """Returns the weight of each tap in the GCR loss.
 
     Args:
         losses: Each tap's alignment loss.
-        weighting: `equal`; a function of depth (`linear`, `sqrt`, `squared`, `cosine`, `arccos`);
-            `adaptive`, softmax(−losses); or `adaptive_hard`, softmax(losses).
-        depths: Each tap's place l/K among all K taps of the model, as `place_taps` gives it. By
-            default the taps given are all that the model has.
+        weighting: `adaptive` is softmax(−losses), which favours the taps that are already well
+            aligned, and `adaptive_hard` is softmax(losses). `equal` is one over the number of taps.
+            The others are functions of the depth t, and are not normalised: `linear` is t, `sqrt`
+            √t, `squared` t², `cosine` (1 + cos πt)/2 and `arccos` arccos(1 − 2t)/π.
+        depths: Each tap's depth l/K among all K taps of the model, as `place_taps` returns it. By
+            default the given taps are taken to be all of the model's taps.
 
     >>> layer_weights(jnp.zeros(4), "linear").tolist()
     [0.25, 0.5, 0.75, 1.0]

@@ -1,4 +1,4 @@
-"""The application: configs, data, the training loop and the command line."""
+"""Category discovery and GCR training: configs, data, the training loop and the command line."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from graphprompt.discovery import Discovery, discover
     from graphprompt.discovery.estimator import CategoryDiscovery
     from graphprompt.methods import Config, load_config
-    from graphprompt.methods.classifying.method import ClassificationMethod
-    from graphprompt.methods.discovering.benchmark import Benchmark
-    from graphprompt.methods.discovering.method import DiscoveryMethod
+    from graphprompt.methods.base.classifying.method import ClassificationMethod
+    from graphprompt.methods.base.discovering.benchmark import Benchmark
+    from graphprompt.methods.base.discovering.method import DiscoveryMethod
+    from graphprompt.methods.base.protocol import Method
     from graphprompt.methods.promptcal.method import PromptCAL
-    from graphprompt.methods.protocol import Method
     from graphprompt.runs.exporting import ExportedModel, LabelledImages, load_export
     from graphprompt.runs.training import train
     from graphprompt.training.optimizer import Optimizer
@@ -45,18 +45,19 @@ __all__ = [
     "train",
 ]
 
-# Imported on first use, so that `graphprompt --help` does not wait for JAX.
+# The module that defines each public name. It is imported on first use, so that `graphprompt
+# --help` does not wait for JAX.
 _HOMES = {
     **dict.fromkeys(("Config", "load_config"), "methods"),
     **dict.fromkeys(("Discovery", "discover"), "discovery"),
     **dict.fromkeys(("ExportedModel", "LabelledImages", "load_export"), "runs.exporting"),
     **dict.fromkeys(("Stage", "StepOutput"), "training.task"),
     **dict.fromkeys(("Dataset", "Examples"), "data"),
-    "Benchmark": "methods.discovering.benchmark",
+    "Benchmark": "methods.base.discovering.benchmark",
     "CategoryDiscovery": "discovery.estimator",
-    "ClassificationMethod": "methods.classifying.method",
-    "DiscoveryMethod": "methods.discovering.method",
-    "Method": "methods.protocol",
+    "ClassificationMethod": "methods.base.classifying.method",
+    "DiscoveryMethod": "methods.base.discovering.method",
+    "Method": "methods.base.protocol",
     "Optimizer": "training.optimizer",
     "PromptCAL": "methods.promptcal.method",
     "train": "runs.training",

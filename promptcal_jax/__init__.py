@@ -1,4 +1,13 @@
-"""PromptCAL: SemiAG, contrastive losses, memory, k-means, metrics and the prompted ViT."""
+"""PromptCAL: SemiAG, contrastive losses, memory, clusterers, metrics, encoders and the ViT.
+
+Embeddings are compared by dot product, so pass them at unit length. The losses and SemiAG are pure
+functions that work under `jit` and `vmap`, and accumulate in float32. A loss with nothing to
+average is 0, and no gradient flows through SemiAG.
+
+On a mesh under `jit`, call them as on one device. Under `pmap` or `shard_map`, pass the name of the
+axis that divides the batch as `axis_name`, and give every device the same memory and random key.
+Every device then gets the loss of the whole batch.
+"""
 
 from gcr_jax import __version__ as __version__
 from promptcal_jax.accuracy import ClusterAccuracy, cluster_accuracy
@@ -11,14 +20,9 @@ from promptcal_jax.affinity import (
     semiag,
 )
 from promptcal_jax.class_count import ClassCountCurve, class_count_curve, estimate_num_classes
-from promptcal_jax.clusterers.edges import neighbour_graph, refine_shares, spread_labels
-from promptcal_jax.clusterers.graph import GraphClusterer
+from promptcal_jax.clusterers.graph.clusterer import GraphClusterer
 from promptcal_jax.clusterers.kmeans import KMeansClusterer, PlainKMeansClusterer
-from promptcal_jax.clusterers.neighbours import nearest_neighbours
 from promptcal_jax.clusterers.protocol import Clusterer, Clustering
-from promptcal_jax.clusterers.questions import choose_questions
-from promptcal_jax.clusterers.spectral import spectral_shares
-from promptcal_jax.clusterers.whitening import within_class_whitening
 from promptcal_jax.contrastive import (
     affinity_contrastive_loss,
     self_contrastive_loss,
@@ -26,10 +30,10 @@ from promptcal_jax.contrastive import (
 )
 from promptcal_jax.diffusion import affinity_threshold, consensus_graph, diffuse
 from promptcal_jax.encoders import Encoder, ImageFormat, ViTEncoder, load_encoder, restore_encoder
-from promptcal_jax.encoders.dino import load_pretrained
-from promptcal_jax.heads import Branch, PromptCALModel
 from promptcal_jax.kmeans import KMeans, semi_supervised_kmeans
 from promptcal_jax.memory import Memory, empty_memory, update_memory
+from promptcal_jax.models.heads import Branch, PromptCALModel
+from promptcal_jax.models.vit import Embeddings, PromptedViT, ViTShape
 from promptcal_jax.negatives import ContrastSets, contrast_sets, sample_negatives
 from promptcal_jax.objectives.promptcal import (
     AffinityObjective,
@@ -39,7 +43,6 @@ from promptcal_jax.objectives.promptcal import (
 from promptcal_jax.objectives.selex import selex_objective
 from promptcal_jax.objectives.simgcd import simgcd_objective
 from promptcal_jax.objectives.terms import Objective
-from promptcal_jax.vit import Embeddings, PromptedViT, ViTShape
 
 __all__ = [
     "Affinity",
@@ -66,7 +69,6 @@ __all__ = [
     "affinity_contrastive_loss",
     "affinity_objective",
     "affinity_threshold",
-    "choose_questions",
     "class_count_curve",
     "cluster_accuracy",
     "consensus_graph",
@@ -76,12 +78,8 @@ __all__ = [
     "empty_memory",
     "estimate_num_classes",
     "load_encoder",
-    "load_pretrained",
-    "nearest_neighbours",
     "neighbour_affinity",
-    "neighbour_graph",
     "ranking_affinity",
-    "refine_shares",
     "restore_encoder",
     "sample_negatives",
     "selex_objective",
@@ -90,10 +88,7 @@ __all__ = [
     "semi_supervised_kmeans",
     "semiag",
     "simgcd_objective",
-    "spectral_shares",
-    "spread_labels",
     "supervised_contrastive_loss",
     "update_memory",
     "warmup_objective",
-    "within_class_whitening",
 ]

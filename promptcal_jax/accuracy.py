@@ -6,11 +6,17 @@ import numpy as np
 from jaxtyping import ArrayLike, Bool, Int
 from scipy.optimize import linear_sum_assignment
 
-from gcr_jax.arrays import check_shape
+from gcr_jax._internal.arrays import check_shape
 
 
 class ClusterAccuracy(NamedTuple):
-    """Fractions of all samples, those of known classes, and the rest. An empty group scores 0."""
+    """Clustering accuracies from 0 to 1. A group without samples scores 0.
+
+    Attributes:
+        all: The accuracy on all samples.
+        known: The accuracy on the samples of known classes.
+        new: The accuracy on the samples of novel classes.
+    """
 
     all: float
     known: float
@@ -24,14 +30,18 @@ def cluster_accuracy(
     *,
     matching: str = "joint",
 ) -> ClusterAccuracy:
-    """All, Known and New.
+    """Computes the All, Known and New accuracies of generalized category discovery.
+
+    Clusters are matched one to one with classes, and a sample is right if its cluster is matched
+    with its class. This runs on the host.
 
     Args:
-        truth: Each sample's class. Samples with -1 have none and are left out.
+        truth: Each sample's true class. Samples of class -1 are left out.
         clusters: Each sample's cluster, under any numbering.
         known: Whether each sample's class is a known one.
         matching: `joint` is one Hungarian matching over all samples, as in the published tables.
-            `separate` matches known and new samples apart, which gives Known* and New*.
+            `separate` matches the samples of known and of novel classes independently, which
+            gives the papers' Known* and New*.
 
     >>> cluster_accuracy([0, 0, 1, 1], [5, 5, 5, 2], [True, True, False, False])
     ClusterAccuracy(all=0.75, known=1.0, new=0.5)
@@ -43,7 +53,7 @@ def cluster_accuracy(
     check_shape("clusters", clusters, len(truth))
     check_shape("known", known, len(truth))
     if not np.isin(known, (0, 1)).all():
-        raise ValueError("`known` must be a mask over the samples, not a list of classes.")
+        raise ValueError("`known` must hold True or False for each sample, not a list of classes.")
 
     scored = truth >= 0
     old, new = scored & (known == 1), scored & (known == 0)

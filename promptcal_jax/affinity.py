@@ -1,8 +1,8 @@
-"""Which memory entries belong with each query: SemiAG (Zhang et al., CVPR 2023) and its ablations.
+"""Finds each query's pseudo-positives in the memory: SemiAG (Zhang et al., 2023) and ablations.
 
-Under `axis_name` the queries are divided among the devices, the memory is the same on all of
-them, and each gets the rows of its own queries. `filled` is False for empty memory slots, which
-take no part. No gradient flows.
+Under `axis_name`, the queries are divided among the devices, the memory is replicated, and each
+device gets the rows of its own queries. `filled` is False for empty memory slots, which are
+ignored. No gradient flows.
 """
 
 from typing import NamedTuple
@@ -11,14 +11,18 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from gcr_jax.arrays import as_labels, as_mask, check_shape, dot_rows, same_label
-from gcr_jax.collectives import device_count, gather_rows, global_rows
-from gcr_jax.mesh import on_mesh
+from gcr_jax._internal.arrays import as_labels, as_mask, check_shape, dot_rows, same_label
+from gcr_jax._internal.collectives import device_count, gather_rows, global_rows
+from gcr_jax._internal.mesh import on_mesh
 from promptcal_jax.diffusion import affinity_threshold, diffused_consensus, top_mask
 
 
 class Affinity(NamedTuple):
-    """Pseudo-positives, before SemiPrior, and the threshold that they passed."""
+    """The result of `diffusion_affinity`.
+
+    `positive` marks each query's pseudo-positives, before any correction by the labels. `threshold`
+    is the value that their diffused affinity had to exceed.
+    """
 
     positive: Bool[Array, "B M"]
     threshold: Float[Array, ""]
@@ -36,27 +40,32 @@ def semiag(
     filled: Bool[ArrayLike, " M"] | None = None,
     axis_name: str | None = None,
 ) -> Bool[Array, "B M"]:
-    """Semi-supervised affinity generation: `diffusion_affinity`, corrected by `semi_prior`.
+    """Marks the memory entries that likely share each query's class.
+
+    This is semi-supervised affinity generation (SemiAG): `diffusion_affinity`, corrected by
+    `semi_prior`.
 
     Args:
         queries: The batch's embeddings, at unit length.
         query_labels: Their classes; -1 is unlabelled.
         memory: Earlier embeddings, at unit length.
-        memory_labels: Their classes.
-        k: Neighbours of each node; the paper takes M / (4 · classes).
-        quantile: The paper takes 0.5 for generic data sets and 0.8 for fine-grained ones.
-        steps: Diffusion steps.
-        filled: False for empty memory slots.
-        axis_name: A mapped axis over which the queries are divided.
+        memory_labels: The memory entries' classes; -1 is unlabelled.
+        k: The number of nearest neighbours of each node, at least 1. The paper takes M / (4 ·
+            classes).
+        quantile: Sets the threshold, from 0 to 1; a higher value gives fewer positives. The paper
+            takes 0.5 for generic data sets and 0.8 for fine-grained ones.
+        steps: The number of diffusion steps.
+        filled: False for empty memory slots, which are ignored.
+        axis_name: The name of a mapped axis that divides the queries among devices.
 
     >>> memory = jnp.array([[1.0, 0.0], [0.0, 1.0]])
     >>> semiag(memory[:1], jnp.array([3]), memory, jnp.array([3, 4]), k=1, quantile=0.5).tolist()
     [[True, False]]
     """
-    guessed = diffusion_affinity(
+    affinity = diffusion_affinity(
         queries, memory, k=k, quantile=quantile, steps=steps, filled=filled, axis_name=axis_name
     )
-    return semi_prior(guessed.positive, query_labels, memory_labels, filled=filled)
+    return semi_prior(affinity.positive, query_labels, memory_labels, filled=filled)
 
 
 @on_mesh(queries=0, returns=Affinity(0, None))  # type: ignore[arg-type]
@@ -71,9 +80,12 @@ def diffusion_affinity(
     include_batch: bool = False,
     axis_name: str | None = None,
 ) -> Affinity:
-    """SemiAG without labels: the pairs whose diffused consensus passes the threshold.
+    """Finds each query's pseudo-positives in the memory, without using labels.
 
-    With `include_batch`, a column for each query of all devices comes before the memory's.
+    It builds the `consensus_graph` of the queries and the memory together, applies `diffuse`, and
+    keeps the pairs that exceed `affinity_threshold`. With `include_batch`, the result also has a
+    column for each query of all devices, before the memory's columns. The other arguments are as in
+    `semiag`.
     """
     queries, memory, filled = _checked(queries, memory, filled)
     batch = gather_rows(queries, axis_name)
@@ -85,7 +97,7 @@ def diffusion_affinity(
     diffused = diffused_consensus(nodes.at[own].get(mode="clip"), k, steps, where, axis_name)
     threshold = affinity_threshold(diffused, quantile=quantile, axis_name=axis_name)
 
-    # The batch's rows come first, so they lie with the first devices.
+    # The batch's rows come first in the graph, so the first devices hold them.
     first = 0 if include_batch else len(batch)
     passed = gather_rows(diffused[: len(batch), first : len(nodes)] > threshold, axis_name)
     return Affinity(passed[global_rows(len(queries), axis_name)], threshold)
@@ -99,7 +111,10 @@ def semi_prior(
     *,
     filled: Bool[ArrayLike, " M"] | None = None,
 ) -> Bool[Array, "B M"]:
-    """Where both members of a pair are labelled, their labels overrule the guess.
+    """Corrects pseudo-positives with the labels, as the paper's SemiPrior does.
+
+    A pair of two labelled members is positive exactly if their labels are equal. Other pairs keep
+    their value in `positive`. Memory slots where `filled` is False are never positive.
 
     >>> semi_prior(jnp.array([[True, False, True]]), jnp.array([0]), jnp.array([1, 0, -1])).tolist()
     [[False, True, True]]
@@ -119,7 +134,9 @@ def neighbour_affinity(
     k: int,
     filled: Bool[ArrayLike, " M"] | None = None,
 ) -> Bool[Array, "B M"]:
-    """The nearest-neighbour ablation: each query's `k` nearest memory entries.
+    """Marks each query's `k` nearest memory entries: the paper's nearest-neighbour ablation.
+
+    Memory slots where `filled` is False are ignored.
 
     >>> neighbour_affinity(jnp.array([[0.6, 0.8]]), jnp.eye(2), k=1).tolist()
     [[False, True]]
@@ -136,7 +153,10 @@ def ranking_affinity(
     k: int = 5,
     filled: Bool[ArrayLike, " M"] | None = None,
 ) -> Bool[Array, "B M"]:
-    """The ranking-statistics ablation: pairs whose `k` largest coordinates are the same set.
+    """Marks the memory entries whose `k` largest coordinates are the same set as the query's.
+
+    This is the paper's ranking-statistics ablation. Memory slots where `filled` is False are
+    ignored.
 
     >>> memory = jnp.array([[2.0, 3.0, 1.0], [1.0, 3.0, 2.0]])
     >>> ranking_affinity(jnp.array([[3.0, 2.0, 1.0]]), memory, k=2).tolist()

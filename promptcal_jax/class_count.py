@@ -1,4 +1,4 @@
-"""How many classes a set of embeddings holds. Runs on the host."""
+"""Estimates how many classes a set of embeddings holds, for use with k-means."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,16 +10,24 @@ from jaxtyping import ArrayLike, Float, Int, PRNGKeyArray
 from scipy.cluster import hierarchy
 from scipy.spatial.distance import squareform
 
-from gcr_jax.arrays import as_labels, check_shape
+from gcr_jax._internal.arrays import as_labels, check_shape
 from promptcal_jax.accuracy import cluster_accuracy
 
-_MOST_POINTS = 10_000  # Ward's tree needs every pairwise distance
-_NEIGHBOURS = 10
-_SHARPNESS = 60  # tuned as docs/class-count.md describes
+_MOST_POINTS = 10_000  # larger sets are sampled, since Ward's tree needs every pairwise distance
+_NEIGHBOURS = 10  # how many neighbours each point is averaged with before clustering
+# Counts are weighted by their score raised to this multiple of the best silhouette gain. The value
+# was fitted to Gaussian blobs and to subsets of CIFAR-100.
+_SHARPNESS = 60
 
 
 class ClassCountCurve(NamedTuple):
-    """The counts tried, in ascending order; their scores, higher being better; the estimate."""
+    """An estimate of the number of classes, with the scores behind it.
+
+    Attributes:
+        candidates: The class counts that were tried, in ascending order.
+        scores: Each candidate's score. Higher is better.
+        count: The estimate, which may lie between two candidates.
+    """
 
     candidates: Int[np.ndarray, " c"]
     scores: Float[np.ndarray, " c"]
@@ -34,18 +42,24 @@ def estimate_num_classes(
     method: str = "silhouette",
     max_classes: int | None = None,
 ) -> int:
-    """The number of classes, known and novel together; never fewer than are labelled.
+    """Estimates the number of classes, known and novel together. Runs on the host.
+
+    The estimate is never below the number of labelled classes. Treat it as a starting point: on
+    real features it was up to 50% too high with labels, and three times too high without any.
 
     Args:
-        key: Seeds the random draws. Of more than 10,000 points, that many are drawn.
-        points: Embeddings.
-        labels: Their classes; -1 is unlabelled.
-        method: `silhouette` scores a count by how much better the points cluster than noise
-            does, times the matched accuracy on the labelled ones, if any, and takes the centre of
-            the peak. `accuracy` (Vaze et al., CVPR 2022) takes the count at which k-means has the
-            best matched accuracy, and needs two labelled classes.
-        max_classes: The highest count to try. By default it allows 8 points a class, up to 1,000
-            classes, or twice the labelled classes if that is more.
+        key: Seeds the random draws. Larger sets are sampled down to 10,000 points.
+        points: The embeddings.
+        labels: Each point's class, or -1 if it is unlabelled.
+        method: `silhouette` or `accuracy`. `silhouette` needs no labels. It scores each count by
+            how far the points' silhouette exceeds the silhouette of Gaussian noise, multiplies by
+            the clustering accuracy on the labelled points if two or more classes have labels, and
+            returns the centre of the peak. `accuracy` (Vaze et al., CVPR 2022) returns the count
+            at which k-means is most accurate on the labelled points. It needs two labelled
+            classes, and tends to count too few.
+        max_classes: The highest count to try. The default is an eighth of the points but at most
+            1,000, or twice the number of labelled classes if that is more. Small sets are
+            searched up to 10 classes, or half of the points.
 
     >>> points = np.eye(8)[np.arange(90) % 3] + np.random.default_rng(0).normal(0, 0.1, (90, 8))
     >>> estimate_num_classes(jax.random.key(0), points, np.full(90, -1))
@@ -62,7 +76,10 @@ def class_count_curve(
     method: str = "silhouette",
     max_classes: int | None = None,
 ) -> ClassCountCurve:
-    """`estimate_num_classes` with the scores behind it. A flat curve means an unsure estimate."""
+    """Returns the estimate of `estimate_num_classes` together with the score of each count tried.
+
+    The arguments are the same. A flat curve means that the estimate is uncertain.
+    """
     if method not in ("silhouette", "accuracy"):
         raise ValueError(f"`method` must be 'silhouette' or 'accuracy', not {method!r}.")
     check_shape("points", points := np.asarray(points, np.float32), None, None)
@@ -99,7 +116,8 @@ def _by_accuracy(
     random: np.random.Generator, points: np.ndarray, labels: np.ndarray, lowest: int, highest: int
 ) -> ClassCountCurve:
     """Searches a coarse grid, then a fine one around its best count."""
-    from sklearn.cluster import KMeans  # slow to import; unlike ours, it needs no compile a count
+    # Our own k-means would compile again for each count.
+    from sklearn.cluster import KMeans  # slow to import
 
     scores: dict[int, float] = {}
     for _ in range(2):
@@ -117,9 +135,11 @@ def _by_accuracy(
 def _by_silhouette(
     random: np.random.Generator, points: np.ndarray, labels: np.ndarray, lowest: int, highest: int
 ) -> ClassCountCurve:
+    """Scores counts about 5% apart, and returns a weighted mean around the best."""
     counts = _grid(lowest, highest, 2 + int(np.log(highest / lowest) / 0.05))
     points = points - points.mean(0)
-    # Silhouette drifts with the count even without classes. Noise of the same covariance shows how.
+    # The silhouette changes with the count even if there are no classes. Measure that baseline on
+    # Gaussian noise of the same covariance, and subtract it.
     spread = np.linalg.svd(points, compute_uv=False)
     noise = random.standard_normal((len(points), len(spread)), np.float32) * spread
     chance = np.array([silhouette for _, silhouette in _partitions(noise, counts)])
@@ -131,16 +151,18 @@ def _by_silhouette(
         scores = gain * [_labelled_accuracy(labels, clusters) for clusters in clusterings]
     if not scores.any():
         return ClassCountCurve(counts, scores, lowest)
-    # The top of a low, broad peak is noise, so the weaker the classes, the wider the average.
+    # The maximum of a low, broad peak is mostly noise, so average over more counts when the
+    # classes are less distinct.
     weights = (scores / scores.max()) ** max(_SHARPNESS * gain.max(), 2)
     centre = np.average(np.log(counts), weights=weights * np.gradient(np.log(counts)))
     return ClassCountCurve(counts, scores, round(float(np.exp(centre))))
 
 
 def _partitions(points: np.ndarray, counts: np.ndarray) -> Iterator[tuple[np.ndarray, float]]:
-    """A clustering and its silhouette for each count.
+    """Yields a clustering and its mean silhouette for each count.
 
-    All start from one Ward tree, so that neighbouring counts differ by the count and not by luck.
+    All clusterings start from cuts of one Ward tree, so that random initialisation adds no noise
+    to the comparison between counts.
     """
     points = _smoothed(points)
     distances = np.sqrt(squareform(_squared_distances(points, points), checks=False))
@@ -150,14 +172,14 @@ def _partitions(points: np.ndarray, counts: np.ndarray) -> Iterator[tuple[np.nda
         nearest = hierarchy.fcluster(tree, count, "maxclust")
         for _ in range(3):  # k-means updates
             _, clusters, sizes = np.unique(nearest, return_inverse=True, return_counts=True)
-            shares = scipy.sparse.csr_array((1 / sizes[clusters], (clusters, rows)), dtype="f4")
-            squared = _squared_distances(points, shares @ points)
+            averaging = scipy.sparse.csr_array((1 / sizes[clusters], (clusters, rows)), dtype="f4")
+            squared = _squared_distances(points, averaging @ points)
             nearest = squared.argmin(1)
         yield clusters, _silhouette(squared, clusters, sizes)
 
 
 def _silhouette(squared: np.ndarray, clusters: np.ndarray, sizes: np.ndarray) -> float:
-    """With root-mean-square distances, which follow from the `squared` ones to the means."""
+    """The mean silhouette under root-mean-square distances, from `squared` distances to means."""
     if len(sizes) == 1:
         return 0.0
     own = np.arange(len(clusters)), clusters
@@ -170,11 +192,12 @@ def _silhouette(squared: np.ndarray, clusters: np.ndarray, sizes: np.ndarray) ->
 
 
 def _smoothed(points: np.ndarray) -> np.ndarray:
-    """Directions from the origin, averaged twice over the graph of nearest neighbours."""
+    """Scales the points to unit length, and averages each with its nearest neighbours twice."""
     from sklearn.neighbors import kneighbors_graph  # slow to import
     from sklearn.preprocessing import normalize
 
-    # One constant coordinate lets directions tell near from far, which few dimensions need.
+    # Normalising discards the distance from the origin, which matters in few dimensions. An added
+    # constant coordinate preserves that distance as an angle.
     points = points / np.abs(points).max()
     lift = np.full((len(points), 1), np.sqrt(np.square(points).mean()))
     points = normalize(np.hstack([points, lift]))

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from gcr_jax.arrays import as_labels, as_mask, check_shape, dot_rows, same_label
-from gcr_jax.collectives import gather_rows, global_rows, global_sum
-from gcr_jax.mesh import on_mesh
+from gcr_jax._internal.arrays import as_labels, as_mask, check_shape, dot_rows, same_label
+from gcr_jax._internal.collectives import gather_rows, global_rows, global_sum
+from gcr_jax._internal.mesh import on_mesh
 
 
 def self_contrastive_loss(
@@ -22,14 +22,16 @@ def self_contrastive_loss(
     where: Bool[ArrayLike, " B"] | None = None,
     axis_name: str | None = None,
 ) -> Float[Array, ""]:
-    """Each view must find the other view of its image among all other rows.
+    """The self-supervised contrastive loss (InfoNCE) between two views of each image.
+
+    Each view's positive is the other view of its image, and all other rows are its negatives.
 
     Args:
-        views: Two embeddings of each image.
-        keys: Candidates to use in place of `views`, such as a teacher's embeddings.
-        temperature: Divides the dot products.
-        where: False for padding images, which take no part.
-        axis_name: A mapped axis over which the images are divided.
+        views: Two embeddings of each image, at unit length.
+        keys: The embeddings to contrast `views` with, such as a teacher's; by default `views`.
+        temperature: The softmax temperature, above 0.
+        where: False for padding images, which are ignored.
+        axis_name: The name of a mapped axis that divides the images among devices.
 
     >>> views = jnp.stack([jnp.eye(2), jnp.eye(2)])
     >>> round(float(self_contrastive_loss(views)), 4)  # log(1 + 2/e)
@@ -52,9 +54,10 @@ def supervised_contrastive_loss(
     where: Bool[ArrayLike, " B"] | None = None,
     axis_name: str | None = None,
 ) -> Float[Array, ""]:
-    """Each labelled view must find its class among the other labelled rows.
+    """The supervised contrastive loss among the labelled images.
 
-    Images labelled -1 take no part. The other arguments are those of `self_contrastive_loss`.
+    A view's positives are all other views of its class, and its negatives are the views of other
+    classes. Images labelled -1 are ignored. The other arguments are as in `self_contrastive_loss`.
 
     >>> views = jnp.stack([jnp.eye(2), jnp.eye(2)])
     >>> float(supervised_contrastive_loss(views, jnp.array([-1, -1])))
@@ -92,16 +95,19 @@ def affinity_contrastive_loss(
     temperature: float = 0.07,
     axis_name: str | None = None,
 ) -> Float[Array, ""]:
-    """Each anchor must tell its own key and its positives in memory from its negatives.
+    """PromptCAL's contrastive affinity loss, L_CAL.
+
+    Each anchor is drawn towards its own key and its positives in memory, and away from its
+    negatives in memory.
 
     Args:
         anchors: The student's embeddings.
         keys: For each anchor, the teacher's embedding of the other view.
         memory: Earlier teacher embeddings, the same on every device.
-        positive: Each anchor's positives in memory, as from `contrast_sets`.
-        negative: Its negatives. Entries in neither set take no part.
-        temperature: Divides the dot products.
-        axis_name: A mapped axis over which the anchors are divided.
+        positive: Each anchor's positives in memory, as `contrast_sets` returns them.
+        negative: Each anchor's negatives in memory. Entries in neither set are ignored.
+        temperature: The softmax temperature, above 0.
+        axis_name: The name of a mapped axis that divides the anchors among devices.
 
     >>> x, no, yes = jnp.array([[1.0, 0.0]]), jnp.array([[False]]), jnp.array([[True]])
     >>> round(float(affinity_contrastive_loss(x, x, x, no, yes)), 4)  # log 2
@@ -140,7 +146,8 @@ def _contrast(
     scores = scores / temperature
     count = positive.sum(1)
     active = count > 0
-    # An idle anchor gets every candidate, since the gradient of an empty log-sum is NaN.
+    # An anchor without positives keeps every candidate, since the gradient of an empty log-sum is
+    # NaN.
     normaliser = jax.nn.logsumexp(scores, axis=1, where=candidate | ~active[:, None])
     losses = normaliser - scores.sum(1, where=positive) / jnp.maximum(count, 1)
     total = global_sum(losses.sum(where=active), axis_name)

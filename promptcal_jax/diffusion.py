@@ -10,14 +10,15 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from gcr_jax.arrays import as_mask, check_shape, dot_rows
-from gcr_jax.collectives import device_count, gather_rows, global_rows, global_sum
-from gcr_jax.mesh import on_mesh
-from gcr_jax.platforms import by_platform, in_chunks
+from gcr_jax._internal.arrays import as_mask, check_shape, dot_rows
+from gcr_jax._internal.collectives import device_count, gather_rows, global_rows, global_sum
+from gcr_jax._internal.mesh import on_mesh
+from gcr_jax._internal.platforms import by_platform, in_chunks
 
-_ROWS = 16  # that a CPU counts at a time, few enough to stay in its cache
-# From this many nodes for each neighbour, lists are quicker than dense products. A TPU v5e's
-# peak rates put its crossing near 700, but it gathers rows well below its peak.
+_ROWS = 16  # a CPU counts this many rows at a time, few enough to stay in its cache
+# With at least this many nodes for each neighbour, diffusing through neighbour lists is quicker
+# than dense products. A TPU v5e's peak rates put the crossover near 700, but it gathers rows well
+# below its peak.
 _MIN_NODES_PER_NEIGHBOUR = {"cpu": 32, "plain": 2048}
 _COLUMNS_AT_ONCE = {"cpu": 64, "plain": 2048}  # to fit a CPU's cache, and an accelerator's memory
 
@@ -30,10 +31,11 @@ def consensus_graph(
     where: Bool[ArrayLike, " N"] | None = None,
     axis_name: str | None = None,
 ) -> Float[Array, "N N"]:
-    """AᵀA + A + Aᵀ with a zero diagonal, where A marks each node's `k` nearest other nodes.
+    """SemiAG's consensus graph, which counts the neighbourhoods that each two nodes share.
 
-    Nearness is the dot product. Nodes where `where` is False have no edges, and a node with fewer
-    than `k` others takes them all.
+    It is AᵀA + A + Aᵀ with a zero diagonal, where A marks each node's `k` nearest other nodes by
+    dot product. A node with fewer than `k` others takes them all. Nodes where `where` is False have
+    no edges. Under `axis_name`, each device passes and receives its own rows.
 
     >>> nodes = jnp.array([[1.0, 0.0], [0.8, 0.6], [0.0, 1.0]])
     >>> consensus_graph(nodes, k=1).tolist()
@@ -53,9 +55,11 @@ def diffuse(
     where: Bool[ArrayLike, " N"] | None = None,
     axis_name: str | None = None,
 ) -> Float[Array, "N N"]:
-    """Starts at the row-normalised graph P, and repeats Q ← P Q Pᵀ + I.
+    """Spreads affinity along the paths of a graph: SemiAG's diffusion.
 
-    Nodes where `where` is False, which have no edges in `consensus`, get no 1 from I.
+    It starts from Q = P, the row-normalised `consensus`, and repeats Q ← P Q Pᵀ + I `steps` times.
+    Nodes where `where` is False must have no edges, and get no 1 from I. Under `axis_name`, each
+    device passes and receives its own rows.
 
     >>> diffuse(jnp.array([[0.0, 2.0], [2.0, 0.0]])).tolist()
     [[1.0, 1.0], [1.0, 1.0]]
@@ -78,7 +82,7 @@ def diffuse(
 def diffused_consensus(
     nodes: Float[Array, "N d"], k: int, steps: int, real: Bool[Array, " N"], axis_name: str | None
 ) -> Float[Array, "N N"]:
-    """`diffuse` of `consensus_graph`, by whichever way is quicker on the platform."""
+    """Computes `diffuse(consensus_graph(nodes))`, by the quicker algorithm for the platform."""
     lists = _neighbour_lists(nodes, k, real, axis_name)
 
     def on(platform: str) -> Array:
@@ -93,10 +97,12 @@ def diffused_consensus(
 def affinity_threshold(
     diffused: Float[ArrayLike, "N N"], *, quantile: float, axis_name: str | None = None
 ) -> Float[Array, ""]:
-    """The `quantile` of the entries that exceed the mean of the non-zero entries.
+    """Returns the value that a pair's diffused affinity must exceed to be a pseudo-positive.
 
-    When classes separate cleanly, the identity that diffusion adds lifts this to 1 or more, and
-    no pair would pass. The threshold is then taken again without the identity.
+    It is the `quantile`, from 0 to 1, of the entries that exceed the mean of the non-zero entries.
+    When classes separate cleanly, the identity that diffusion adds lifts this to 1 or more, and no
+    pair would pass. The threshold is then computed again without the identity. Under `axis_name`,
+    each device passes its own rows.
 
     >>> float(affinity_threshold(jnp.array([[0.0, 0.125], [0.5, 0.75]]), quantile=0.5))
     0.625
@@ -120,7 +126,7 @@ def top_mask(scores: Array, allowed: Array, k: int) -> Array:
 
 
 def _top_columns(scores: Array, allowed: Array, k: int) -> Array:
-    """A row with too few allowed scores is filled up with the first index out of bounds."""
+    """Returns each row's `k` best allowed columns, padded with an index out of bounds."""
     if k < 1:
         raise ValueError(f"`k` must be at least 1, not {k}.")
     top, columns = jax.lax.top_k(jnp.where(allowed, scores, -jnp.inf), min(k, scores.shape[1]))
@@ -128,14 +134,17 @@ def _top_columns(scores: Array, allowed: Array, k: int) -> Array:
 
 
 def _neighbour_lists(nodes: Array, k: int, real: Array, axis_name: str | None) -> Int[Array, "N k"]:
-    """The nearest others of every device's nodes."""
+    """Returns the indices of each node's `k` nearest other nodes, for the nodes of all devices."""
     allowed = jnp.outer(real, gather_rows(real, axis_name)) & ~_identity_rows(len(nodes), axis_name)
     scores = dot_rows(nodes, gather_rows(nodes, axis_name))
     return gather_rows(_top_columns(scores, allowed, k), axis_name)
 
 
 def _consensus(lists: Array, axis_name: str | None) -> Array:
-    """With C = A + I, CᵀC is the whole sum plus I. Sums of 0 and 1 need no high precision."""
+    """Builds this device's rows of the consensus graph from the neighbour lists.
+
+    With C = A + I, CᵀC is AᵀA + A + Aᵀ + I. Its sums of 0 and 1 need no high-precision product.
+    """
     count = len(lists) // device_count(axis_name)
     closed = jnp.eye(len(lists)).at[jnp.arange(len(lists))[:, None], lists].set(1.0)
     own = jax.lax.dynamic_slice_in_dim(closed, global_rows(count, axis_name)[0], count, axis=1)
@@ -148,12 +157,13 @@ def _diffuse_by_lists(lists: Array, real: Array, most_columns: int, axis_name: s
     With D the degrees, row r of P P Pᵀ is D⁻¹ G G D⁻¹ G D⁻¹ applied to the r-th unit vector.
     """
     size = len(lists)
-    lists = jnp.pad(lists, ((0, 1), (0, 0)), constant_values=size)  # a last node for "none"
+    # an extra last node stands for "no neighbour"
+    lists = jnp.pad(lists, ((0, 1), (0, 0)), constant_values=size)
     memberships = 1 + jnp.bincount(lists.ravel(), length=size + 1)[:, None]
 
     def times_consensus(x: Array) -> Array:
-        # G is CᵀC less its diagonal. With k > 1 every edge lies in a triangle, so wherever the
-        # diagonal is subtracted a true entry remains, and the zeros of Q stay exact.
+        # G is CᵀC without its diagonal. With k > 1 every edge lies in a triangle, so wherever the
+        # diagonal is subtracted a non-zero entry remains, and the zeros of the result stay exact.
         sums = x + sum(x.at[column].get(mode="promise_in_bounds") for column in lists.T)
 
         def spread(total: Array, column: Array) -> tuple[Array, None]:
@@ -168,7 +178,7 @@ def _diffuse_by_lists(lists: Array, real: Array, most_columns: int, axis_name: s
     width = 8 * -(-len(real) // (8 * blocks)) if blocks > 1 else len(real)
 
     def fill_block(block: Array, rows: Array) -> Array:
-        # A last block that would overhang slides back, in the slices and the update alike.
+        # If the last block would overhang, the dynamic slices and the update all shift it back.
         chosen, used = (jax.lax.dynamic_slice_in_dim(x, block * width, width) for x in (own, real))
         units = ((jnp.arange(size + 1)[:, None] == chosen) & used).astype(jnp.float32)
         x = times_consensus(times_consensus(scale * times_consensus(units)))
@@ -190,10 +200,13 @@ def _identity_rows(count: int, axis_name: str | None) -> Array:
 
 
 def _upper_quantile(values: Array, quantile: float, axis_name: str | None) -> Array:
-    """Step 4 on non-negative values, by counting: a sort is slow and does not shard."""
+    """Returns the `quantile` of the non-negative values that exceed their non-zero mean.
+
+    It selects by counting, since a sort is slow and does not shard.
+    """
 
     def over_all(reduce: Callable[[Array], Array], of_rows: Callable[[Array], Array]) -> Array:
-        # A CPU stores the terms before it reduces them; those of a few rows stay in its cache.
+        # A CPU stores all terms before it reduces them. A few rows at a time stay in its cache.
         return by_platform(
             cpu=lambda: reduce(jax.lax.map(of_rows, in_chunks(_ROWS, values)[0])),
             plain=lambda: reduce(of_rows(values)),

@@ -7,13 +7,21 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from gcr_jax.arrays import as_labels, check_shape, dot_rows
-from gcr_jax.mesh import on_mesh
-from gcr_jax.platforms import by_platform
+from gcr_jax._internal.arrays import as_labels, check_shape, dot_rows
+from gcr_jax._internal.mesh import on_mesh
+from gcr_jax._internal.platforms import by_platform
 
 
 class KMeans(NamedTuple):
-    """The restart with the lowest inertia. Cluster c holds the points labelled c."""
+    """The result of `semi_supervised_kmeans`, from the restart with the lowest inertia.
+
+    Attributes:
+        assignments: Each point's cluster. Cluster c holds the points labelled c.
+        centers: The clusters' centres.
+        inertia: The sum of the squared distances from the points to their centres.
+        iterations: The number of updates that the restart made.
+        converged: Whether the restart met `tolerance` within `max_iterations`.
+    """
 
     assignments: Int[Array, " n"]
     centers: Float[Array, "k d"]
@@ -35,7 +43,7 @@ class _Problem(NamedTuple):
         return jnp.where(self.labels >= 0, self.labels, self.distances(centers).argmin(1))
 
     def means(self, assignments: Array, fallback: Array) -> tuple[Array, Array]:
-        """Each cluster's mean, or its `fallback` if it is empty, and whether it has members."""
+        """Returns each cluster's mean (its `fallback` if empty), and whether it has members."""
         count = len(fallback)
         sizes = jax.ops.segment_sum(jnp.ones_like(assignments), assignments, count)[:, None]
         sums = by_platform(
@@ -60,18 +68,25 @@ def semi_supervised_kmeans(
     tolerance: float = 1e-4,
     seeding_trials: int = 1,
 ) -> KMeans:
-    """k-means in which labelled points stay in their class. With no labels it is k-means++.
+    """Runs k-means in which labelled points stay in their class.
+
+    A known class starts at the mean of its labelled points, and the other centres are seeded by
+    k-means++. Without labels this is ordinary k-means++.
 
     Args:
-        key: Seeds the choice of the first centres.
-        points: What to cluster, by Euclidean distance.
-        labels: Classes below `num_clusters`; -1 is unlabelled.
-        num_clusters: Known and novel clusters together. One that runs empty keeps its centre.
-        restarts: Runs from different first centres, one after another.
-        max_iterations: The most updates in a run.
-        tolerance: A run ends when the squared sum of the centres' movements is below this.
-        seeding_trials: Points drawn for each new centre, of which the one that lowers the inertia
-            most is kept. The published protocol draws one.
+        key: Seeds the choice of the initial centres.
+        points: The points to cluster, by Euclidean distance.
+        labels: Each point's class, below `num_clusters`, or -1 if it is unlabelled. Under `jit` a
+            higher label cannot be refused, and makes the `inertia` NaN.
+        num_clusters: The number of clusters, known and novel together. A cluster that loses all
+            its points keeps its last centre.
+        restarts: The number of runs from different initial centres. They run one after another,
+            and the run with the lowest inertia is returned.
+        max_iterations: The most updates that one run may make.
+        tolerance: A run ends when the distances that the centres moved in an update, summed and
+            then squared, are below this.
+        seeding_trials: The number of candidates drawn for each initial centre. The candidate that
+            lowers the inertia most is kept. The published protocol draws one.
 
     >>> points = jnp.array([[0.0], [1.0], [10.0], [11.0]])
     >>> found = semi_supervised_kmeans(jax.random.key(0), points, jnp.array([1, -1, -1, -1]), 2)
@@ -106,7 +121,8 @@ def _best_run(
     num_clusters: int,
     trials: int,
 ) -> KMeans:
-    offset = points.mean(0)  # distances by expansion lose their digits far from the origin
+    # Centre the points, since |x|² - 2x·c + |c|² loses precision far from the origin.
+    offset = points.mean(0)
     points = points - offset
     problem = _Problem(points, jnp.square(points).sum(1), labels)
     class_means, known = problem.means(labels, jnp.zeros((num_clusters, points.shape[1])))
@@ -114,7 +130,7 @@ def _best_run(
     def keep_better(best: KMeans, key: Array) -> tuple[KMeans, None]:
         centers = _seed(key, problem, class_means, known, trials)
         run = _lloyd(problem, centers, max_iterations, tolerance)
-        keep = best.inertia <= run.inertia  # never at first, while the inertia is NaN
+        keep = best.inertia <= run.inertia  # False for the initial NaN, so the first run wins
         return jax.tree.map(lambda old, new: jnp.where(keep, old, new), best, run), None
 
     nothing = KMeans(labels, class_means, jnp.float32(jnp.nan), jnp.int32(0), jnp.array(False))
@@ -123,13 +139,14 @@ def _best_run(
 
 
 def _seed(key: Array, problem: _Problem, centers: Array, known: Array, trials: int) -> Array:
-    """Adds unlabelled points as centres, each drawn by its squared distance to the others."""
+    """Seeds the centres of the novel clusters from the unlabelled points, by k-means++."""
     free = problem.labels < 0
 
     def add(place: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         centers, nearest = state
         weights = jnp.where(free & jnp.isfinite(nearest), nearest, 0.0)
-        # No centre yet, or no point away from one: any unlabelled point will do, or else any.
+        # All weights are zero if there is no centre yet, or if every point lies on a centre. Then
+        # draw uniformly from the unlabelled points, or from all points if none is unlabelled.
         weights = jnp.where(weights.any(), weights, free | ~free.any())
         drawn = jax.random.choice(jax.random.fold_in(key, place), len(free), (trials,), p=weights)
         after = jnp.minimum(nearest[:, None], problem.distances(problem.points[drawn]))
@@ -142,7 +159,7 @@ def _seed(key: Array, problem: _Problem, centers: Array, known: Array, trials: i
 
 
 def _lloyd(problem: _Problem, centers: Array, max_iterations: int, tolerance: float) -> KMeans:
-    """No iteration raises the inertia, so the last is also the best."""
+    """Runs Lloyd's algorithm. No iteration raises the inertia, so the last one is returned."""
 
     def unfinished(state: tuple[Array, Array, Array]) -> Array:
         _, iterations, converged = state

@@ -5,12 +5,15 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int
 
-from gcr_jax.arrays import as_labels, check_shape
-from gcr_jax.collectives import gather_constants
+from gcr_jax._internal.arrays import as_labels, check_shape
+from gcr_jax._internal.collectives import gather_constants
 
 
 class Memory(NamedTuple):
-    """A ring of embeddings. `filled` marks the slots in use; `cursor` is the next to be written."""
+    """A first-in-first-out queue of embeddings and their labels, stored as a ring buffer.
+
+    `filled` marks the slots in use, and `cursor` is the next slot to be written.
+    """
 
     embeddings: Float[Array, "M d"]
     labels: Int[Array, " M"]
@@ -19,7 +22,7 @@ class Memory(NamedTuple):
 
 
 def empty_memory(size: int, width: int) -> Memory:
-    """A memory with room for `size` embeddings."""
+    """Returns an empty `Memory` with room for `size` embeddings of dimension `width`."""
     if size < 1:
         raise ValueError(f"`size` must be at least 1, not {size}.")
     return Memory(
@@ -37,7 +40,10 @@ def update_memory(
     *,
     axis_name: str | None = None,
 ) -> Memory:
-    """Writes a batch over the oldest entries. Under `axis_name`, every device's batch enters.
+    """Returns the memory with a batch written over its oldest entries.
+
+    Under `axis_name` the batches of all devices are written, so the memory stays the same on every
+    device. No gradient flows into the memory.
 
     >>> memory = update_memory(empty_memory(3, 1), jnp.ones((2, 1)), jnp.array([7, 8]))
     >>> update_memory(memory, jnp.ones((2, 1)), jnp.array([9, -1])).labels.tolist()
@@ -48,7 +54,7 @@ def update_memory(
     check_shape("embeddings", embeddings, None, width)
     labels = gather_constants(as_labels("labels", labels, len(embeddings)), axis_name=axis_name)
     embeddings = gather_constants(embeddings, axis_name=axis_name)
-    # Of a batch larger than the memory only the end survives; writing it all would race.
+    # Keep only the end of a batch larger than the memory; repeated slots have no defined winner.
     slots = (memory.cursor + jnp.arange(len(labels)))[-size:] % size
     return Memory(
         jnp.asarray(memory.embeddings).at[slots].set(embeddings[-size:]),

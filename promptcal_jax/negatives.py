@@ -6,16 +6,16 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Int, PRNGKeyArray
 
-from gcr_jax.arrays import as_mask, check_shape
-from gcr_jax.collectives import row_keys
-from gcr_jax.mesh import on_mesh
+from gcr_jax._internal.arrays import as_mask, check_shape
+from gcr_jax._internal.collectives import row_keys
+from gcr_jax._internal.mesh import on_mesh
 from promptcal_jax.affinity import semi_prior
 
-_LOT_BITS = 23  # a uniform float32 is a multiple of 2⁻²³
+_SCORE_BITS = 23  # a uniform float32 is a multiple of 2⁻²³
 
 
 class ContrastSets(NamedTuple):
-    """Two disjoint sets of memory entries for each anchor."""
+    """Each anchor's positives and negatives in the memory, as two disjoint masks."""
 
     positive: Bool[Array, "B M"]
     negative: Bool[Array, "B M"]
@@ -30,9 +30,10 @@ def sample_negatives(
     filled: Bool[ArrayLike, " M"] | None = None,
     axis_name: str | None = None,
 ) -> Bool[Array, "B M"]:
-    """Draws from each row's other entries, without replacement, until both sets total `total`.
+    """Draws negatives for each row, so that its positives and negatives together number `total`.
 
-    A row with more than `total` positives gets all other entries. Under `axis_name`, give every
+    They are drawn without replacement from the memory entries that are `filled` and not `positive`.
+    A row with more than `total` positives gets all of those entries. Under `axis_name`, give every
     device the same key: a row's draw then does not depend on the number of devices.
 
     >>> positive = jnp.array([[True, False, False, False, False]])
@@ -47,18 +48,19 @@ def sample_negatives(
     others = filled & ~positive
     wanted = total - (positive & filled).sum(1, keepdims=True)
 
-    lots = jax.vmap(lambda key: jax.random.uniform(key, (size,)))(row_keys(key, count, axis_name))
-    return others & (_highest(jnp.where(others, lots, -1.0), wanted) | (wanted < 0))
+    keys = row_keys(key, count, axis_name)
+    scores = jax.vmap(lambda key: jax.random.uniform(key, (size,)))(keys)
+    return others & (_highest(jnp.where(others, scores, -1.0), wanted) | (wanted < 0))
 
 
-def _highest(lots: Float[Array, "B M"], wanted: Int[Array, "B 1"]) -> Bool[Array, "B M"]:
-    """Marks each row's `wanted` highest lots from 0 up; a tie goes to the earlier column.
+def _highest(scores: Float[Array, "B M"], wanted: Int[Array, "B 1"]) -> Bool[Array, "B M"]:
+    """Marks each row's `wanted` highest non-negative scores; a tie goes to the earlier column.
 
-    It finds the last of them by counting, a bit at a time: sorts and scatters are slow on a TPU.
+    It finds the cut-off by counting, one bit at a time, as sorts and scatters are slow on a TPU.
     """
 
     def select(values: Array, wanted: Array, bits: int) -> Array:
-        """The largest integer that `wanted` of a row's values reach, or 0."""
+        """Returns the largest integer that at least `wanted` of a row's values reach, or 0."""
 
         def next_bit(index: Array, found: Array) -> Array:
             trial = found | (1 << (bits - 1 - index))
@@ -67,9 +69,9 @@ def _highest(lots: Float[Array, "B M"], wanted: Int[Array, "B 1"]) -> Bool[Array
 
         return jax.lax.fori_loop(0, bits, next_bit, jnp.zeros_like(wanted))
 
-    size, tickets = lots.shape[1], (lots * 2**_LOT_BITS).astype(jnp.int32)
-    last = select(tickets, wanted, _LOT_BITS)
-    above, tied = tickets > last, jnp.where(tickets == last, size - jnp.arange(size), -1)
+    size, integers = scores.shape[1], (scores * 2**_SCORE_BITS).astype(jnp.int32)
+    last = select(integers, wanted, _SCORE_BITS)
+    above, tied = integers > last, jnp.where(integers == last, size - jnp.arange(size), -1)
     still_wanted = wanted - above.sum(1, keepdims=True)
     return above | (tied >= select(tied, still_wanted, (size + 1).bit_length()))
 
@@ -85,9 +87,11 @@ def contrast_sets(
     filled: Bool[ArrayLike, " M"] | None = None,
     axis_name: str | None = None,
 ) -> ContrastSets:
-    """Samples negatives for the pseudo-positives, then corrects both sets with `semi_prior`.
+    """Returns each anchor's positives and negatives for `affinity_contrastive_loss`.
 
-    A labelled pair in the wrong set moves to the other, and every labelled positive is added.
+    It draws negatives as `sample_negatives` does, and then corrects both sets with `semi_prior`. A
+    labelled pair in the wrong set moves to the other set, and every labelled pair of one class
+    becomes positive.
 
     >>> sets = contrast_sets(
     ...     jax.random.key(0), jnp.array([[True, False]]), jnp.array([0]), jnp.array([1, 0])
@@ -95,8 +99,8 @@ def contrast_sets(
     >>> sets.positive.tolist(), sets.negative.tolist()
     ([[False, True]], [[True, False]])
     """
-    check_shape("pseudo_positive", guessed := jnp.asarray(pseudo_positive, bool), None, None)
-    filled = as_mask("filled", filled, guessed.shape[1])
-    drawn = sample_negatives(key, guessed, total=total, filled=filled, axis_name=axis_name)
-    positive = semi_prior(guessed, query_labels, memory_labels, filled=filled)
-    return ContrastSets(positive, (drawn | guessed) & filled & ~positive)
+    check_shape("pseudo_positive", pseudo := jnp.asarray(pseudo_positive, bool), None, None)
+    filled = as_mask("filled", filled, pseudo.shape[1])
+    drawn = sample_negatives(key, pseudo, total=total, filled=filled, axis_name=axis_name)
+    positive = semi_prior(pseudo, query_labels, memory_labels, filled=filled)
+    return ContrastSets(positive, (drawn | pseudo) & filled & ~positive)

@@ -8,6 +8,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [
     "README.md",
     "CHANGELOG.md",
+    "benchmarks/README.md",
     *sorted(f"docs/{file.name}" for file in ROOT.glob("docs/*.md")),
 ]
 

@@ -12,15 +12,14 @@ import gcr_jax
 import graphprompt
 import graphprompt.testing
 import promptcal_jax
-from gcr_jax.backbones import base, layers
 from graphprompt.cli.arguments import parsers
 from graphprompt.config import flatten
 from graphprompt.config.tables import load_table
 from graphprompt.methods import Config, load_config
-from graphprompt.runs.sweep import parse_grid
-from graphprompt.runs.table import TableRuns
+from graphprompt.tools.sweep import parse_grid
+from graphprompt.tools.table import TableRuns
 from tests import manual
-from tests.kernels.plain import normal, unit
+from tests.kernels.plain import unit
 
 
 def test_the_readmes_example():
@@ -28,31 +27,14 @@ def test_the_readmes_example():
     assert all(np.isfinite(x).all() and x.any() for x in jax.tree.leaves(gradients))
 
 
-def test_the_functional_api():
+def test_the_promptcal_step_on_several_devices():
     page = manual.run("docs/api.md")
-    np.testing.assert_allclose(page["by_pmap"]["hidden"], page["by_shard_map"]["hidden"], 0, 1e-6)
-    assert page["partly_labelled"].loss > 0
     step = jax.jit(jax.vmap(page["affinity_step"], (None, None, 0, 0, 0), axis_name="batch"))
     rows, labels = unit(0, 8, 4).reshape(2, 4, 4), np.array([[0, -1], [1, -1]])
     branches = {"class": promptcal_jax.Branch(rows, rows)}
     memories = {"class": promptcal_jax.empty_memory(12, 4)}
     _, memories = step(jax.random.key(0), memories, branches, branches, labels)
     assert memories["class"].labels[0, :8].tolist() == [0, 0, -1, -1, 1, 1, -1, -1]
-
-
-def test_the_backbones_page():
-    page = manual.run("docs/backbones.md", **vars(layers) | vars(base))
-    assert list(page["features"]) == list(page["backbone"].default_taps)
-    own = page["TwoLayers"](7)
-    assert set(own.default_taps) <= set(gcr_jax.list_taps(own, page["images"]))
-
-
-def test_the_class_count_page():
-    truth = np.arange(60) % 3
-    features = 20 * np.eye(3, dtype="f4")[truth] + normal(0, 60, 3)
-    labels = np.where((truth < 2) & (np.arange(60) < 30), truth, -1)
-    given = {"key": jax.random.key(0), "features": features, "labels": labels}
-    assert manual.run("docs/class-count.md", **given)["count"] == 3
 
 
 def test_no_page_has_code_that_no_test_runs():

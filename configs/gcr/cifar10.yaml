@@ -1,4 +1,4 @@
-# The paper's recipe for CNNs. The rate is divided by 5 at epochs 60, 120 and 160.
+# The paper's recipe for CNNs. The learning rate is divided by 5 at epochs 60, 120 and 160.
 method: gcr
 data: {source: cifar10}
 model: {name: resnet34}

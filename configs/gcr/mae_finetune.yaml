@@ -1,5 +1,5 @@
-# The paper's fine-tuning: add model.init_from=RUN, a run of gcr/mae_pretrain.
-# The rate is its base rate, 1e-3, times batch / 256.
+# The paper's fine-tuning. Add model.init_from=RUN, where RUN is a run of gcr/mae_pretrain.
+# The learning rate is the paper's base rate of 1e-3 times batch / 256.
 method: gcr
 data: {source: cifar10}
 model: {name: mae_tiny}

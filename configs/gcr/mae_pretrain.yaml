@@ -1,4 +1,4 @@
-# The paper's masked pre-training. The rate is its base rate, 1.5e-4, times batch / 256.
+# The paper's masked pre-training. The learning rate is its base rate of 1.5e-4 times batch / 256.
 method: mae
 data: {source: cifar10}
 model: {name: mae_tiny}

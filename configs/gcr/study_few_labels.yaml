@@ -1,4 +1,4 @@
-# The study in docs/results.md: 5,000 images, of which 500 keep their label.
+# The few-label study in benchmarks/README.md: 5,000 images, of which 500 keep their label.
 base: gcr/study
 data: {limit: 5000}
 split: {labelled_fraction: 0.1}

@@ -1,4 +1,4 @@
-# The published recipe. It suits DINO and wrecks DINOv2: for that, see promptcal/dinov2.
+# The published recipe. It suits DINO, but ruins DINOv2, for which promptcal/dinov2 is meant.
 method: promptcal
 data: {source: cifar100, threads: 16}
 model: {name: facebook/dino-vitb16}

@@ -1,3 +1,3 @@
 base: promptcal/cub
 split: {protocol: inductive}
-train: {eval_every: 1} # each evaluation is a candidate for selection
+train: {eval_every: 1} # the best checkpoint is chosen among the evaluated epochs

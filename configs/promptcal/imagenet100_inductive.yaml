@@ -1,3 +1,3 @@
 base: promptcal/imagenet100
 split: {protocol: inductive}
-train: {eval_every: 2} # each evaluation is a candidate for selection
+train: {eval_every: 2} # the best checkpoint is chosen among the evaluated epochs

@@ -1,4 +1,4 @@
-# Minutes of training on a CPU, from stored tokens. Set data.source and data.path.
+# Trains from stored tokens, in minutes on a CPU. Set data.source and data.path.
 method: promptcal
 data: {source: cifar10, limit: 4000}
 model: {name: facebook/dinov2-small}

@@ -1,4 +1,4 @@
-# The published recipe of the corrected version, on DINO.
+# The recipe of the authors' corrected version of SelEx, on DINO ViT-B/16.
 method: selex
 data: {source: cifar100, threads: 16}
 model: {name: facebook/dino-vitb16}

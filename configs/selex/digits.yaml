@@ -1,4 +1,5 @@
-# Offline, in about a minute: a tiny ViT from scratch on scikit-learn's digits. 0 to 4 are known.
+# Trains a tiny ViT from scratch on scikit-learn's digits, offline and in about a minute.
+# The classes 0 to 4 are known.
 method: selex
 data: {source: digits}
 model: {name: tiny_vit}

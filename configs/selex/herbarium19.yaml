@@ -1,3 +1,3 @@
 base: selex/aircraft
 data: {source: herbarium19}
-selex: {balance: false} # its classes are of very unequal size
+selex: {balance: false} # Herbarium19's classes differ greatly in size

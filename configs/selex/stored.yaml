@@ -1,4 +1,4 @@
-# From stored tokens, with the model, optimiser and budget of promptcal/stored.
+# Trains from stored tokens, with the same model, optimiser and length as promptcal/stored.
 method: selex
 data: {source: cifar10, limit: 4000}
 model: {name: facebook/dinov2-small}

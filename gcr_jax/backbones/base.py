@@ -1,4 +1,11 @@
-"""What every backbone has in common: its call signature, taps and rematerialisation."""
+"""What every backbone has in common: its call signature, taps and rematerialisation.
+
+A new backbone subclasses `Backbone`, and defines `default_taps` and `_classify`. Build it from
+`layers`, and use only its `batch_norm` and `nn.Dropout` for whatever depends on the batch, because
+`global_batch` reaches nothing else. Wrap block classes in `rematerialised`, and give no submodule
+the name of a tap. List the fields that callers may set in `_options`, and return any limits on the
+image size from `_size_rule`.
+"""
 
 from collections.abc import Iterator
 from numbers import Integral
@@ -47,7 +54,7 @@ def check_positive(**sizes: object) -> None:
 
 
 def rematerialised(block: Block, remat: bool) -> Block:
-    """`block`, recomputed in the backward pass if `remat`.
+    """Returns the block class, wrapped to be recomputed in the backward pass if `remat`.
 
     Give every instance a name: automatic names differ between the two forms.
     """
@@ -58,8 +65,8 @@ class Backbone(nn.Module):
     """A classifier that sows named activations into the collection "taps".
 
     Attributes:
-        num_classes: Width of the logits.
-        dtype: Compute type. Parameters, batch statistics and logits stay float32.
+        num_classes: The number of logits.
+        dtype: The type to compute in. Parameters, batch statistics and logits stay float32.
         remat: Whether to recompute each block in the backward pass.
     """
 
@@ -88,7 +95,7 @@ class Backbone(nn.Module):
 
     @nn.nowrap
     def _size_rule(self) -> dict[str, int]:
-        """Keyword arguments of `check_images`."""
+        """The model's limits on the image size, as keyword arguments of `check_images`."""
         return {}
 
     @nn.nowrap

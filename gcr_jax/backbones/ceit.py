@@ -1,10 +1,13 @@
-"""CeiT-Tiny (Yuan et al., 2021): a convolutional stem and MLP, and attention over class tokens."""
+"""CeiT-Tiny (Yuan et al., 2021): a convolutional stem and MLP, and attention over class tokens.
+
+The 7×7 stem pads by 4 and not by 3, as in the GCR authors' code.
+"""
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from gcr_jax.arrays import gelu
+from gcr_jax._internal.arrays import gelu
 from gcr_jax.backbones.base import Backbone, Images, Logits, Tokens, rematerialised
 from gcr_jax.backbones.convolution import Conv
 from gcr_jax.backbones.layers import conv_bn, head, layer_norm, max_pool_2x2
@@ -70,7 +73,7 @@ class CeiT(Backbone):
 
     @nn.nowrap
     def _read_out(self, class_tokens: Tokens) -> Float[Array, "n width"]:
-        """The last block's class token attends to those of all blocks."""
+        """Lets the last block's class token attend to the class tokens of all blocks."""
         attended = attention(layer_norm(class_tokens, "readout_norm1"), 4, qkv_bias=False)
         x = self._tap("readout", (class_tokens + attended)[:, -1])
         return x + mlp(layer_norm(x, "readout_norm2"), 2)

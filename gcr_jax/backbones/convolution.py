@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from gcr_jax._internal.platforms import by_platform
 from gcr_jax.backbones import cpu_convolution as cpu
 from gcr_jax.backbones.base import Images, Kernel
 from gcr_jax.backbones.cpu_convolution import Geometry, plain
 from gcr_jax.backbones.initializers import Init, fan_in_uniform
-from gcr_jax.platforms import by_platform
 
 # The CPU path writes out one term for each kernel position, which only pays for small kernels.
 _LARGEST_CPU_KERNEL = 3
@@ -49,8 +49,9 @@ class Conv(nn.Module):
 def _convolve(geometry: Geometry, x: Images, kernel: Kernel) -> Images:
     if len(kernel) > _LARGEST_CPU_KERNEL or any(jax.typeof(x).sharding.spec):
         return plain(geometry, x, kernel)
-    # Under `shard_map`, a custom rule needs operands that vary over the same devices. Adding a
-    # zero of the other's type says so, and JAX then sums the devices' gradients by itself.
+    # Under `shard_map`, a custom gradient rule needs operands that vary over the same devices.
+    # Adding a zero of the other operand's type marks them so, and JAX then sums the devices'
+    # gradients by itself.
     x, kernel = x + lax.full_like(kernel, 0, shape=()), kernel + lax.full_like(x, 0, shape=())
     return _with_own_gradients(geometry, x, kernel)
 

@@ -1,7 +1,7 @@
 """A convolution and its two gradients, in the forms that XLA runs fastest on a CPU.
 
-Its own grouped convolutions and kernel gradients are up to 40 times slower, and its gradient of a
-strided input multiplies mostly zeros.
+XLA's own grouped convolutions and kernel gradients are up to 40 times slower, and its gradient for
+a strided input multiplies mostly zeros.
 """
 
 import functools
@@ -15,16 +15,16 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Array
 
+from gcr_jax._internal.platforms import can_be_chunked, in_chunks
 from gcr_jax.backbones import winograd
 from gcr_jax.backbones.base import Images, Kernel
-from gcr_jax.platforms import can_be_chunked, in_chunks
 
 _PIXELS_PER_CHUNK = 1024
-_MOST_GROUPS = 4  # each is written out, and adds to the time to compile
+_MOST_GROUPS = 4  # each group is a separate convolution, and adds to the compile time
 # With fewer channels or pixels than these, Winograd's transforms cost more than they save.
 _WINOGRAD_CHANNELS, _WINOGRAD_PIXELS = 32, 512
-# On maps this small and wide, such as a pretrained ResNet's last at 64 px, XLA's own convolution is
-# some 50 times slower than one product.
+# On feature maps this small and wide, such as a pretrained ResNet's last map at 64 px, XLA's own
+# convolution is some 50 times slower than a single matrix product.
 _TINY_SIDE, _TINY_CHANNELS = 2, 256
 
 
@@ -59,7 +59,10 @@ def convolve(geometry: Geometry, x: Images, kernel: Kernel) -> Images:
 
 
 def input_gradient(geometry: Geometry, x: Images, kernel: Kernel, dy: Images) -> Images:
-    """Pixels at one place in their stride × stride cell meet only a part of the kernel."""
+    """Returns the gradient for `x`, as a stride-1 convolution for each offset within the stride.
+
+    The pixels at one offset in their stride × stride cell only ever meet a part of the kernel.
+    """
     stride, padding, groups = geometry
     height, width, per_group, _ = kernel.shape
     kernel = kernel.reshape(height, width, per_group, groups, -1).transpose(0, 1, 4, 3, 2)
@@ -114,7 +117,7 @@ def _dense_gradient(geometry: Geometry, x: Images, kernel: Kernel, dy: Images) -
         errors = dy.reshape(-1, features).astype(wide)
         if patch <= 2 * features:
             return (patches.T @ errors).reshape(kernel.shape)
-        # The barrier keeps XLA from transposing the patches, the larger operand, instead.
+        # The barrier keeps XLA from transposing the larger operand, the patches, instead.
         return (lax.optimization_barrier(errors.T) @ patches).T.reshape(kernel.shape)
 
     if patch <= max(x.shape[3], 2 * features):  # the patches take little room
@@ -125,7 +128,10 @@ def _dense_gradient(geometry: Geometry, x: Images, kernel: Kernel, dy: Images) -
 
 
 def _depthwise_gradient(geometry: Geometry, x: Images, kernel: Kernel, dy: Images) -> Kernel:
-    """Adds up a map for each kernel position, since XLA would store a reduction's every term."""
+    """Returns a depthwise kernel's gradient, accumulating a map for each kernel position.
+
+    With a plain reduction, XLA would first store every term.
+    """
     x, stride, images = _pad(geometry, x), geometry.stride, math.gcd(len(x), 4)
     span = [1 + stride * (side - 1) for side in dy.shape[1:3]]
     places = list(itertools.product(*map(range, kernel.shape[:2])))
@@ -145,7 +151,7 @@ def _depthwise_gradient(geometry: Geometry, x: Images, kernel: Kernel, dy: Image
 
 
 def _join_groups(kernel: Kernel, groups: int, is_winograd: bool) -> tuple[Kernel, int]:
-    """The same convolution with fewer, wider groups, which have zeros between their parts."""
+    """Rewrites a grouped kernel with fewer, wider groups, each of which is block-diagonal."""
     *size, per_group, features = kernel.shape
     least = _WINOGRAD_CHANNELS / per_group if is_winograd else groups / _MOST_GROUPS
     joined = next((i for i in range(1, groups) if groups % i == 0 and i >= least), groups)
@@ -173,7 +179,7 @@ def _shifts(geometry: Geometry, x: Images, kernel: Kernel) -> list[Images]:
 
 
 def _pad(geometry: Geometry, x: Images) -> Images:
-    """A negative padding crops."""
+    """Pads the images as `geometry` says. A negative padding crops."""
     edges = [(*pad, 0) for pad in ((0, 0), *geometry.padding, (0, 0))]
     return lax.pad(x, jnp.zeros((), x.dtype), edges)
 

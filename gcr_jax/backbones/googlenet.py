@@ -9,7 +9,7 @@ from gcr_jax.backbones.base import Images, Logits, rematerialised
 from gcr_jax.backbones.layers import Dropout, conv_bn, global_average, head, max_pool_3x3
 from gcr_jax.backbones.stems import StemmedBackbone
 
-# Tap name to the widths of an inception module; None is a pool.
+# Maps each tap's name to the widths of its inception module, or to None for a max pool.
 _LAYERS = {
     "pool2": None,
     "inception3a": (64, 96, 128, 16, 32, 32),

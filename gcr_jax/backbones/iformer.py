@@ -5,7 +5,7 @@ import functools
 import flax.linen as nn
 import jax.numpy as jnp
 
-from gcr_jax.arrays import gelu
+from gcr_jax._internal.arrays import gelu
 from gcr_jax.backbones.base import DropPathBackbone, Images, Logits, rematerialised
 from gcr_jax.backbones.convolution import Conv
 from gcr_jax.backbones.initializers import small_normal

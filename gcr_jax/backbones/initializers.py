@@ -13,7 +13,7 @@ Init = Callable[[int], tuple[Initializer, Initializer]]
 
 
 def fan_in_uniform(fan_in: int) -> tuple[Initializer, Initializer]:
-    """PyTorch's default, which the published recipes were tuned with."""
+    """PyTorch's default initialisation, which the published recipes were tuned with."""
     bound = fan_in**-0.5
 
     def uniform(key: Array, shape: tuple[int, ...], dtype: Any = jnp.float32) -> Array:
@@ -23,7 +23,7 @@ def fan_in_uniform(fan_in: int) -> tuple[Initializer, Initializer]:
 
 
 def small_normal(fan_in: int) -> tuple[Initializer, Initializer]:
-    """The transformers' scheme: deviation 0.02 at any width."""
+    """The transformers' initialisation: a standard deviation of 0.02, whatever the fan-in."""
     return initializers.normal(0.02), initializers.zeros
 
 

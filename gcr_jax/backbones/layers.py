@@ -12,11 +12,11 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from gcr_jax._internal.mesh import reshape_samples
 from gcr_jax.backbones.base import Images, Logits
 from gcr_jax.backbones.batch_norm import BatchNorm
 from gcr_jax.backbones.convolution import Conv
 from gcr_jax.backbones.initializers import Init, fan_in_uniform
-from gcr_jax.mesh import reshape_samples
 
 Features = Float[Array, "n ... channels"]
 Activation = Callable[[Features], Features]
@@ -32,7 +32,7 @@ def linear(
 
 
 def head(x: Float[Array, "n width"], num_classes: int, weights: Init = fan_in_uniform) -> Logits:
-    """The last layer runs in float32: it is cheap, and rounded logits would blur the loss."""
+    """The classification layer. It runs in float32, which is cheap and keeps the logits precise."""
     return linear(x.astype(jnp.float32), num_classes, "head", weights=weights)
 
 
@@ -60,7 +60,7 @@ def conv_bn(
 
 
 class Dropout(nn.Dropout):
-    """Flax's dropout with the same draws, which also takes a batch that explicit axes divide."""
+    """Flax's dropout with the same random masks, but also for an explicitly sharded batch."""
 
     @nn.compact
     def __call__(self, x: Features) -> Features:  # type: ignore[override]
@@ -76,17 +76,17 @@ def drop_path(x: Features, rate: float, train: bool) -> Features:
 
 
 def _cells(x: Images) -> Float[Array, "n rows 2 columns 2 channels"]:
-    """2×2 cells; an odd last row or column is left out, as in PyTorch's pools."""
+    """Splits a map into 2×2 cells. An odd last row or column is dropped, as in PyTorch's pools."""
     _, height, width, channels = x.shape
     rows, columns = height // 2, width // 2
     return reshape_samples(x[:, : 2 * rows, : 2 * columns], rows, 2, columns, 2, channels)
 
 
 def largest(candidates: Iterable[Array]) -> Array:
-    """The elementwise maximum; its gradient goes to the first of equals, and a NaN stays.
+    """Returns the elementwise maximum. In a tie the first gets the gradient, and a NaN propagates.
 
-    The gradient of `max` finds the winner by equality with the result. It is lost wherever XLA
-    recomputes the input, such as a batch norm, with other rounding.
+    The gradient of `max` finds the winner by comparing each input with the result. It vanishes if
+    XLA recomputes the input, such as a batch norm, with different rounding.
     """
     return functools.reduce(lambda a, b: jnp.where((a >= b) | jnp.isnan(a), a, b), candidates)
 
@@ -97,7 +97,7 @@ def max_pool_2x2(x: Images) -> Images:
 
 @jax.custom_vjp
 def _largest_of_cells(cells: Array) -> Images:
-    """The gradient is written in one pass; autodiff would pad and add four."""
+    """Returns each cell's maximum. Its gradient takes one pass; autodiff would pad and add four."""
     return _pool_and_places(cells)[0]
 
 

@@ -1,6 +1,7 @@
 """A masked autoencoder (He et al., 2022) at CIFAR scale, and the classifier fine-tuned from it.
 
-Both keep the encoder's parameters under "encoder": fine-tuning copies that subtree.
+Both keep the encoder's parameters under "encoder": fine-tuning copies that subtree. The GCR paper
+does not state its model's size, so the defaults are those of the CIFAR port IcarusWizard/MAE.
 """
 
 import flax.linen as nn
@@ -78,7 +79,10 @@ class MaskedAutoencoder(nn.Module):
 
     @nn.compact
     def __call__(self, images: Images, noise: Float[Array, "n patches"]) -> Float[Array, " n"]:
-        """Each sample's pixel MSE on its hidden patches; those of lowest noise stay visible."""
+        """Returns each sample's pixel MSE on its hidden patches.
+
+        The patches with the lowest `noise` stay visible.
+        """
         check_images(images, type(self).__name__, multiple_of=self.patch_size)
         target = _patches(jnp.asarray(images, jnp.float32), self.patch_size)
         n, total, pixels = target.shape

@@ -1,14 +1,17 @@
-"""MobileViT (Mehta and Rastegari, 2022) as the GCR paper builds it, which is not Apple's model."""
+"""MobileViT (Mehta and Rastegari, 2022) as the GCR paper builds it, which is not Apple's model.
+
+It has a single attention head of width 32, and no activation after a unit's expanding convolution.
+"""
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
+from gcr_jax._internal.mesh import reshape_samples
 from gcr_jax.backbones.base import Backbone, Images, Logits, rematerialised
 from gcr_jax.backbones.convolution import Conv
 from gcr_jax.backbones.layers import Dropout, conv_bn, global_average, head, layer_norm, linear
 from gcr_jax.backbones.transformer import Sequences, mlp, self_attend
-from gcr_jax.mesh import reshape_samples
 
 _HEAD_WIDTH = 32
 _TRANSFORMERS = ((2, 2), (4, 4), (3, 4))  # layers and MLP ratio of stages 2 to 4
@@ -53,7 +56,7 @@ class Layer(nn.Module):
 
 
 def unfold(x: Images) -> Float[Array, "n 4 patches width"]:
-    """One sequence for each place in a 2×2 patch. Odd sides are padded with zeros."""
+    """Regroups a map into a sequence for each position in a 2×2 patch. Odd sides get zeros."""
     _, height, width, channels = x.shape
     rows, columns = -(-height // 2), -(-width // 2)
     x = jnp.pad(x, [(0, 0), (0, height % 2), (0, width % 2), (0, 0)])

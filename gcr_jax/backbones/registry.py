@@ -68,12 +68,15 @@ _MODELS: dict[str, tuple[type[Backbone], dict[str, Any]]] = {
 
 
 def list_models() -> list[str]:
-    """The names that `create_model` accepts, sorted."""
+    """Returns the sorted names that `create_model` accepts.
+
+    They are the 26 classifiers of the GCR paper, and `small_cnn` for first runs on a CPU.
+    """
     return sorted(_MODELS)
 
 
 def options_for(name: str, side: int) -> dict[str, Any]:
-    """The options that images of `side` px need, where a backbone's defaults suit small ones.
+    """Returns the options that adapt a backbone to images of `side` px, if it needs any.
 
     >>> options_for("resnet18", 224), options_for("mae_tiny", 224), options_for("resnet18", 64)
     ({'stem': 'imagenet'}, {'patch_size': 16}, {})
@@ -95,18 +98,26 @@ def create_model(
     remat: bool = False,
     **options: Any,
 ) -> Backbone:
-    """Builds a backbone. The image size is taken from the input at initialisation.
+    """Builds an untrained classifier by name. It takes the image size from its input at `init`.
+
+    The result is a Linen module. `model.apply(variables, images, train=False)` maps floating-point
+    NHWC images to logits, and sows the activations named in `model.all_taps` into the collection
+    "taps". `model.default_taps` lists the taps that GCR's placements choose from. To train, pass
+    `train=True, mutable=["batch_stats"], rngs={"dropout": key}`. The model has custom gradients, so
+    it does not support `jax.jvp` or `jax.jacfwd`.
 
     Args:
         name: One of `list_models()`.
-        num_classes: Width of the logits.
-        dtype: Compute type. Parameters and logits stay float32.
-        remat: Recompute each block in the backward pass to save memory. Parameters are the same.
-        **options: The model's own options, such as `stem="imagenet"` for a CNN.
-
-    Returns:
-        A Linen module: `model.apply(variables, images, train=False)` maps NHWC images to logits,
-        and sows the activations named in `model.all_taps` into the collection "taps".
+        num_classes: The number of logits.
+        dtype: The floating-point type to compute in. Parameters, batch statistics and logits stay
+            float32.
+        remat: Whether to recompute each block in the backward pass, to save memory. The parameters
+            are the same either way.
+        **options: The model's own options. Every CNN but `small_cnn` takes `stem`: "cifar" (the
+            default) for images of up to 64 px, or "imagenet", which downsamples, for 128 px and
+            more. Swin, iFormer and ViG take `drop_path`, the last block's rate, in [0, 1).
+            `small_cnn` takes `width` (32). `mae_tiny` takes `width` (192), `depth` (12), `heads`
+            (3) and `patch_size` (2).
 
     Raises:
         ValueError: The name, an option or a value is not valid.

@@ -61,7 +61,7 @@ class Bottleneck(ResidualBlock):
 
 
 class ResNeXtBlock(Bottleneck):
-    """Groups the first 1×1 too, as the GCR paper's models do and Xie et al. (2017) do not."""
+    """Also groups the first 1×1 convolution, as the GCR paper does but Xie et al. (2017) do not."""
 
     inner_multiple: int = 2
     groups: int = 32
@@ -83,7 +83,11 @@ class SEBlock(BasicBlock):
 
 
 class StochasticBlock(BasicBlock):
-    """Keeps its branch with probability `survival`, by one draw for the whole batch."""
+    """Keeps its branch with probability `survival`, decided once for the whole batch.
+
+    As in the GCR authors' code, the branch is scaled in evaluation and not in training, and no ReLU
+    follows the sum.
+    """
 
     survival: float = 1.0
 

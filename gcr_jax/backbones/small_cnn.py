@@ -5,7 +5,8 @@ import flax.linen as nn
 from gcr_jax.backbones.base import Backbone, Images, Logits, check_positive, rematerialised
 from gcr_jax.backbones.layers import conv_bn, global_average, head, max_pool_2x2
 
-# Width multiple, and whether a pool follows. Pooling early keeps the wide layers on small maps.
+# Each layer's width as a multiple of the first, and whether a pool follows. Pooling early keeps the
+# wide layers on small maps.
 _LAYERS = ((1, True), (2, True), (2, True), (4, False), (4, False))
 
 

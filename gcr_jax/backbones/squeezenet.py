@@ -8,7 +8,7 @@ from gcr_jax.backbones.convolution import Conv
 from gcr_jax.backbones.layers import conv_bn, global_average, max_pool_2x2
 from gcr_jax.backbones.stems import StemmedBackbone
 
-# Tap name to (width, bypass); None is a pool.
+# Maps each tap's name to its fire module's (width, bypass), or to None for a max pool.
 _LAYERS = {
     "fire2": (128, False),
     "fire3": (128, True),

@@ -23,7 +23,7 @@ class StemmedBackbone(Backbone):
 
     @nn.nowrap
     def _downsamples(self, x: Images) -> bool:
-        """Whether the stem is the one for large images. Warns if `x` calls for the other."""
+        """Whether the stem is "imagenet". Warns if the size of `x` suits the other stem."""
         side, downsamples = min(x.shape[1:3]), self.stem == "imagenet"
         if downsamples and side <= _SMALL_SIDE:
             problem, remedy = "shrinks them before the first block, which costs accuracy", "cifar"

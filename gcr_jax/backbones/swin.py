@@ -5,12 +5,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
+from gcr_jax._internal.mesh import reshape_samples
 from gcr_jax.backbones.base import DropPathBackbone, Images, Logits, rematerialised
 from gcr_jax.backbones.convolution import Conv
 from gcr_jax.backbones.initializers import small_normal
 from gcr_jax.backbones.layers import drop_path, global_average, head, layer_norm, linear
 from gcr_jax.backbones.transformer import as_tokens, attention, mlp
-from gcr_jax.mesh import reshape_samples
 
 _WINDOW = 7
 _SPAN = 2 * _WINDOW - 1  # relative positions along one axis

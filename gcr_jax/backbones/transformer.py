@@ -7,18 +7,19 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from gcr_jax.arrays import gelu
-from gcr_jax.attention import attend
+from gcr_jax._internal.arrays import gelu
+from gcr_jax._internal.attention import attend
+from gcr_jax._internal.mesh import for_each_sample
+from gcr_jax._internal.platforms import can_be_chunked, chunk_size
 from gcr_jax.backbones.base import Images, Tokens, rematerialised
 from gcr_jax.backbones.initializers import Init, Initializer, fan_in_uniform
 from gcr_jax.backbones.layers import Activation, Features, layer_norm, linear
-from gcr_jax.capture_linen import COLLECTION
-from gcr_jax.mesh import for_each_sample
-from gcr_jax.platforms import can_be_chunked, chunk_size
+from gcr_jax.capture.linen import COLLECTION
 
 Sequences = Float[Array, "n ... tokens width"]
 
-_VALUES_PER_CHUNK = 1 << 26  # in all blocks' inputs; their activations take about 4 GB in float32
+# counted over all blocks' inputs; the activations then take about 4 GB in float32
+_VALUES_PER_CHUNK = 1 << 26
 
 
 def self_attend(
@@ -86,7 +87,7 @@ def transformer_blocks(
         return chain(rematerialised(TransformerBlock, remat), x)
     size = chunk_size(len(x), _VALUES_PER_CHUNK // (x[0].size * len(names)))
     step = nn.remat(lambda _owner, _carry, chunk: (None, chain(TransformerBlock, chunk)))
-    # Each chunk takes every few images, so that a batch sharded under `jit` stays in place.
+    # Each chunk takes evenly spaced images, so that a batch sharded under `jit` stays in place.
     in_turn = nn.scan(step, variable_broadcast="params", in_axes=1, out_axes=1)
     _, outputs = in_turn(owner, None, x.reshape(size, -1, *x.shape[1:]))
     return [output.reshape(x.shape) for output in outputs]
@@ -98,7 +99,7 @@ def as_tokens(x: Images) -> Tokens:
 
 
 def add_positions(module: nn.Module, x: Features, name: str, init: Initializer) -> Features:
-    """Adds a learned table, owned by `module`, whose shape the first input fixes."""
+    """Adds a learned position table, owned by `module`. The input at `init` fixes its shape."""
     if module.has_variable("params", name):
         learned: tuple[int, ...] = module.get_variable("params", name).shape
         if learned != x.shape[1:]:

@@ -1,4 +1,4 @@
-"""The isotropic Vision GNN (Han et al., 2022): patches are nodes, linked to their nearest."""
+"""The isotropic Vision GNN (Han et al., 2022), which links each patch to its nearest neighbours."""
 
 import functools
 
@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from gcr_jax.arrays import gelu
+from gcr_jax._internal.arrays import gelu
 from gcr_jax.backbones.base import DropPathBackbone, Images, Logits, Tokens, rematerialised
 from gcr_jax.backbones.initializers import he_normal
 from gcr_jax.backbones.layers import conv_bn, drop_path, global_average, head, largest
@@ -52,7 +52,7 @@ class ViG(DropPathBackbone):
 
     @property
     def default_taps(self) -> tuple[str, ...]:
-        # One after each run of four blocks that share a dilation.
+        # A tap after each run of four blocks that share a dilation.
         return ("stem", *self.all_taps[4:-1:4], "pool")
 
     @property

@@ -12,17 +12,18 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, Float
 
+from gcr_jax._internal.platforms import in_chunks
 from gcr_jax.backbones.base import Images, Kernel
-from gcr_jax.platforms import in_chunks
 
 _TILE = 4
 _PIXELS_PER_CHUNK = 8192
-# With infinity, these are the six points. They round less than the usual 0, ±1 and ±2.
+# With infinity, these are the six interpolation points. They give smaller rounding errors than the
+# usual 0, ±1 and ±2.
 _POINTS = np.array([0, 0.75, -0.75, 1.5, -1.5])
 
 
 def _powers(count: int) -> np.ndarray:
-    """Evaluates a polynomial of `count` coefficients at the points."""
+    """Returns the matrix that evaluates a polynomial of `count` coefficients at the six points."""
     return np.vstack([np.vander(_POINTS, count, increasing=True), np.eye(count)[-1]])
 
 
@@ -51,7 +52,7 @@ def kernel_gradient(x: Images, dy: Images, groups: int) -> Kernel:
         dy = dy.reshape(n, height // _TILE, _TILE, width // _TILE, _TILE, groups, -1)
         errors = _OUTPUT_2D @ dy.transpose(2, 4, 5, 0, 1, 3, 6).reshape(_TILE**2, -1)
         errors = errors.reshape(36, groups, -1, features // groups)
-        # Were the pixels the transposed side, XLA would fuse that into their sums, at 5× the cost.
+        # Transposing the pixels instead would make XLA fuse that into their sums, at 5× the cost.
         return total + errors.mT @ _to_points(chunk[0], groups), None
 
     zero = jnp.zeros_like(dy, shape=(36, groups, dy.shape[3] // groups, x.shape[3] // groups))
@@ -61,7 +62,10 @@ def kernel_gradient(x: Images, dy: Images, groups: int) -> Kernel:
 
 
 def _to_points(x: Images, groups: int) -> Float[Array, "36 groups tiles channels"]:
-    """Written out as sums, this is a single pass, with no copy of the overlapping tiles."""
+    """Applies the input transform to each tile.
+
+    It is written out as sums, which makes it a single pass with no copy of the overlapping tiles.
+    """
     x = _whole_tiles(x, 1)
     x = jnp.moveaxis(x.reshape(*x.shape[:3], groups, -1), 3, 0)
     x = x.reshape(1, -1, *x.shape[2:])

@@ -22,7 +22,11 @@ _EXPLAINED = (UserError, TrainingError, InstallationError, OSError)  # shown wit
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Runs a command. Returns 2 for a mistake, 1 for a failure, 128 + the signal for a stop."""
+    """Runs a command and returns its exit status.
+
+    The status is 0 for success, 2 for a user's mistake, 1 for a failure, and 128 plus the signal's
+    number for an interruption.
+    """
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -65,7 +69,7 @@ def _run(argv: list[str]) -> None:
     except _EXPLAINED:
         raise
     except Exception:
-        import_libraries()  # names a broken installation, if that is the cause
+        import_libraries()  # raises a clearer error if a broken installation is the cause
         raise
 
 

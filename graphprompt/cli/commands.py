@@ -1,11 +1,13 @@
 """What each command does. JAX is imported as late as possible, so that mistakes show fast."""
 
+import contextlib
 import hashlib
 import json
 import os
 import re
 import shlex
 import sys
+import tempfile
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -100,7 +102,7 @@ def sort(arguments: Namespace) -> None:
 def plan(arguments: Namespace) -> None:
     os.environ["JAX_PLATFORMS"] = "cpu"  # importing a user's method must not take the TPU
     config = load_config(arguments.config, arguments.overrides)
-    from graphprompt.runs.planning import format_plan, plan
+    from graphprompt.tools.planning import format_plan, plan
 
     figures = plan(config, arguments.topology)
     print(json.dumps(figures, indent=2) if arguments.json else format_plan(figures))
@@ -109,8 +111,8 @@ def plan(arguments: Namespace) -> None:
 def sweep(arguments: Namespace) -> None:
     keep_freed_memory()
     _start_jax(arguments)
-    from graphprompt.runs import sweep
     from graphprompt.runtime.devices import say
+    from graphprompt.tools import sweep
 
     config, overrides = _given_source(arguments)
     say(sweep.sweep(config, overrides, arguments.out, arguments.figures, arguments.baseline))
@@ -121,18 +123,23 @@ def table(arguments: Namespace) -> None:
         print("\n".join(f"{name:28}{load_table(name).title}" for name in list_tables()))
         return
     loaded = load_table(arguments.table)
-    if arguments.out is None:
+    if arguments.out is None and not arguments.no_train:
         raise UserError("Give --out a folder for the table's runs.")
     if arguments.no_train:
         os.environ["JAX_PLATFORMS"] = "cpu"  # the command that is training holds the accelerator
     else:
         keep_freed_memory()
         _start_jax(arguments)
-    from graphprompt.runs.table import TableRuns
     from graphprompt.runtime.devices import say
+    from graphprompt.tools.table import TableRuns
 
-    runs = TableRuns(loaded, arguments.overrides, arguments.out, arguments.rows, arguments.arms)
-    say(runs.text() if arguments.no_train else runs.train())
+    # Without --out, an empty folder shows the table with no finished runs.
+    folder = (
+        contextlib.nullcontext(arguments.out) if arguments.out else tempfile.TemporaryDirectory()
+    )
+    with folder as out:
+        runs = TableRuns(loaded, arguments.overrides, out, arguments.rows, arguments.arms)
+        say(runs.text() if arguments.no_train else runs.train())
 
 
 def prepare(arguments: Namespace) -> None:
@@ -147,9 +154,9 @@ def doctor(arguments: Namespace) -> None:
     keep_freed_memory()
     config = load_config(*_config_source(arguments))
     _start_jax(arguments)
-    from graphprompt.runs.doctor import examine
     from graphprompt.runtime.devices import say
     from graphprompt.runtime.hosts import start_devices, wait_for_hosts
+    from graphprompt.tools.doctor import examine
 
     start_devices()
     findings, failed = examine(config, arguments.out), []
@@ -157,9 +164,10 @@ def doctor(arguments: Namespace) -> None:
     for name, finding in findings:
         say(markdown_row((name, *finding)).rstrip())
         sys.stdout.flush()  # if the next check hangs, the table shows which
-        failed += [name] * (finding.verdict == "FAILED")
+        if finding.verdict == "FAILED":
+            failed.append(name)
     wait_for_hosts()
-    if failed:  # all hosts know it, so they can part in order
+    if failed:  # every host knows of the failure, so they can all exit normally
         sys.exit(f"error: these checks failed: {'; '.join(failed)}.")
 
 
@@ -168,7 +176,10 @@ def presets(_: Namespace) -> None:
 
 
 def _start_jax(hosts: Namespace | None = None) -> None:
-    """Prepares JAX for a command. One without the flags of `hosts` never waits for another host."""
+    """Prepares JAX for a command.
+
+    `hosts` holds the flags for several hosts. Without it, the command runs on this host alone.
+    """
     from graphprompt.runtime.devices import enable_compilation_cache, use_most_gpu_memory
     from graphprompt.runtime.hosts import join_hosts, keep_to_one_tpu_chip
 
@@ -182,12 +193,13 @@ def _start_jax(hosts: Namespace | None = None) -> None:
 
 
 def _config_source(arguments: Namespace) -> tuple[str, list[str]]:
-    """The preset or file, and the overrides, of a command whose CONFIG may be left out."""
+    """Returns the preset or file, and the overrides. Without a CONFIG it is a digits preset."""
     source, overrides = _given_source(arguments)
     return source or offline_preset(overrides), overrides
 
 
 def _given_source(arguments: Namespace) -> tuple[str | None, list[str]]:
+    """Returns CONFIG and the overrides. If CONFIG is omitted, argparse gives it an override."""
     source, overrides = arguments.config, arguments.overrides
     if source and "=" in source and not os.path.isfile(source):
         return None, [source, *overrides]
@@ -201,7 +213,7 @@ def _is_config(name: str) -> bool:
 
 
 def _default_run(config: Config, source: str, overrides: list[str]) -> str:
-    """Names a run folder. The same command gives the same one, and other overrides another."""
+    """Names a run folder after the config and a hash of the overrides that affect the result."""
     overrides = [text for text in overrides if names_a_run(config, text.partition("=")[0])]
     name = source if source in list_presets() else Path(source).stem
     folder = "runs/" + re.sub(r"[^\w-]", "-", name)

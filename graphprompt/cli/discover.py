@@ -5,65 +5,109 @@ import shlex
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("images", metavar="IMAGES", help="a folder, or embeddings as .npy")
+    parser.add_argument(
+        "images",
+        metavar="IMAGES",
+        help="a folder of images, which is never written to, or a .npy file of [n, d] embeddings, "
+        "which are clustered without training",
+    )
     parser.add_argument(
         "overrides",
         nargs="*",
         default=[],
         metavar="key=value",
-        help="config values to change, such as data.image_size=112",
+        help="config values to change in the preset promptcal/dinov2, such as data.image_size=112 "
+        "or model.name=facebook/dinov2-base; once training has begun, repeat them in later runs",
     )
     parser.add_argument(
-        "--labels",
-        metavar="FILE",
-        help="CSV, .xlsx, Parquet, JSON or `none`; by default as before, or else the sub-folders",
-    )
-    parser.add_argument("--label", dest="labels", help=argparse.SUPPRESS)  # short for --labels
-    parser.add_argument("--path-column", metavar="NAME", help="the file's column of images")
-    parser.add_argument("--label-column", metavar="NAME", help="the file's column of labels")
-    parser.add_argument(
-        "--label-level", type=int, metavar="N", help="the class is the Nth folder below IMAGES"
-    )
-    parser.add_argument(
-        "--no-label",
-        action="append",
-        default=[],
-        metavar="VALUE",
-        help="a cell or folder name that means unlabelled; may be repeated",
-    )
-    parser.add_argument(
-        "--keep-label",
-        action="append",
-        default=[],
-        metavar="VALUE",
-        help="one that is a class exactly as written, such as NA; may be repeated",
-    )
-    parser.add_argument(
-        "--path-prefix", metavar="FOLDER", help="what the file's paths lack, or have in front"
-    )
-    parser.add_argument(
-        "--where",
-        action="append",
-        default=[],
-        metavar="COLUMN=VALUE",
-        help="only such rows give labels; commas separate values, and * is any; may be repeated",
+        "--out",
+        required=True,
+        metavar="DIR",
+        help="the folder for the result, the report and the cache; it must lie outside IMAGES",
     )
     parser.add_argument(
         "--classes",
         type=number_or_auto,
         metavar="N",
-        help="known and novel together, or `auto`; DIR remembers it",
+        help="the number of known and novel classes together, or `auto` to estimate it; by "
+        "default as in the last run with this DIR, or else `auto`",
     )
-    parser.add_argument("--no-train", action="store_true", help="only cluster frozen features")
     parser.add_argument(
-        "--retrain", action="store_true", help="train again, on the current labels and settings"
+        "--no-train", action="store_true", help="only cluster the pretrained model's embeddings"
+    )
+    parser.add_argument(
+        "--retrain",
+        action="store_true",
+        help="train again if the labels, images or settings have changed; by default the trained "
+        "model in DIR is reused",
     )
     parser.add_argument(
         "--trained-classes",
         action="store_true",
-        help="let the trained model find the classes too; gains more on average, but can lose",
+        help="let the trained model find the classes, instead of only moving the borders between "
+        "the pretrained model's classes; this gains more on average, but can lower accuracy",
     )
-    parser.add_argument("--out", required=True, metavar="DIR")
+
+    labels = parser.add_argument_group(
+        "labels",
+        "By default an image's label is the name of its sub-folder; loose images and those in "
+        "unlabelled/ have none. DIR remembers these options for the next run, and an empty value, "
+        "as in --labels '', forgets one.",
+    )
+    labels.add_argument(
+        "--labels",
+        metavar="FILE",
+        help="read the labels from this CSV, .xlsx, Parquet, JSON or JSON Lines file instead; "
+        "`none` leaves all images unlabelled",
+    )
+    labels.add_argument(
+        "--path-column",
+        metavar="NAME",
+        help="the label file's column of image paths, by name or by number from 1; "
+        "site,camera,file joins several columns into a path",
+    )
+    labels.add_argument(
+        "--label-column",
+        metavar="NAME",
+        help="the label file's column of labels, by name or by number from 1; fox,deer names "
+        "one-hot columns, and genus,species joins several columns into a label",
+    )
+    labels.add_argument(
+        "--path-prefix",
+        metavar="FOLDER",
+        help="the folders that the label file's paths lack, such as train, or have in front of "
+        "the images' paths, such as /old/siteA",
+    )
+    labels.add_argument(
+        "--where",
+        action="append",
+        default=[],
+        metavar="COLUMN=VALUE",
+        help="take labels only from the rows with this value; commas separate several values, and "
+        "* accepts any; may be repeated",
+    )
+    labels.add_argument(
+        "--label-level",
+        type=int,
+        metavar="N",
+        help="take the class from the Nth folder below IMAGES; images in fewer folders have no "
+        "label",
+    )
+    labels.add_argument(
+        "--no-label",
+        action="append",
+        default=[],
+        metavar="VALUE",
+        help="a cell or folder name that means unlabelled, ignoring case; may be repeated",
+    )
+    labels.add_argument(
+        "--keep-label",
+        action="append",
+        default=[],
+        metavar="VALUE",
+        help="a cell or folder name that is a class exactly as written, such as NA; * keeps "
+        "similar spellings apart and accepts labels that look like lists; may be repeated",
+    )
 
 
 def number_or_auto(text: str) -> int | str:
@@ -72,7 +116,7 @@ def number_or_auto(text: str) -> int | str:
 
 def run(arguments: argparse.Namespace) -> None:
     from graphprompt.discovery import discover
-    from graphprompt.discovery.assisting import prepare_job
+    from graphprompt.discovery.features.other_hosts import prepare_job
     from graphprompt.runtime.devices import is_primary, say
     from graphprompt.runtime.leading import assist, leading
 

@@ -5,7 +5,7 @@ import sys
 
 
 def shorten_library_logs() -> None:
-    """Prints each of Orbax's errors as one line, since a failed save logs a traceback a thread."""
+    """Prints each of Orbax's errors as one line, since a failed save logs many tracebacks."""
     for library in ("absl", "asyncio"):
         logging.getLogger(library).addFilter(_without_traceback)
     sys.unraisablehook = _unless_abandoned_write
@@ -27,5 +27,5 @@ def _unless_abandoned_write(failure: "sys.UnraisableHookArgs") -> None:
 
 
 def _is_abandoned_write(error: BaseException | None) -> bool:
-    """Orbax closes its event loop at the first failed write, so all that follow fail with this."""
+    """Whether a write failed only because Orbax closed its event loop after an earlier failure."""
     return str(error) == "Event loop is closed"

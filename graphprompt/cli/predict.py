@@ -18,8 +18,9 @@ _HEADER = ("path", "label", "confidence", "unfamiliar", "novelty")
 def predict_to_csv(model: str, images: str, out: str) -> int:
     """Writes each readable image's path, label and confidence, and returns their number.
 
-    A model that can tell also marks the images that are far from every class. The others get no
-    "no", since many images of an unseen class lie near a seen one.
+    A category-discovery model also writes `unfamiliar`, which is "yes" for an image far from every
+    class. For other images it is empty and not "no", since many images of an unseen class lie near
+    a known class.
     """
     file = as_path(out)
     if file.is_dir() or is_special(file):
@@ -44,7 +45,7 @@ def predict_to_csv(model: str, images: str, out: str) -> int:
 
 
 def open_model(path: str | os.PathLike[str]) -> Predictor:
-    """The model of a run or of a discovery."""
+    """Opens the model in a run folder or in the output folder of `discover`."""
     return (load_predictor if is_discovery(path) else Predictor.from_run)(path)
 
 

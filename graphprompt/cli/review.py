@@ -4,10 +4,18 @@ import argparse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="DIR", help="the output of `discover`")
-    parser.add_argument("--images", metavar="FOLDER", help="where the images have moved to")
-    parser.add_argument("--port", type=int, default=0, metavar="N", help="by default a free one")
-    parser.add_argument("--no-browser", action="store_true", help="only print the address")
+    parser.add_argument(
+        "--port",
+        type=int,
+        default=0,
+        metavar="N",
+        help="the port to listen on; by default any free port",
+    )
+    parser.add_argument(
+        "--no-browser",
+        action="store_true",
+        help="print the page's address without opening a browser, for example to use an SSH tunnel",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:

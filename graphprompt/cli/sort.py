@@ -4,13 +4,22 @@ import argparse
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("folder", metavar="DIR", help="the output of `discover`")
-    parser.add_argument("--images", metavar="FOLDER", help="where the images have moved to")
     parser.add_argument(
-        "--out", required=True, metavar="FOLDER", help="a new folder, or an earlier sort"
+        "--out",
+        required=True,
+        metavar="FOLDER",
+        help="a folder outside the images' folder: new, empty, or an earlier sort of these "
+        "images, which is updated",
     )
-    parser.add_argument("--copy", action="store_true", help="copy the images; by default, link")
-    parser.add_argument("--confirmed", action="store_true", help="leave out mere suggestions")
+    parser.add_argument(
+        "--copy", action="store_true", help="copy the images, instead of making symbolic links"
+    )
+    parser.add_argument(
+        "--confirmed",
+        action="store_true",
+        help="leave out the images whose class is only a suggestion, not a given or confirmed "
+        "label",
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:

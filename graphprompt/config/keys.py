@@ -11,17 +11,19 @@ from pydantic.fields import FieldInfo
 
 
 class Role(enum.Enum):
-    FREE = "changes no result, so a run may resume with another value"
+    """What a config key means to the code that resumes, evaluates or loads a run."""
+
+    FREE = "it does not affect the result, so a run may resume with another value"
     FINDS_DATA = "a run may resume with another value, if that gives the same images and labels"
     EVALUATION = "`evaluate` may change it"
-    EARLIER_RUN = "names a run folder, or a sweep whose run with the same seed is meant"
-    IMPORTED = "may name the user's code, as `package.module:name`"
-    TUNED_TO_DATA = "a published preset's value gives way when `data.source` names other data"
+    EARLIER_RUN = "it names a run folder, or a sweep folder whose run with the same seed is used"
+    IMPORTED = "it may name the user's code, as `package.module:name`"
+    TUNED_TO_DATA = "a published preset's value is replaced when `data.source` names other data"
 
 
 @dataclasses.dataclass(frozen=True)
 class Needs:
-    """Marks a key that is read only where another key has this value."""
+    """Marks a config key that has an effect only while `key` is set to `value`."""
 
     key: str
     value: str
@@ -61,9 +63,10 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def changed_keys(old: BaseModel, new: BaseModel) -> dict[str, tuple[str, str]]:
-    """The differing keys that can change a run's result, with old and new value as overrides.
+    """Returns the differing keys that can change a run's result, with their old and new values.
 
-    The keys that find the data are left out, since the data's fingerprint shows such a change.
+    The values are spelled as in an override. The keys that locate the data are left out, since the
+    data's fingerprint shows whether the data has changed.
     """
     before, after = (flatten(config.model_dump(mode="json")) for config in (old, new))
     free = {*keys_with(new, Role.FREE), *keys_with(new, Role.FINDS_DATA)}
@@ -75,7 +78,7 @@ def changed_keys(old: BaseModel, new: BaseModel) -> dict[str, tuple[str, str]]:
 
 
 def names_a_run(config: BaseModel, key: str) -> bool:
-    """Whether another value of this key calls for another folder."""
+    """Whether this key can affect the result, so that each of its values needs its own folder."""
     return key not in keys_with(config, Role.FREE)
 
 

@@ -29,7 +29,10 @@ PRESETS = _PACKAGE / "presets" if (_PACKAGE / "presets").is_dir() else _PACKAGE.
 
 
 class Layer(NamedTuple):
-    """The dotted keys of one preset, file or override. `preset` is its name if it is a preset."""
+    """The dotted keys of one preset, file or override.
+
+    `preset` is the preset's name, or None for a user's file or an override.
+    """
 
     values: dict[str, Any]
     preset: str | None = None
@@ -41,13 +44,13 @@ def list_presets() -> list[str]:
 
 
 def read_layers(source: str | Path | None, overrides: Iterable[str] = ()) -> list[Layer]:
-    """The bases of a preset or YAML file, that source itself, and `key=value` overrides."""
+    """Returns the layers in the order they apply: the bases, the preset or file, the overrides."""
     overrides = [overrides] if isinstance(overrides, str) else overrides
     return [*(_read(str(source)) if source else ()), *map(_override, overrides)]
 
 
 def merged(layers: Iterable[Layer]) -> dict[str, Any]:
-    """Lays each layer over those before it. A null model option is removed."""
+    """Merges the layers; later ones win. Setting a model option to null removes it."""
     values: dict[str, Any] = {}
     for new, _ in layers:
         nulls = {key for key, value in new.items() if value is None and key.startswith(_OPTIONS)}
@@ -69,7 +72,7 @@ def parse_values(text: str | bytes, origin: str, overrides: Iterable[str] = ()) 
 
 
 def with_values(config: Schema, section: str, **values: Any) -> Schema:
-    """A copy with other values in one section. They are not validated."""
+    """Returns a copy of the config with these values in one section, without validating them."""
     return config.model_copy(update={section: getattr(config, section).model_copy(update=values)})
 
 
@@ -88,7 +91,7 @@ def _override(override: str) -> Layer:
 
 
 def _read(source: str) -> list[Layer]:
-    """A preset or a file, after its bases."""
+    """Reads a preset or a file and its chain of bases, and returns the deepest base first."""
     layers: dict[Path, Layer] = {}
     base, folder = source, Path.cwd()
     while base:
@@ -136,7 +139,7 @@ def _locate(source: str, folder: Path) -> Path:
 
 
 def _typed(value: Any) -> Any:
-    """Reads a model option's text as a number or a truth value, since options have no schema."""
+    """Converts a model option's text to a number or boolean, since options have no schema."""
     if isinstance(value, list):
         return [_typed(item) for item in value]
     if isinstance(value, str) and not value.lstrip().startswith(("[", "{")):
@@ -146,7 +149,7 @@ def _typed(value: Any) -> Any:
 
 
 def validate(values: Mapping[str, Any], schema: type[Schema]) -> Schema:
-    """Types and checks dotted keys. A null section keeps the values that it has."""
+    """Builds a validated config from dotted keys. A null in place of a whole section is ignored."""
     keys = {key: own for key, own in marks(schema).items() if key != _OPTIONS}
     tree: dict[str, Any] = {}
     for key, value in values.items():
@@ -183,6 +186,7 @@ def _explain(error: pydantic.ValidationError, keys: Mapping[str, Any]) -> str:
         elif key in keys:
             message = f"{key}={value}: {problem['msg']}."
         else:
-            message = f"{key}{': ' * bool(key)}{problem['msg'].removeprefix('Value error, ')}."
+            message = problem["msg"].removeprefix("Value error, ") + "."
+            message = f"{key}: {message}" if key else message
         problems.setdefault(key, message)
     return "\n".join(problems.values())

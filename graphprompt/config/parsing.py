@@ -21,7 +21,7 @@ _PASTED = {
 
 
 class _PastALimit(Exception):
-    """The message completes a sentence about the text."""
+    """The YAML exceeds a limit. The message continues a sentence whose subject is the file."""
 
 
 class _Extent(NamedTuple):
@@ -33,9 +33,9 @@ class _Extent(NamedTuple):
 
 
 class _Loader(yaml.SafeLoader):
-    """Leaves scalars as text for the schema to type: YAML misreads `1e-4`, `010` and `no`.
+    """Leaves scalars as text for the schema to convert, as YAML misreads `1e-4`, `010` and `no`.
 
-    It counts while it reads, so it stops at the first value that is past a limit.
+    It measures the document while reading, so it stops at the first value that exceeds a limit.
     """
 
     yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}  # type: ignore[misc]
@@ -104,7 +104,7 @@ def parse(text: str | bytes, origin: str) -> Any:
         raise UserError(f"{origin} {problem}.") from None
     except yaml.reader.ReaderError as error:
         raise UserError(f"{origin} is not UTF-8 text ({error.reason}). Save it as UTF-8.") from None
-    # PyYAML lets the errors of a value that does not fit its tag, such as `!!int x`, through.
+    # PyYAML raises Python's own errors for a value that does not fit its tag, such as `!!int x`.
     except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:
         raw = text.encode(errors="replace") if isinstance(text, str) else text
         hints = [hint for mark, hint in _PASTED.items() if mark.encode() in raw]

@@ -1,4 +1,7 @@
-"""The keys that all methods share, with types, ranges and defaults. `None` fits the data."""
+"""The config keys that all methods share, with their types, ranges and defaults.
+
+A default of `None` usually means that the value is chosen to suit the data or the model.
+"""
 
 import os
 import re
@@ -20,13 +23,13 @@ from pydantic.fields import FieldInfo
 
 from graphprompt.config.keys import Needs, Role
 
-SCRATCH = "tiny_vit"  # the one encoder that is not pretrained
+SCRATCH = "tiny_vit"  # the only category-discovery encoder that is not pretrained
 
 _TFDS_NAMES = {"imagenet2012": "imagenet", "caltech_birds2011": "cub", "cars196": "stanford_cars"}
 
 
 def data_set_of(source: str) -> str:
-    """The data set that a `data.source` reads, by our name for it, also if TFDS holds it."""
+    """Returns our name for the data set that a `data.source` reads, also for a `tfds:` source."""
     if not source.startswith("tfds:"):
         return source
     name = re.split("[:/]", source)[1].removeprefix("graphprompt_")  # as `prepare` names it
@@ -39,12 +42,12 @@ def _absolute(path: str) -> str:
 
 
 def is_path_or_repository(model: str) -> bool:
-    """Whether a classifier's name is a pretrained encoder's, not a backbone's or a factory's."""
+    """Whether `model.name` is a pretrained encoder, as opposed to a backbone or a factory."""
     return "/" in model or os.sep in model
 
 
 def with_absolute_paths(model: str) -> str:
-    """Resolves a model's name if it is a path, or else each path among those that + joins."""
+    """Makes a model's name absolute if it is a path. In a joined name `A+B`, each part is tried."""
     if os.path.exists(path := os.path.expanduser(model)):
         return os.path.realpath(path)
     return "+".join(map(with_absolute_paths, model.split("+"))) if "+" in model else model
@@ -90,33 +93,67 @@ class DataConfig(Section):
     """Where the images come from, and how they are prepared.
 
     Attributes:
-        source: A built-in data set, `folder`, `tfds:NAME`, or your own function as `module:name`.
-        path: The folder that holds the data set.
-        labels: With `folder`, a label file to read in place of the sub-folders.
-        path_column: That file's column of image paths, by name or number.
-        label_column: Its column of labels.
-        label_level: Which level of nested folders is the class, counted from 1.
-        no_label: Labels that mean "unlabelled".
-        keep_label: Labels that are classes exactly as written, such as `NA`. With `*`, no
-            spellings are joined and no lists are refused.
-        path_prefix: The folders that the label file's paths lack, or have in front.
-        where: Conditions such as `status=done`, which a row must meet to give a label.
-        limit: Trains on a fixed random subset of this size.
-        test_limit: The same for the test images.
-        hold_out_test: Tests on a fifth of the training images if a benchmark's official test part
-            is missing, which is otherwise refused.
-        image_size: The side of the model's input in pixels. By default it is the data set's or the
-            pretrained model's.
-        fit: How an image becomes square: `crop`, `pad` or `stretch`.
-        augmentation: `none`, `digits`, `cifar`, `pad_crop`, `resize_crop`, `random_crop`, `rotate`,
-            `deit`, or your own function as `module:name`. By default it is the data set's.
-        sampler: For a classifier, `shuffle` or `class_balanced`.
-        samples_per_class: With `class_balanced`, how many images of each drawn class a batch has.
-        validation_fraction: The share of the training images that is held out to select the
-            checkpoint.
-        threads: How many threads load images, or `auto`.
-        workers: How many processes load them in place of threads, or `auto`.
-        on_device: Whether the devices hold and augment the images: `true`, `false` or `auto`.
+        source: The data set. Built in are `digits`, `cifar10`, `cifar100`, `fashion_mnist`,
+            `tiny_imagenet`, `cats_vs_dogs`, `imagenet`, `imagenet100`, `cub`, `stanford_cars`,
+            `aircraft` and `herbarium19`. `folder` reads your own images,
+            `tfds:NAME[/CONFIG][:VERSION]` a prepared TFDS data set, and `module:name` calls your
+            own function.
+        path: The folder that holds the data set. For a built-in source it may be up to three levels
+            above that folder. Without it, CIFAR is downloaded, and `tfds:` data is read from
+            `TFDS_DATA_DIR` or `~/tensorflow_datasets`. Only `tfds:` data can be in a bucket.
+        labels: A label file (CSV, `.xlsx`, Parquet, JSON or JSON Lines) of up to 128 MiB. Without
+            it, each sub-folder is a class. This key and the next seven need `data.source=folder`.
+        path_column: The label file's column of image paths, by name or by number from 1.
+            `site,camera,file` joins several columns into a path. By default it is detected.
+        label_column: The label file's column of labels, by name or by number from 1. `fox,deer`
+            names one-hot columns, and `genus,species` joins several columns into a label. By
+            default it is detected.
+        label_level: Takes the class from the Nth folder below `data.path`, counted from 1. Images
+            in fewer folders have no label. By default it is the first folder that can be a class.
+        no_label: Cells or folder names that mean "unlabelled", ignoring case, such as
+            `[unknown,todo]`.
+        keep_label: Cells or folder names that are classes exactly as written, such as `[NA]`. `*`
+            keeps similar spellings apart, and accepts labels that look like lists.
+        path_prefix: The folders that the label file's paths lack, such as `train`, or have in front
+            of the images' paths, such as `/old/siteA`.
+        where: Conditions that a row of the label file must meet to give a label, such as
+            `[status=done]`. In a quoted condition, commas separate several accepted values, and `*`
+            accepts any.
+        limit: Trains on a fixed random subset of at most this many images. The subset depends on
+            neither the labels nor `seed`.
+        test_limit: Tests on a fixed random subset of at most this many test images.
+        hold_out_test: If a benchmark's official test part is missing, `true` tests on a fifth of
+            the training images instead. With `false`, a run that needs the test part is refused.
+        image_size: The side of the model's square input, in pixels. By default it is the pretrained
+            model's size, or else the data set's.
+        fit: How an image becomes square. `crop` takes its centre, `pad` fills the margins with its
+            border's colour, and `stretch` distorts it. The default is `crop`. A pretrained model
+            uses its own fit, or `pad` instead of `crop` if a tenth of a folder's images are at
+            least twice as long as wide.
+        augmentation: How training views are made; the default depends on the data set. `none` is
+            the evaluation crop. `digits` is a small affine warp with noise, and no flip. `pad_crop`
+            pads by an eighth, crops and flips, and `cifar` adds a rotation of up to 15°.
+            `random_crop` resizes to 256/224 of the size, crops and flips, and `rotate` adds a
+            rotation by any angle. `resize_crop` is `random_crop` with bilinear resizing and padding
+            by a fourteenth. `deit` is a random-resized crop, a flip, RandAugment and random
+            erasing. `module:name` calls your own function.
+        sampler: How a classifier's batches are drawn. `shuffle` visits the images in a new order
+            each epoch. `class_balanced` draws classes uniformly, and then images of each.
+        samples_per_class: With `data.sampler=class_balanced`, the number of images of each drawn
+            class in a batch; at least 2.
+        validation_fraction: The fraction of each class's training images that is held out to select
+            the best checkpoint; at least 0 and below 1. With 0 the last checkpoint is used, except
+            under `split.protocol=inductive`, which then holds out a tenth.
+        threads: The number of threads that load images. `auto` is one for each usable core, as long
+            as the waiting batches fit in 2 GiB. It does not change the batches.
+        workers: The number of processes that load images in place of the threads, or 0 for none.
+            `auto` is 0 on a CPU, outside Linux and for a stage of under 20,000 views. Otherwise it
+            is the number of cores less two, at most 32, and no more than `/dev/shm` has room for.
+            It does not change the batches.
+        on_device: Whether every device holds the training images and augments them inside the step:
+            `true`, `false` or `auto`. It needs images of one size, no `data.fit=pad`, and a
+            built-in augmentation other than `deit` or `digits`. `auto` does so on an accelerator,
+            for up to 512 MiB of images of up to 128 px. It does not change the batches.
     """
 
     source: Annotated[str, Role.IMPORTED] = "digits"
@@ -147,14 +184,21 @@ class SplitConfig(Section):
     """Which classes are known, and which of their images are labelled.
 
     Attributes:
-        protocol: `transductive` scores the unlabelled training images, and `inductive` the test
-            images.
-        setting: One of CIFAR-100's splits with few labels: `C50-L10`, `C25-L50` or `C10-L50`.
+        protocol: Which images category discovery is scored on. `transductive` scores the unlabelled
+            training images. `inductive` scores the test images, and holds out some training images
+            for validation.
+        setting: One of CIFAR-100's published splits with few labels: `C50-L10`, `C25-L50` or
+            `C10-L50`. `C50-L10` has 50 known classes, with 10% of their images labelled. It cannot
+            be combined with the three keys below.
         known_classes: The names of the known classes, such as `[cat,dog]`. By default they are the
-            published ones, or the first half.
-        known_fraction: The share of the classes that is known, in place of a list.
-        labelled_fraction: The share of a known class's images that keeps its label. By default that
-            is half in category discovery, and all for a classifier.
+            benchmark's published known classes, or else the first half. If some images have no
+            label, all labelled classes are known by default.
+        known_fraction: The fraction of the classes that is known, from 0 to 1, counted from the
+            start of the published list or of the class names. It cannot be combined with
+            `split.known_classes`.
+        labelled_fraction: The fraction of the known classes' training images that keep their
+            labels, from 0 to 1. The default is 0.5 in category discovery. It is 1 for a classifier,
+            and for data in which some images have no label.
     """
 
     protocol: Literal["transductive", "inductive"] = "transductive"
@@ -165,18 +209,23 @@ class SplitConfig(Section):
 
 
 class ModelConfig(Section):
-    """The network, and its first weights.
+    """The network and its initial weights.
 
     Attributes:
-        name: A pretrained encoder's name or folder, or an export. GCR also takes a backbone or
-            `module:factory`, and category discovery takes `tiny_vit`.
-        options: The model's own options, as in `model.options.width=16`. A new run gives a built-in
-            backbone the `stem` or `patch_size` that suits its images.
-        remat: Recomputes blocks in the backward pass, to save memory. A run that does not fit turns
-            it on.
-        init_from: A PyTorch checkpoint of either paper's authors, or for GCR, MAE and PromptCAL a
-            finished run. In category discovery, a checkpoint or an export takes the place of
-            `model.name`.
+        name: A pretrained encoder, as a Hugging Face name, a folder of weights or an export; `A+B`
+            joins several. For a classifier, write a folder with a slash, as in `./mine`. GCR also
+            takes a name from `gcr_jax.list_models()`, such as `resnet18`, or your own factory as
+            `module:name`. Category discovery also takes `tiny_vit`, which trains from scratch.
+        options: Arguments for the model's constructor, as in `model.options.width=16`; `null`
+            removes an option. By default, a new run gives a built-in backbone the `stem` or
+            `patch_size` that suits the image size.
+        remat: Recomputes each block in the backward pass. This saves memory and keeps the result,
+            but adds about a third to the computation. A run that runs out of memory turns it on by
+            itself.
+        init_from: The weights to start from: a PyTorch checkpoint from the GCR or PromptCAL
+            authors' code or, for GCR, MAE and PromptCAL, a finished run. `sweep` also takes an
+            earlier sweep's folder, and uses its run with the same seed. In category discovery, a
+            checkpoint or an export given here replaces `model.name`.
     """
 
     name: str = "small_cnn"
@@ -189,22 +238,33 @@ class TrainConfig(Section):
     """The length of a run, and what it records.
 
     Attributes:
-        batch_size: The images of one step, over all devices.
-        epochs: For every method but PromptCAL. With `model.init_from`, 0 only evaluates.
-        precision: `float32`, `bfloat16`, or `auto`, which is bfloat16 on a TPU and on GPUs that
-            have it. `float32` also makes an accelerator's products true float32, which is several
-            times slower. Weights and losses always stay float32.
-        label_smoothing: For GCR, the share of a target that is spread over all classes.
-        mixup: For GCR, the α of Mixup's Beta distribution. 0 turns it off.
-        cutmix: The same for CutMix.
-        eval_every: The epochs between evaluations. The end of a stage always has one.
-        log_every: The steps between logged rows, which hold their mean.
-        checkpoint_every: The epochs between checkpoints. The end of a stage always has one.
-        checkpoint_minutes: The longest training time between checkpoints.
-        report: Whether to write report.html at the end.
-        max_steps: Stops a trial at this step. Without it, the run resumes.
-        profile_steps: The first and last step to trace, such as `[20,25]`.
-        continue_from: A finished run to train for longer.
+        batch_size: The number of images in one step, over all devices. It must be a multiple of the
+            number of devices.
+        epochs: The number of epochs, for every method but PromptCAL, which has
+            `promptcal.stage1_epochs` and `promptcal.stage2_epochs`. 0 needs `model.init_from`, and
+            only evaluates those weights.
+        precision: The type that the model computes in: `float32`, `bfloat16` or `auto`. `auto` is
+            bfloat16 on a TPU and on NVIDIA GPUs from Ampere on, and otherwise float32. `float32`
+            also turns off an accelerator's reduced-precision matrix products, which makes them
+            several times slower. Weights and losses always stay float32.
+        label_smoothing: For GCR, the probability that each target spreads evenly over all classes;
+            at least 0 and below 1.
+        mixup: For GCR, the α of Mixup's Beta distribution. 0 turns Mixup off.
+        cutmix: For GCR, the α of CutMix's Beta distribution. 0 turns CutMix off.
+        eval_every: The number of epochs between evaluations. Every stage also ends with one.
+        log_every: The number of steps between rows of `metrics.jsonl`. Each row holds the mean over
+            its steps.
+        checkpoint_every: The number of epochs between checkpoints. Every stage also ends with one.
+        checkpoint_minutes: Also saves a checkpoint after this many minutes of training without one.
+        report: Whether to write `report.html` into the run folder at the end.
+        max_steps: For a trial: saves and stops at this step, and prints one evaluation and, after
+            enough steps, the speed. The schedule stays that of the whole run, so the same command
+            without this key resumes it.
+        profile_steps: The first and last step to trace, such as `[20,25]`, or a single step. The
+            trace goes into the run's `tensorboard` folder, for XProf.
+        continue_from: A finished run to train for longer, from its last checkpoint and optimiser
+            state. The two configs may differ only in the epochs, the learning rate and its
+            schedule, and `train.eval_every`.
     """
 
     batch_size: Annotated[PositiveInt, Role.EVALUATION] = 128
@@ -224,23 +284,30 @@ class TrainConfig(Section):
 
 
 class OptimizerConfig(Section):
-    """The optimiser and its schedule. Each stage starts them anew.
+    """The optimiser and its learning-rate schedule. Both restart in each stage.
 
     Attributes:
-        name: `sgd` or `adamw`.
-        learning_rate: The peak rate.
-        prompt_learning_rate: Another peak rate for the prompts.
-        backbone_learning_rate: Another peak rate for a pretrained encoder, and for any parameters
-            under "backbone".
-        schedule: `cosine`, `step` or `constant`.
-        final_learning_rate: Where the cosine ends.
-        warmup_epochs: The length of a linear warm-up, which takes half of the run at most.
-        milestones: With `step`, the shares of the run at which the rate drops.
-        step_factor: What the rate is multiplied by at each milestone.
-        momentum: SGD's momentum, or AdamW's β₁.
-        beta2: AdamW's β₂.
-        weight_decay: SGD decays every parameter, and AdamW spares biases and other vectors.
-        clip_norm: The largest global norm of the gradient.
+        name: `sgd` (with momentum) or `adamw`.
+        learning_rate: The peak learning rate, which is reached at the end of the warm-up.
+        prompt_learning_rate: A separate peak learning rate for the prompts. By default they use
+            `optimizer.learning_rate`.
+        backbone_learning_rate: A separate peak learning rate for a pretrained encoder, and for any
+            other parameters under the key "backbone". By default they use
+            `optimizer.learning_rate`.
+        schedule: How the learning rate changes after the warm-up: `cosine` decay, `step` decay at
+            the milestones, or `constant`.
+        final_learning_rate: The learning rate at the end of the `cosine` schedule.
+        warmup_epochs: The length of a linear warm-up, in epochs. It is cut to half of the stage if
+            it is longer.
+        milestones: With `optimizer.schedule=step`, the fractions of the stage at which the learning
+            rate drops, each from 0 to 1.
+        step_factor: With `optimizer.schedule=step`, the factor by which each milestone multiplies
+            the learning rate.
+        momentum: SGD's momentum, or AdamW's β₁; at least 0 and below 1.
+        beta2: AdamW's β₂; at least 0 and below 1.
+        weight_decay: The weight decay. AdamW does not apply it to biases and other vectors. SGD
+            does, except where a method opts out.
+        clip_norm: Clips the gradient to this global norm. By default it is not clipped.
     """
 
     name: Literal["sgd", "adamw"] = "sgd"
@@ -263,14 +330,16 @@ class OptimizerConfig(Section):
 
 
 class StoreConfig(Section):
-    """Training from the stored output of a ViT's frozen blocks.
+    """Training from stored tokens: the output of a ViT's frozen blocks is computed only once.
 
     Attributes:
-        views: How many views of each image to store: the evaluation crop, and then augmented ones.
-            0 trains on fresh views.
-        path: A local folder, which runs may share. By default it is `tokens` in the cache.
-        gigabytes: The folder's cap. Other runs' tokens are dropped to keep it, and a run that needs
-            more is refused.
+        views: The number of views of each image to store: the evaluation crop first, and then
+            augmented views. 0 stores nothing, and trains on fresh views. Storing needs a
+            category-discovery method, a pretrained ViT and a single host.
+        path: The local folder for the tokens. Runs may share it, and it may be deleted at any time.
+            By default it is `tokens` in `~/.cache/graphprompt`, or in `GRAPHPROMPT_CACHE`.
+        gigabytes: The folder's size limit. Other runs' tokens are deleted to stay within it, and a
+            run that needs more by itself is refused. A view of DINOv2-small at 224 px takes 0.2 MB.
     """
 
     views: NonNegativeInt = 0
@@ -282,9 +351,10 @@ class BaseConfig(Section):
     """The sections that every method has. A method's schema adds its own.
 
     Attributes:
-        method: `gcr`, `promptcal`, `simgcd`, `selex`, `mae`, or your own class as `module:name`.
-        seed: Decides the first weights, the batches, the augmentation and k-means, but not the
-            split.
+        method: The training method: `gcr`, `promptcal`, `simgcd`, `selex`, `mae`, or your own class
+            as `module:name`.
+        seed: Seeds the initial weights, the batches, the augmentation and k-means; from 0 to 2³² −
+            1. The split of the data does not depend on it.
     """
 
     method: Annotated[str, Role.IMPORTED]

@@ -1,4 +1,4 @@
-"""Table files: which runs make up a table of results, and the figures that were published."""
+"""Table files: which runs make up a table of results, and the results that were published."""
 
 from decimal import Decimal
 from pathlib import Path
@@ -12,7 +12,7 @@ from graphprompt.config.parsing import read_mapping
 from graphprompt.config.schema import Section
 from graphprompt.runtime.errors import UserError, unknown
 
-# Rows and arms name folders.
+# The names of rows and arms become folder names.
 Name = Annotated[str, StringConstraints(pattern=r"^[a-z0-9][a-z0-9_-]{0,63}$")]
 Percentage = Annotated[Decimal, Field(ge=0, le=100)]  # keeps the digits as they were published
 
@@ -23,7 +23,8 @@ class Row(Section):
     Attributes:
         config: A preset or a YAML file, in place of the table's.
         set: The row's `key=value` overrides.
-        published: For an arm, the published values of the table's figures, or of the first few.
+        published: For each arm, the published values of the table's metrics, in the order of
+            `figures`. The last values may be left out.
     """
 
     config: str | None = None
@@ -32,17 +33,18 @@ class Row(Section):
 
 
 class Table(Section):
-    """Rows times arms times seeds.
+    """A table of results. Each arm is trained on each row, once with each seed.
 
     Attributes:
-        source: Where the published figures come from.
-        notes: What a reader must know to compare ours with them.
-        config: The preset or YAML file of the rows that name none.
-        figures: Keys of results.json; by default the method's own.
-        arms: Each compared setting's `key=value` overrides. A key that wants an earlier run may
-            name an arm above.
+        source: Where the published results come from.
+        notes: What a reader must know to compare our results with the published ones.
+        config: The preset or YAML file for the rows that name none.
+        figures: The metrics to show, as keys of results.json; by default the method's own.
+        arms: Each compared setting's `key=value` overrides. A key that takes an earlier run may
+            name an arm that is listed before its own.
         baseline: The arm that the others are compared with; by default the first.
-        best_epoch: Also show the first figure at each run's best test epoch, as some papers do.
+        best_epoch: Whether to also show the first metric at each run's best test epoch, as some
+            papers do.
     """
 
     title: str
@@ -64,7 +66,7 @@ class Table(Section):
             if not (row.config or self.config):
                 raise ValueError(f"give a config for the row {name}, or one for the table")
             if row.published and not self.source:
-                raise ValueError("published figures need a source")
+                raise ValueError("published results need a source")
             for arm in row.published.keys() - self.arms.keys():
                 raise unknown("arm", arm, self.arms)
         return self

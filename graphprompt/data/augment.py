@@ -69,7 +69,11 @@ class Deit:
 def _random_box(
     rng: np.random.Generator, height: int, width: int, area: tuple[float, float], aspect: float
 ) -> tuple[int, int, int, int] | None:
-    """(left, top, right, bottom) with a share of the area in that range, if ten tries find one."""
+    """Draws a box as (left, top, right, bottom), or returns None if ten tries find none that fits.
+
+    `area` is the range of the fraction of the image to cover, and `aspect` the largest aspect
+    ratio.
+    """
     for _ in range(10):
         pixels, ratio = height * width * rng.uniform(*area), aspect ** rng.uniform(-1, 1)
         rows, columns = round(math.sqrt(pixels / ratio)), round(math.sqrt(pixels * ratio))
@@ -83,9 +87,9 @@ def _random_box(
 class Warp:
     """A small affine warp and pixel noise, without flips: for digits and letters.
 
-    Each strength is the half-width of a uniform draw, except `noise`, a deviation on [0, 1]
-    pixels. `shift` is a share of the side. Tiny images cost more in calls than in arithmetic, so
-    `apply` does a whole batch at once.
+    Each strength is the half-width of a uniform distribution, except `noise`, which is a standard
+    deviation for pixels in [0, 1]. `shift` is a fraction of the side. On tiny images, call overhead
+    outweighs the arithmetic, so `apply` warps a whole batch at once.
     """
 
     preprocessing: Preprocessing
@@ -97,7 +101,7 @@ class Warp:
 
     @property
     def draws(self) -> int:
-        """How many uniform numbers one view takes."""
+        """The number of uniform random numbers that one view needs."""
         return 6 + self.preprocessing.image_size**2
 
     def __call__(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 Batch = dict[str, np.ndarray]
 _Problems = dict[int, str]  # the error of each unreadable example
 
-_STREAM = 2  # first word of the generators' seeds; the samplers use another
+_STREAM = 2  # the first word of the generators' seeds; the samplers use a different value
 _MAX_UNREADABLE_IN_A_ROW = 100
 
 
@@ -42,16 +42,17 @@ def train_batches(
     held: "DeviceImages | None" = None,
     skipped: set[int] | None = None,
 ) -> Generator[Batch, None, None]:
-    """The batches of steps `start` to `stop - 1`. Call `close()` to stop early.
+    """Yields the batches of steps `start` to `stop - 1`. Call `close()` to stop early.
 
     A batch holds `images` (uint8 [b, views, S, S, 3]), `labels` and `indices` (int32 [b]).
     `shard=(index, count)` selects one host's contiguous slice of the global batch, and only that
     slice is read. A row depends only on the seed, the step and its place in the global batch.
-    An unreadable image gives way, with a warning, to the next readable example, and its position is
-    added to `skipped`. It is an error if that happens to most of the images.
+    An unreadable image is replaced, with a warning, by the next readable example, and its position
+    is added to `skipped`. It is an error if more than half of the images are unreadable.
 
-    `workers` processes load in place of the `threads`. With `held`, a batch has the `choices` from
-    which `held.render` makes its images on the devices. Neither changes a pixel.
+    If `workers` is not 0, that many processes load the images instead of `threads` threads. With
+    `held`, a batch has `choices` instead of `images`, from which `held.render` makes the views on
+    the devices. Neither option changes a pixel.
     """
     rows = _rows(sampler.batch_size, shard)
     preprocessing = getattr(augment, "preprocessing", None)
@@ -111,10 +112,11 @@ def eval_batches(
     workers: Count = 0,
     mark_unreadable: bool = False,
 ) -> Generator[Batch, None, None]:
-    """All examples in order, as `images` (uint8 [b, S, S, 3]); `shard` as in `train_batches`.
+    """Yields all examples in order, as `images` (uint8 [b, S, S, 3]).
 
-    Black images pad the last global batch. An unreadable image is an error. With `mark_unreadable`
-    it becomes padding too, and the caller must drop the rows that `unreadable` (bool [b]) marks.
+    `shard` is as in `train_batches`. Black images pad the last global batch. An unreadable image is
+    an error. With `mark_unreadable` it becomes padding too, and the caller must drop the rows that
+    `unreadable` (bool [b]) marks.
     """
     rows, size = _rows(batch_size, shard), preprocessing.image_size
 
@@ -153,7 +155,7 @@ def _rows(batch_size: int, shard: tuple[int, int]) -> range:
 def _next_readable(
     examples: Examples, index: int, loader: Loader, side: int | None, problems: _Problems
 ) -> tuple[int, np.ndarray]:
-    """The image at `index`, which `loader` gives, or else the first readable one after it."""
+    """Returns the first readable image from `index` on, with its index. `loader` loads `index`."""
     candidate = index
     for _ in range(_MAX_UNREADABLE_IN_A_ROW):
         try:
@@ -177,7 +179,10 @@ def _loaded(
     views: int,
     size: int,
 ) -> Generator[Batch, None, None]:
-    """Batches of `views` images of `size` px. Their problems are handled in this process."""
+    """Prefetches `batch(key)` for each key, and calls `on_problem` for each unreadable image.
+
+    `on_problem` runs in this process, also with workers. A batch has `views` images of `size` px.
+    """
 
     def with_problems(key: int) -> tuple[Batch, _Problems]:
         problems: _Problems = {}

@@ -26,10 +26,10 @@ _SAMPLE = 8
 
 
 def raw_twins(raws: Sequence[str], images: Sequence[str]) -> dict[str, str]:
-    """Returns the reason to skip each RAW file whose shot is also among the images."""
+    """Returns the reason to skip each RAW file whose photo is also among the images."""
 
     def shot(name: str) -> tuple[str, ...]:
-        """What 1.JPG, 1.NEF, 1.NEF.jpg and raw/1.NEF have in common."""
+        """Returns a key that is equal for 1.JPG, 1.NEF, 1.NEF.jpg and raw/1.NEF."""
         *folders, file = os.path.splitext(name.casefold())[0].split("/")
         stem = os.path.splitext(file)[0] if file.endswith(RAW_SUFFIXES) else file
         return *(folder for folder in folders if folder not in _FORMAT_FOLDERS), stem
@@ -41,7 +41,8 @@ def raw_twins(raws: Sequence[str], images: Sequence[str]) -> dict[str, str]:
 def masks_and_thumbnails(root: str, names: Sequence[str]) -> dict[str, str]:
     """Returns the reason to skip each file that is named as another image's mask or thumbnail.
 
-    `1_mask.jpg` or `mask/1.jpg` may be a photo of someone in a mask, so masks must also look flat.
+    `1_mask.jpg` or `mask/1.jpg` may be a photo of someone in a mask, so a mask must also consist of
+    flat areas.
     """
     described = [_describe(name) for name in names]
     owners = {key: name for name, (key, kind) in zip(names, described, strict=True) if not kind}
@@ -61,7 +62,10 @@ def masks_and_thumbnails(root: str, names: Sequence[str]) -> dict[str, str]:
 
 
 def _describe(name: str) -> tuple[str, str]:
-    """Returns a file's path without suffix and marks, and what those say that it is."""
+    """Returns a file's path without its suffix and words such as `mask`, and its kind.
+
+    The kind is "mask" or "thumbnail" if those words say so, "png" for another PNG, and else empty.
+    """
     path, suffix = os.path.splitext(name.casefold())
     *folders, stem = path.split("/")
     marks = [found for folder in folders if (found := _MARK.search(folder))]

@@ -1,7 +1,7 @@
 """Scaling images with more than 8 bits a channel to 8.
 
-Scanners and cameras store 10, 12 or 14 bits in 16-bit files and do not say so. The depth is
-therefore read from the values, and from the images beside them.
+Scanners and cameras store 10, 12 or 14 bits in 16-bit files and do not say so. The bit depth is
+therefore inferred from an image's values, and from the other images of its collection.
 """
 
 import collections
@@ -28,20 +28,21 @@ def is_deep(picture: ImageFile.ImageFile) -> bool:
 
 
 def select_low_bytes(picture: ImageFile.ImageFile) -> None:
-    """Makes 16-bit colour load as its low bytes. Pillow keeps the high ones, so swap the order."""
+    """Makes 16-bit colour load as its low bytes, by swapping the byte order that Pillow assumes."""
     if layout := _deep_colour(picture):
         tiff.change_layout(picture, layout[0], layout[1] + _OTHER_ORDER[layout[2]])
 
 
 class DeepImage:
-    """A deep picture's values, and the range that its content takes up.
+    """The values of a picture with more than 8 bits a channel, and the range of its content.
 
     Args:
         load: Loads the picture.
         low_bytes: Loads a colour picture again, after `select_low_bytes`.
 
     Attributes:
-        bits: The least even depth from 8 up that holds the content. None if it is no counts.
+        bits: The smallest even bit depth, from 8 up, that holds the content. None if the values are
+            not whole numbers.
         is_adjusted: Whether values are left out of the range, or the range is stretched.
     """
 
@@ -57,7 +58,7 @@ class DeepImage:
         self._range = found = value_range(self._values, tiff.no_data_value(tags))
         self._black = min(found.low, 0)
         highest = np.float32(found.high - self._black)
-        is_widened = highest > 0 and self._are_multiples(257)  # 8 bits made 16, however dark
+        is_widened = highest > 0 and self._are_multiples(257)  # 8-bit values scaled up to 16 bits
         self.bits = None
         if self._are_multiples(1):
             bits = max(int(highest).bit_length(), 8)
@@ -71,7 +72,11 @@ class DeepImage:
         self.is_adjusted = self._is_stretched or found.is_trimmed
 
     def eight_bit(self, usual: Callable[[], int | None]) -> Image.Image:
-        """Scales the values. An image 2 bits short of the `usual` depth is a dark one of it."""
+        """Scales the values to 8 bits.
+
+        `usual` returns the collection's usual bit depth. An image that needs 2 bits fewer is taken
+        to be a dark image of that depth.
+        """
         low, high, has_data, _ = self._range
         black = self._black
         scale: np.floating
@@ -106,7 +111,7 @@ class DeepImage:
         return all((counts == np.rint(counts)).all() for counts in steps)
 
     def _strips(self) -> Iterator[slice]:
-        """Runs of rows, since a whole image in float64 can take gigabytes."""
+        """Yields slices of a few rows each, since a whole image in float64 can take gigabytes."""
         step = max(_VALUES_AT_ONCE // self._values[0].size, 1)
         return (slice(row, row + step) for row in range(0, len(self._values), step))
 

@@ -16,7 +16,7 @@ from graphprompt.runtime.files import cache_folder
 
 
 def download(url: str, sha256: str) -> Path:
-    """The cached copy of `url`, fetched first if there is none with this checksum."""
+    """Returns the cached copy of `url`. It is downloaded first if no copy has this checksum."""
     target = cache_folder() / "datasets" / url.rsplit("/", 1)[-1]
     try:
         if not _matches(target, sha256):
@@ -53,7 +53,7 @@ def _fetch(url: str, file: BinaryIO) -> None:
 
 
 def _publish(file: BinaryIO, target: Path) -> None:
-    """Renames a full copy into place, so that processes which share the cache never see a part."""
+    """Copies the file and renames it into place, so that no other process sees a partial file."""
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         with open(Path(folder, target.name), "wb") as copy:
             shutil.copyfileobj(file, copy)

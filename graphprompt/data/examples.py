@@ -20,7 +20,7 @@ _TRANSPORT = {errno.EIO, errno.ESTALE, errno.ETIMEDOUT, errno.ENOTCONN, errno.EM
 
 
 class Images(Protocol):
-    """Random access to uint8 [H, W, 3] images. A [N, H, W, 3] array is one."""
+    """Random access to uint8 [H, W, 3] images. A [N, H, W, 3] array satisfies this protocol."""
 
     def __len__(self) -> int: ...
 
@@ -28,21 +28,25 @@ class Images(Protocol):
 
 
 def load(images: Images, index: int, side: int | None = None) -> np.ndarray:
-    """`images[index]`, which a decoder may shrink as long as both sides keep `side` pixels."""
+    """Returns `images[index]`. A decoder may shrink it, keeping at least `side` px a side."""
     if not hasattr(images, "load"):
         return images[index]
     return with_retries(lambda: images.load(index, side), "read an image", _is_transport_error)
 
 
 def loaders(images: Images, indices: Sequence[int]) -> list[Loader]:
-    """For each index, `load` as a function of `side`. A store that can fetches them together."""
+    """Returns a function for each index, which takes `side` and returns the image as `load` does.
+
+    A store that has its own `loaders` method fetches all the images in one request.
+    """
     if hasattr(images, "loaders"):
         return images.loaders(indices)
     return [functools.partial(load, images, index) for index in indices]
 
 
 def _is_transport_error(error: Exception) -> bool:
-    is_new = not isinstance(error, TrainingError)  # or else an inner store has already retried
+    # a TrainingError means that an inner store has already retried
+    is_new = not isinstance(error, TrainingError)
     return is_new and getattr(error.__cause__, "errno", None) in _TRANSPORT
 
 
@@ -76,12 +80,13 @@ class _Selection:
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Examples:
-    """Images in a fixed order.
+    """Images in a fixed order, with their labels and names.
 
     Attributes:
-        images: `images[i]` is a uint8 [H, W, 3] array; files are decoded on access.
-        labels: int32 [N]; -1 is unlabelled.
-        names: a relative path or an id for each image.
+        images: Any object with a length for which `images[i]` is a uint8 [H, W, 3] array, such as a
+            list or a [N, H, W, 3] array. Image files are decoded on access.
+        labels: Each image's index into the class names, as int32 [N]; -1 means unlabelled.
+        names: A distinct relative path or id for each image.
     """
 
     images: Images
@@ -106,14 +111,14 @@ class Examples:
         return f"Examples({len(self)} images, {np.sum(self.labels >= 0)} labelled)"
 
     def take(self, indices: ArrayLike) -> Self:
-        """The examples at these positions, or where this boolean mask is true."""
+        """Returns the examples at these positions, or where this boolean mask is true."""
         indices = np.asarray(indices)
         chosen = np.arange(len(self))[indices if indices.size else slice(0)]
         names = [self.names[i] for i in chosen]
         return type(self)(_Selection([self.images], chosen), self.labels[chosen], names)
 
     def with_labels(self, labels: ArrayLike) -> Self:
-        """The same images under other labels."""
+        """Returns the same images with these labels."""
         return type(self)(self.images, np.asarray(labels), self.names)
 
 
@@ -126,16 +131,17 @@ def concatenate(*examples: Examples) -> Examples:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
-    """A data set in its official order.
+    """A data set's class names, training images and test images, in its official order.
 
     Attributes:
-        name: the source that the images first came from, such as `cifar10`, also when they are
-            read through TFDS. It selects the published split and the default input pipeline.
-        class_names: the name of each label.
-        train: the training part, or everything if there is no test part.
-        test: the test part, if there is one with labels.
-        skipped: (path, reason) for each file that was left out as unreadable.
-        missing_test: what is lacking, if the official test part could not be read.
+        name: The data set's original source, such as `cifar10`, also when it is read through TFDS.
+            It selects the published split, and the default image size and augmentation.
+        class_names: The name of each label.
+        train: The training part, or all images if there is no test part.
+        test: The test part, or None if there is no labelled test part.
+        skipped: The path and the reason for each file that was left out.
+        missing_test: If the official test part could not be read, a clause that says what is
+            missing.
     """
 
     name: str

@@ -38,7 +38,7 @@ def walk(root: str | os.PathLike[str], skipped: Skipped) -> Iterator[str]:
 
     def visit(folder: str, prefix: str, above: frozenset[str]) -> Iterator[str]:
         real = os.path.realpath(folder)
-        # A link to any ancestor would find these files again, among strangers.
+        # Following a link to an ancestor would list these files again, along with unrelated ones.
         if any(os.path.commonpath([real, seen]) == real for seen in above):
             return
         try:
@@ -66,7 +66,10 @@ def map_in_threads(examine: Callable[[str], _Answer], files: Sequence[str]) -> I
 def readable(
     root: str | os.PathLike[str], names: Sequence[str], skipped: Skipped, thorough: bool = False
 ) -> list[str]:
-    """The names that are images. The others, notes and tables apart, are added to `skipped`."""
+    """Returns the names of the readable images.
+
+    Other files are added to `skipped`, except notes and tables such as `.txt` and `.csv`.
+    """
 
     def problem(name: str) -> str | None:
         try:
@@ -91,11 +94,12 @@ def image_files(
     thorough: bool = False,
     is_known: Callable[[str, str], bool] = lambda root, name: False,
 ) -> tuple[Examples, Skipped]:
-    """The images in a folder and below it, unlabelled, and (path, reason) for each skipped file.
+    """Returns the images below a folder, unlabelled, and (path, reason) for each skipped file.
 
     Names are relative to the folder. Given one file, or several files and folders, names are the
-    paths as given. Finding no readable image is a `UserError`. `thorough` decodes every file,
-    which also finds damage within one that looks whole. A file that `is_known` is not opened.
+    paths as given. Finding no readable image is a `UserError`. `thorough` decodes every file, which
+    also finds damage inside a file that looks complete. A file for which `is_known(root, name)` is
+    true is accepted without being opened.
     """
     given = [folder_or_files] if isinstance(folder_or_files, str | os.PathLike) else folder_or_files
     paths = [existing_path(path) for path in given]
@@ -118,7 +122,7 @@ def image_files(
     kept = images_among([name for name in names if name not in raws])
     companions = raw_twins(list(raws), kept)
     kept += images_among([name for name in raws if name not in companions])
-    if root != ".":  # a file that the user has listed is meant
+    if root != ".":  # a file that the user listed by name is never skipped as a mask or thumbnail
         companions |= masks_and_thumbnails(root, kept)
     skipped += companions.items()
     names = list(filter(({*kept} - companions.keys()).__contains__, names))

@@ -1,4 +1,4 @@
-"""Decoding image files, as people have them, to upright 8-bit RGB."""
+"""Decoding image files of all common kinds to upright 8-bit RGB."""
 
 import contextlib
 import functools
@@ -20,21 +20,22 @@ from graphprompt.runtime.errors import UserError
 
 MAX_PIXELS = 80_000_000
 MAX_FILE_BYTES = 256 * 2**20
-DECODING = 2  # caches of pixels record this; `has_new_pixels` tells what it has changed
+DECODING = 2  # the decoder's version, which caches record; see `has_new_pixels`
 
-# Named, so that a stray file never reaches one of Pillow's exotic decoders or Ghostscript.
+# Only these formats are tried, so that a stray file never reaches one of Pillow's exotic decoders
+# or Ghostscript.
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "HEIF")
 _HEIC_BRANDS = (b"heic", b"heix", b"hevc", b"heim", b"heis", b"mif1", b"msf1")
 _JPEG_END = b"\xff\xd9"
 _ENDINGS = {"JPEG": _JPEG_END, "MPO": _JPEG_END, "PNG": b"IEND\xaeB`\x82"}
 _DEPTH_SAMPLE = 32
 _STRIP_PIXELS = 2**20
-# Above this, an image shrinks to the size that is asked for, and few are decoded at a time.
+# A larger image is shrunk towards the requested size, and only two are decoded at a time.
 _LARGE_PIXELS = 2**25
 _LARGE_DECODES = threading.Semaphore(2)
 _TOO_LARGE = f"it has more than the limit of {MAX_PIXELS:,} pixels; scale it down"
 
-# Pillow's own, higher limit only repeats the refusal below.
+# Pillow's warning would only repeat our own refusal of images above `MAX_PIXELS`.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
@@ -77,7 +78,7 @@ class FileImages:
 
     @functools.cached_property
     def _usual_bits(self) -> int | None:
-        """The depth of most deep images, judged from an even sample of the files."""
+        """The bit depth of most of the images with over 8 bits, from an evenly spaced sample."""
         depths = []
         for index in range(0, len(self), len(self) // _DEPTH_SAMPLE + 1):
             with contextlib.suppress(UnreadableImage), _opened(self.path(index)) as file:
@@ -98,7 +99,10 @@ def decode_image(encoded: bytes, name: str, side: int | None = None) -> np.ndarr
 
 
 def check_image(path: str, thorough: bool = False) -> None:
-    """Raises what loading would. Unless `thorough`, trusts a JPEG's or PNG's end marker."""
+    """Raises `UnreadableImage` if the file cannot be loaded.
+
+    Unless `thorough`, a JPEG or PNG with an intact end marker is accepted without being decoded.
+    """
     with _opened(path) as file:
         picture = _identify(file)
         ending = _ENDINGS.get(picture.format or "")
@@ -117,9 +121,9 @@ def is_deep_image(path: str) -> bool:
 
 
 def has_new_pixels(path: str) -> bool:
-    """Whether what was cached of a file before `DECODING` 2 is out of date.
+    """Whether this file decodes to other pixels than it did before `DECODING` became 2.
 
-    Until then every file was read by its first page, over white, and scaled by all its values.
+    Version 1 read every file's first page, laid it over white, and scaled it by all of its values.
     """
     with contextlib.suppress(UnreadableImage), _opened(path) as file:
         picture = _identify(file)
@@ -189,7 +193,7 @@ def _within_limit(picture: ImageFile.ImageFile) -> ImageFile.ImageFile:
 
 
 def _pages(file: BinaryIO) -> list[int]:
-    """The page to read, or one for each channel. Page 0 is the one at which a file opens."""
+    """Returns the page to read, or a page for each channel. A file opens at page 0."""
     picture = _identify(file)
     return pages.chosen_pages(file, picture, MAX_PIXELS) if pages.has_pages(picture) else [0]
 
@@ -202,7 +206,7 @@ def _open_page(file: BinaryIO, page: int) -> ImageFile.ImageFile:
 
 
 class _Decoded(NamedTuple):
-    """The pixels, and whether the first page over white at the plain scale would differ."""
+    """The pixels, and whether version 1 of the decoder would have given other pixels."""
 
     pixels: np.ndarray
     is_adjusted: bool
@@ -246,7 +250,7 @@ def _turn_to_decode(picture: Image.Image) -> contextlib.AbstractContextManager[o
 
 
 def _rgb(picture: Image.Image, backdrop: Backdrop, factor: int) -> np.ndarray:
-    """Converts a picture and shrinks it by `factor`. Strips spare it a copy at full size."""
+    """Converts a picture to RGB and shrinks it by `factor`, in strips to avoid a full-size copy."""
     width, height = picture.size
     if factor == 1 and width * height <= _STRIP_PIXELS:
         return np.asarray(backdrop.behind(picture))
@@ -302,7 +306,7 @@ def _load_deep(file: BinaryIO, page: int) -> depth.DeepImage:
 
 
 def _check_padding(file: BinaryIO, picture: Image.Image, page: int) -> None:
-    """Refuses a TIFF whose unnamed fourth band holds anything."""
+    """Refuses a TIFF whose unnamed fourth band is not constant, and so is more than padding."""
     if tiff.may_be_padded(tiff.tags_of(picture)):
         tiff.change_layout(again := _open_page(file, page), "RGBX", "XRGB")
         if np.ptp(again.getchannel("B").getextrema()):
@@ -310,9 +314,10 @@ def _check_padding(file: BinaryIO, picture: Image.Image, page: int) -> None:
 
 
 def _with_end_marker(file: BinaryIO) -> BinaryIO | None:
-    """Mends a JPEG that lacks only its end marker. None if pixels are missing too.
+    """Adds the end marker to a JPEG that lacks only that. Returns None if pixels are missing too.
 
-    The decoder makes up missing pixels from whatever follows, so a filler tells the cases apart.
+    The decoder makes up missing pixels from whatever bytes follow, so the file is complete if
+    adding filler bytes changes no pixel.
     """
     file.seek(0)
     content = file.read().removesuffix(b"\xff")

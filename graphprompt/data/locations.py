@@ -8,7 +8,7 @@ from pathlib import Path
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.files import is_local
 
-_LITTER = re.compile(  # of desktops, drives, network storage and Lightroom
+_LITTER = re.compile(  # system files of desktops, drives, network storage and Lightroom
     r"\..*|(eh)?thumbs\.db|desktop\.ini|icon\r|__macosx|__pycache__|lost\+found|found\.\d+|"
     r"[#@$~_]recycle(\.bin|bin)?|recycler|recycle bin|system volume information|temporary items|"
     r"network trash folder|[#@~](recently-)?snapshots?|@(eadir|tmp|sharebin|transcode|__thumb)|"
@@ -20,7 +20,7 @@ _MAX_SUBFOLDERS = 50  # a folder with more holds classes, not a nested copy of t
 
 
 def existing_path(path: str | os.PathLike[str]) -> Path:
-    """`path`, or an error that names the closest paths that do exist."""
+    """Returns `path` if it exists, and otherwise raises an error that suggests similar paths."""
     if not is_local(path):
         raise UserError(
             f"{path} is not a local path. Only prepared data is read from a bucket: run "
@@ -60,7 +60,7 @@ def find(root: Path, *patterns: str) -> Path | None:
 
 
 def locate(root: Path, source: str, *patterns: str) -> Path:
-    """`find`, with an error that says what was expected."""
+    """As `find`, but raises an error that says what was expected if nothing matches."""
     if match := find(root, *patterns):
         return match
     found = _listing(sorted(os.listdir(root))) if root.is_dir() else "a single file"
@@ -71,7 +71,7 @@ def locate(root: Path, source: str, *patterns: str) -> Path:
 
 
 def subfolders(folder: Path) -> list[Path]:
-    """The folders in `folder`, sorted by name, without hidden ones and desktop litter."""
+    """The folders in `folder`, sorted by name, without hidden and system folders."""
     try:
         with os.scandir(folder) as entries:
             names = [e.name for e in entries if is_folder(e) and not is_litter(e.name)]

@@ -25,7 +25,10 @@ _WEIGHT_BITS, _POSITION_BITS = 22, 16  # Pillow's fractional bits, in resizing a
 
 
 class Held(NamedTuple):
-    """What every device holds. For each place of a crop, the weights of each output pixel."""
+    """The arrays that every device holds.
+
+    `down` and `across` hold the resampling weights along each axis, for each position of the crop.
+    """
 
     pixels: UInt8[np.ndarray, "n height*width*3"]  # flat, or a TPU would pad the short axes
     down: Int[np.ndarray, "tops side height"]
@@ -41,9 +44,10 @@ class DeviceImages:
     flips: bool
 
     def choose(self, draws: np.ndarray) -> np.ndarray:
-        """From the [..., 4] uniform draws of `RandomCrop` to int32 [..., 9] choices.
+        """Turns the [..., 4] uniform draws of `RandomCrop` into int32 [..., 9] choices.
 
-        They are the crop's place down and across, whether to flip, and the rotation's matrix.
+        They are the crop's vertical and horizontal position, whether to flip, and the 2×3
+        fixed-point matrix of the rotation.
         """
         down, across, flip, turn = np.moveaxis(draws, -1, 0)
         place = down * len(self.held.down), across * len(self.held.across)
@@ -100,7 +104,7 @@ def hold_images(
 def device_images(
     pixels: UInt8[np.ndarray, "n height width 3"], augment: RandomCrop | CentreCrop
 ) -> DeviceImages:
-    """These images, with the tables from which the devices repeat `augment`."""
+    """Returns these images with the weight tables from which the devices reproduce `augment`."""
     preprocessing, tables = augment.preprocessing, []
     shapes = pixels.shape[1:3], preprocessing.resized_shape(pixels[0])
     for length, resized in zip(*shapes, strict=True):
@@ -134,7 +138,10 @@ def _read_all(examples: Examples, preprocessing: Preprocessing, only_small: bool
 
 
 def _weights(preprocessing: Preprocessing, length: int, resized: int, start: int) -> np.ndarray:
-    """int32 [side, length]: what `Preprocessing.crop` does along one axis, found with impulses."""
+    """Returns the int32 [side, length] weights that `Preprocessing.crop` applies along one axis.
+
+    They are measured by letting Pillow resize an identity matrix.
+    """
     side = preprocessing.image_size
     first, stop = max(start, 0), min(start + side, resized)
     impulses = Image.fromarray(np.eye(length, dtype=np.int32) << _WEIGHT_BITS)
@@ -145,7 +152,7 @@ def _weights(preprocessing: Preprocessing, length: int, resized: int, start: int
 
 
 def _resample(subscripts: str, weights: Array, image: Array) -> Array:
-    """A product of integers, a byte of the weights at a time, so that bfloat16 makes no error."""
+    """Applies fixed-point weights one byte at a time, so that even bfloat16 products are exact."""
     total = jnp.int32(1 << (_WEIGHT_BITS - 1))
     for shift, byte in ((0, weights & 255), (8, (weights >> 8) & 255), (16, weights >> 16)):
         part = jnp.einsum(subscripts, byte.astype(jnp.float32), image.astype(jnp.float32))
@@ -154,7 +161,7 @@ def _resample(subscripts: str, weights: Array, image: Array) -> Array:
 
 
 def _shift(along_x: np.ndarray, along_y: np.ndarray, centre: float) -> np.ndarray:
-    """Where a rotation about the centre takes the middle of the first pixel from."""
+    """Returns one source coordinate of the first pixel's middle, in a rotation about the centre."""
     return centre + (along_x + along_y) * (0.5 - centre)
 
 

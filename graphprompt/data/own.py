@@ -1,4 +1,4 @@
-"""A user's own data source and augmentation, each held to its contract."""
+"""Imports a user's own data source or augmentation, and checks it before a run."""
 
 import contextlib
 import dataclasses
@@ -25,7 +25,7 @@ def own_dataset(name: str, path: Path | None) -> Dataset:
 
 
 def checked_dataset(dataset: Any, source: str) -> Dataset:
-    """Refuses what would fail in the middle of a run, or attach a wrong name to an image."""
+    """Returns the data set, or refuses it if it would fail mid-run or mislabel an image."""
 
     def require(holds: Any, problem: str) -> None:
         if not holds:
@@ -34,7 +34,8 @@ def checked_dataset(dataset: Any, source: str) -> Dataset:
     require(isinstance(dataset, Dataset), "it must return a graphprompt.Dataset")
     require(_are_distinct_texts(dataset.class_names), "`class_names` must be distinct strings")
     last = len(dataset.class_names) - 1
-    for part in (dataset.train, *[dataset.test] * (dataset.test is not None)):
+    parts = [dataset.train] if dataset.test is None else [dataset.train, dataset.test]
+    for part in parts:
         require(isinstance(part, Examples) and len(part), "a part must be non-empty `Examples`")
         require(_are_distinct_texts(part.names), "the images' `names` must be distinct strings")
         require(
@@ -50,20 +51,20 @@ def checked_dataset(dataset: Any, source: str) -> Dataset:
 
 @dataclasses.dataclass(frozen=True)
 class OwnAugment:
-    """The function `module:name`, and then the evaluation crop unless the size is already right.
+    """Applies the function `module:name`, and then the evaluation crop if the size differs.
 
     A loader's worker process gets only the name, and imports the function itself.
     """
 
     name: str
     preprocessing: Preprocessing
-    code: str  # a digest, which keeps stored tokens from outliving an edit of the function
+    code: str  # a digest of the function's module, so that an edit invalidates stored tokens
 
     @classmethod
     def checked(cls, name: str, preprocessing: Preprocessing, images: Images) -> Self:
         """Imports the function, and tries it on the first of these images."""
         function = import_named(name, "data.augmentation", "function")
-        if len(images):  # `plan` has none
+        if len(images):  # `plan` has no images
             with contextlib.suppress(UnreadableImage):
                 check_augment(function, name, images[0])
         return cls(name, preprocessing, source_digest(name))
@@ -75,7 +76,7 @@ class OwnAugment:
 
 
 def check_augment(function: Callable[..., Any], name: str, image: np.ndarray) -> None:
-    """Refuses a function that a resumed run could not repeat."""
+    """Refuses an augmentation that gives different views for the same seed."""
     for seed in range(8):
         first, second = [
             _view(function, name, image, np.random.default_rng(seed)) for _ in range(2)

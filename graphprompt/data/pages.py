@@ -12,7 +12,8 @@ from graphprompt.data import depth, tiff
 _MOST_PAGES = 256
 _COMPARED_SIDE = 16
 _LEAST_CORRELATION = 0.9
-# These name a primary picture. Their others are its previews, depth and gain maps, or second views.
+# These formats name a primary picture. The others are previews, depth or gain maps, or second
+# views.
 _WITH_PRIMARY = ("MPO", "HEIF")
 
 
@@ -23,8 +24,8 @@ def has_pages(picture: Image.Image) -> bool:
 def chosen_pages(file: BinaryIO, picture: ImageFile.ImageFile, most_pixels: int) -> list[int]:
     """Returns the one page that holds a file's picture, or those that are its channels.
 
-    Previews, masks, blank pages and repeats do not count. A file with more than one picture
-    left is refused, and so is one whose pages have more than `most_pixels` to compare.
+    Previews, masks, blank pages and repeats are ignored. A file with more than one picture left is
+    refused, and so is a file whose pages have more than `most_pixels` in all.
     """
     if picture.format != "TIFF":
         pages = list(range(min(getattr(picture, "n_frames", 1), _MOST_PAGES + 1)))
@@ -60,7 +61,7 @@ def chosen_pages(file: BinaryIO, picture: ImageFile.ImageFile, most_pixels: int)
 
 
 def _only_picture(picture: ImageFile.ImageFile, pages: list[int]) -> int | None:
-    """The first page that is not blank, if the rest add nothing to it."""
+    """Returns the first page that is not blank, or None if another page shows something else."""
     first: tuple[int, np.ndarray] | None = None
     blanks = set()
     for page in pages:

@@ -33,7 +33,7 @@ def usable_cores() -> int:
 
 
 def fitted_threads(threads: Count, batch_bytes: int) -> int:
-    """`auto` is a thread for each core, as far as the batches that wait fit in `_WAITING_BYTES`."""
+    """Returns the number of loader threads. `auto` is one for each core, memory permitting."""
     if threads != "auto":
         return threads
     return max(min(usable_cores(), _WAITING_BYTES // (_BATCHES_A_THREAD * batch_bytes)), 2)
@@ -42,9 +42,9 @@ def fitted_threads(threads: Count, batch_bytes: int) -> int:
 def fitted_workers(views: int, batch_bytes: int) -> int:
     """How many processes should load this many views, given the cores and the shared memory.
 
-    None if the model runs on the CPU, which then needs the cores itself.
+    It is 0 if the model runs on the CPU, which then needs the cores itself.
     """
-    import jax  # not at the top, where every worker would wait for it
+    import jax  # imported here, so that workers do not wait for it
 
     if views < FEWEST_VIEWS or jax.default_backend() == "cpu" or sys.platform != "linux":
         return 0
@@ -56,12 +56,13 @@ def fitted_workers(views: int, batch_bytes: int) -> int:
 def prefetched(
     make: Callable[[int], Element], keys: range, threads: int, workers: int = 0
 ) -> Generator[Element, None, None]:
-    """`make(key)` for each key in order. With `workers`, `make` must be picklable."""
+    """Yields `make(key)` for each key in order. With `workers`, `make` must be picklable."""
     if not keys:
         return
     import grain
 
-    # Grain's elements are whole batches: its cost per element exceeds that of a small image.
+    # Each element is a whole batch, since Grain's overhead per element exceeds the cost of loading
+    # a small image.
     elements = grain.MapDataset.range(keys.start, keys.stop, keys.step).map(make)
     if not workers:
         options = grain.ReadOptions(
@@ -83,7 +84,7 @@ def prefetched(
 
 
 def _tie_to_parent(index: int, count: int) -> None:
-    """Runs in each worker, which then lives exactly as long as the run needs it."""
+    """Makes a worker process ignore stop signals, and exit when its parent does."""
     # A terminal or a scheduler signals every process, and the run needs batches until it has saved.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)

@@ -51,7 +51,7 @@ def prepare(data: DataConfig, out: str | os.PathLike[str]) -> str:
                 _store_index(prepared.find_prepared(name, root))
                 return data.source
         dataset = load_dataset(data)
-        # A name of its own, so that TFDS never takes this for its built-in data set.
+        # The prefix keeps TFDS from mistaking this for its built-in data set of the same name.
         name = f"graphprompt_{dataset.name}"
         with _whole_or_nothing(root / name / _VERSION) as folder:
             _write(dataset, name, folder)
@@ -96,7 +96,8 @@ def _whole_or_nothing(target: epath.Path) -> Iterator[epath.Path]:
             f"{target.parent.name} data.path={target.parent.parent}, or remove it, or choose "
             "another folder."
         )
-    # A bucket cannot rename a folder; there the metadata, written last, marks it as whole.
+    # A bucket cannot rename a folder. There the metadata, which is written last, marks the data set
+    # as complete.
     remote = not is_local(target)
     folder = target if remote else target.parent / f".incomplete-{uuid.uuid4().hex}"
     folder.mkdir(parents=True)
@@ -167,7 +168,7 @@ def _write_shards(examples: Examples, template: Any) -> tuple[list[int], int]:
     size = unreadable = 0
     progress = tqdm(total=len(examples), desc=f"writing {template.split}", disable=None)
     with progress, tempfile.TemporaryDirectory() as scratch:
-        local = epath.Path(scratch) / "shard"  # the writer is not sure to reach a bucket
+        local = epath.Path(scratch) / "shard"  # ArrayRecord's writer may not support buckets
         for shard, path in zip(shards, template.sharded_filepaths(len(shards)), strict=True):
             with contextlib.closing(ArrayRecordWriter(os.fspath(local), "group_size:1")) as writer:
                 for index in shard:
@@ -196,7 +197,8 @@ def _record(examples: Examples, index: int, content: bytes) -> bytes:
 
 
 def _encoded(images: Images, index: int) -> bytes:
-    with contextlib.suppress(UnreadableImage):  # `load` then tells damage from a passing outage
+    # `load`, below, tells a damaged file from a temporary outage
+    with contextlib.suppress(UnreadableImage):
         if hasattr(images, "encoded") and (content := images.encoded(index)).startswith(_PORTABLE):
             return content
     buffer = io.BytesIO()

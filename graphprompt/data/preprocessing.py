@@ -38,7 +38,7 @@ class Preprocessing:
 
     @property
     def decoded_side(self) -> int:
-        """How far a camera's JPEG may shrink while it is decoded, with room left for crops."""
+        """The shortest side to which decoding may shrink a large image, leaving room for crops."""
         return max(512, 2 * self.image_size)
 
     def resized_shape(self, image: np.ndarray) -> tuple[int, int]:
@@ -78,9 +78,10 @@ class Preprocessing:
         return (images.astype(np.float32) - 255 * mean) / (255 * std)
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields, as JSON can hold them."""
+        """Returns the fields as JSON-compatible values."""
         fields = dataclasses.asdict(self) | {"mean": list(self.mean), "std": list(self.std)}
-        if self.fit == "crop":  # caches are named by these, and the oldest lack this field
+        # these fields name caches, and the default must keep the names from before `fit` existed
+        if self.fit == "crop":
             del fields["fit"]
         return fields
 

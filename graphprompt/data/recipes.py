@@ -49,14 +49,15 @@ def pipeline(
     pretrained: bool | Preprocessing,
     stored: Preprocessing | None = None,
 ) -> tuple[Preprocessing, Augment]:
-    """The evaluation and training views of a data set.
+    """Returns the evaluation preprocessing and the training augmentation for a data set.
 
     `data.image_size`, `data.fit` and `data.augmentation` override the data set's defaults.
 
     Args:
-        pretrained: The input that a pretrained model expects; True means ImageNet's. It trains as
-            in the category-discovery protocol, except that digits stay unflipped.
-        stored: The evaluation view that an earlier run used, and keeps.
+        pretrained: The input that a pretrained model expects; True means ImageNet's, and False that
+            the model is not pretrained. A pretrained model gets the category-discovery protocol's
+            augmentation by default, except that digits are never flipped.
+        stored: The evaluation preprocessing that an existing run began with, and must keep.
     """
     recipe = _RECIPES.get(dataset.name) or (_PROTOCOL if pretrained else _fitted_recipe(dataset))
     if pretrained:
@@ -69,7 +70,8 @@ def pipeline(
         recipe = recipe._replace(augmentation="resize_crop")
     name = data.augmentation or recipe.augmentation
 
-    # Evaluation sees objects at the scale that training does, unless the model has its own.
+    # Evaluation shows objects at the same scale as training, unless the pretrained model specifies
+    # its own resizing.
     framing = recipe.augmentation if name == "none" or ":" in name else name
     has_margin = framing in ("resize_crop", "random_crop", "rotate", "deit")
     roomy = resize = size * 256 // 224 if has_margin else size

@@ -8,7 +8,8 @@ import numpy as np
 
 from graphprompt.runtime.errors import UserError
 
-# First word of the generators' seeds; `batches` uses another, so the streams never coincide.
+# The first word of the generators' seeds. `batches` uses a different value, so the streams never
+# coincide.
 _STREAM = 1
 
 
@@ -57,8 +58,9 @@ def class_balanced_sampler(
 ) -> Sampler:
     """Fills a batch with `samples_per_class` images each of uniformly drawn classes.
 
-    With too few classes for that, every class gets an equal, larger share. An image repeats
-    within a batch only if its class is smaller than its share. Unlabelled images are not drawn.
+    If there are too few classes for that, every class gets an equal, larger count. An image repeats
+    within a batch only if its class has fewer images than that count. Unlabelled images are not
+    drawn.
     """
     labels = np.asarray(labels)
     steps = _steps_per_epoch(int(np.sum(labels >= 0)), batch_size)
@@ -81,7 +83,7 @@ def class_balanced_sampler(
 def half_labelled_sampler(
     labels: np.ndarray, batch_size: int, seed: int, share: float = 0.5
 ) -> Sampler:
-    """Draws with replacement so that batches are half labelled on average, or by this `share`.
+    """Draws with replacement, so that on average the fraction `share` of a batch is labelled.
 
     If all images are labelled, or none, this is `shuffle_sampler`.
     """

@@ -1,6 +1,6 @@
 """Training, validation and test parts. No split depends on the training seed.
 
-Every draw uses NumPy's legacy `RandomState`, whose streams are fixed for good.
+Every draw uses NumPy's legacy `RandomState`, whose streams will never change.
 """
 
 import hashlib
@@ -15,13 +15,13 @@ from graphprompt.config.schema import DataConfig, SplitConfig
 from graphprompt.data.examples import Dataset, Examples, concatenate
 from graphprompt.runtime.errors import UserError, unknown
 
-# The protocol's own draw has seed 0.
+# Seed 0 is reserved for the published protocol's choice of labelled images.
 _SUBSET_SEED, _TEST_SEED, _VALIDATION_SEED, _HIDDEN_SEED = 1, 2, 3, 4
 _HOLD_OUT = "To test on a fifth of the training images instead, set data.hold_out_test=true."
 
 
 class ClassificationSplit(NamedTuple):
-    """The parts of a supervised run; `test_name` says what `test` is.
+    """The parts of a supervised run. `test_name` describes the test images for the user.
 
     `truth` has the labels of `train` before any were hidden, for scoring only.
     """
@@ -37,14 +37,14 @@ class DiscoverySplit(NamedTuple):
     """The parts of a category-discovery run. Known classes are 0 to `num_known - 1`.
 
     Attributes:
-        train: with the visible labels only, else -1.
-        truth: the true labels of `train`, -1 where nobody knows them. For scoring only.
-        validation: with the visible labels only.
-        test: with its true labels.
-        num_known: how many classes may have visible labels.
-        class_names: the known classes, then the novel ones.
-        fingerprint: a hash of the images' names and visible labels in `train` and `validation`.
-        description: the split in one line.
+        train: The training images. A hidden or missing label is -1.
+        truth: The true labels of `train`, or -1 for an image that never had one. For scoring only.
+        validation: The validation images, if any. A hidden or missing label is -1.
+        test: The test images, if any, with their true labels.
+        num_known: The number of known classes, which alone can have visible labels.
+        class_names: The names of the known classes, followed by those of the novel classes.
+        fingerprint: A hash of the images' names and visible labels in `train` and `validation`.
+        description: A one-line summary of the split.
     """
 
     train: Examples
@@ -83,7 +83,7 @@ def check_published_order(dataset: Dataset, split: SplitConfig) -> None:
             "The published split of CUB needs the images' original order, which TFDS does not "
             "record. Copy CUB's images.txt beside the dataset_info.json of tfds:caltech_birds2011, "
             "and remove any graphprompt_index.json there. For a split that is not comparable with "
-            "published figures, set split.known_fraction=0.5 or split.known_classes."
+            "published results, set split.known_fraction=0.5 or split.known_classes."
         )
 
 
@@ -97,9 +97,9 @@ def classification_split(
 
     Without a test part, a stratified fifth of the labelled images is held out.
 
-    Of each class's remaining training images, `labelled_fraction` keep their label, and at least
-    one. Unlabelled images are left out unless `keep_unlabelled`; they then have a `data.limit` of
-    their own, so that they displace no labels.
+    Of each class's remaining training images, the fraction `labelled_fraction` keep their label,
+    and always at least one. Unlabelled images are left out unless `keep_unlabelled`. `data.limit`
+    then applies to them separately, so that they displace no labelled images.
     """
     train, test, test_name = _labelled(dataset.train), dataset.test, "test set"
     if not len(train):
@@ -128,7 +128,13 @@ def classification_split(
 
 
 def discovery_split(dataset: Dataset, data: DataConfig, split: SplitConfig) -> DiscoverySplit:
-    """Chooses the known classes and hides labels, as the published protocol does."""
+    """Chooses the known classes and hides labels, as the published protocol does.
+
+    Of the known classes' images, in the data set's order, those at the start of
+    `RandomState(0).permutation` keep their labels. As in the published draw, the labelled positions
+    then sum to 4,561,112 for CUB and to 8,193,408 for Cars. With `data.limit`, the draw is made
+    within the subset.
+    """
     pool, test, inductive = dataset.train, dataset.test, split.protocol == "inductive"
     as_given = bool(np.any(pool.labels < 0))
     order, num_known, fraction = _classes_and_fraction(dataset, split, as_given)
@@ -182,7 +188,10 @@ def discovery_split(dataset: Dataset, data: DataConfig, split: SplitConfig) -> D
 def _classes_and_fraction(
     dataset: Dataset, split: SplitConfig, as_given: bool
 ) -> tuple[list[int], int, float]:
-    """The class ids with the known ones first, how many are known, and the labelled share."""
+    """Returns the class ids with the known ones first, their number, and the labelled fraction.
+
+    `as_given` means that the data has unlabelled images, so by default all its labels stay visible.
+    """
     count, key = len(dataset.class_names), dataset.name
     order, num_known, fraction = list(range(count)), (count + 1) // 2, 0.5
     if as_given:
@@ -202,7 +211,8 @@ def _classes_and_fraction(
             )
         classes, percent = split.setting.split("-L")
         key, fraction = f"cifar100_{classes.lower()}", int(percent) / 100
-    # ImageNet-100's list is its sorted order, and a partial copy of a benchmark has no list.
+    # ImageNet-100's classes are already in the published order. A copy of a benchmark with classes
+    # missing cannot use the published list.
     published = published_classes().get(key) if key != "imagenet100" else None
     if published and len(published["known"] + published["novel"]) == count:
         order, num_known = published["known"] + published["novel"], len(published["known"])
@@ -230,7 +240,10 @@ def _listed_classes(dataset: Dataset, split: SplitConfig) -> list[int]:
 
 
 def labelled_share(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:
-    """Marks that share of each class, but never all of it. Unlabelled images change nothing."""
+    """Returns a mask of a random `fraction` of each class's labelled images, but never all.
+
+    Unlabelled images are never marked, and do not affect the draw.
+    """
     chosen, known = np.zeros(len(labels), bool), labels >= 0
     chosen[known] = _stratified_mask(labels[known], fraction, seed)
     return chosen
@@ -253,7 +266,7 @@ def _subset(examples: Examples, limit: int | None) -> Examples:
 
 
 def _stratified_mask(labels: np.ndarray, fraction: float, seed: int) -> np.ndarray:
-    """That share of each label's positions, to the nearest one, but never all of them."""
+    """Marks a random `fraction` of each label's positions, rounded, but never all of them."""
     rng, held = np.random.RandomState(seed), np.zeros(len(labels), bool)
     for label in np.unique(labels):
         members = rng.permutation(np.flatnonzero(labels == label))

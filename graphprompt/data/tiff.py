@@ -24,7 +24,7 @@ def tags_of(picture: Image.Image) -> Tags:
 
 
 def directories(file: BinaryIO) -> Iterator[Tags]:
-    """The tags of each page, also of those that Pillow cannot open. Other formats have none."""
+    """Yields each page's tags, even if Pillow cannot open it. Other formats yield nothing."""
     file.seek(0)
     if (header := file.read(8))[:4] not in TiffImagePlugin.PREFIXES or len(header) < 8:
         return

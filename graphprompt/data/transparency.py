@@ -15,13 +15,13 @@ _MUCH_CLEAR = 0.1  # more than rounded corners
 
 
 class Backdrop(NamedTuple):
-    """The grey level behind a picture, and the alpha that counts as opaque."""
+    """The grey level behind a picture, and the lowest alpha that counts as opaque."""
 
     level: int = 255
     opaque: int = 255
 
     def behind(self, part: Image.Image) -> Image.Image:
-        """Returns a part of the picture as RGB."""
+        """Lays a part of the picture over this backdrop, and returns it as RGB."""
         if part.has_transparency_data:
             part = part.convert("RGBA")
             if self.opaque < 255:
@@ -33,7 +33,7 @@ class Backdrop(NamedTuple):
 
 
 def backdrop_for(picture: Image.Image, is_tiff: bool) -> Backdrop:
-    """White, unless the content would vanish in it. Mid-grey shows both white and black."""
+    """Chooses white, or mid-grey if the content would vanish against white."""
     if not picture.has_transparency_data:
         return Backdrop()
     sample = np.asarray(_sample(picture).convert("RGBA"))

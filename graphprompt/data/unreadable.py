@@ -1,4 +1,4 @@
-"""Images that were listed but cannot be decoded. They are left out, as long as most can be."""
+"""Handles images that were listed but cannot be decoded. Up to half of them may be left out."""
 
 import numpy as np
 
@@ -12,14 +12,14 @@ _AT_ONCE = 64
 
 
 def check_most_readable(unreadable: int, total: int, cause: str = "") -> None:
-    """Stops if more than half of the images are unreadable. `cause` is the error of one of them."""
+    """Stops if more than half of the images are unreadable. `cause` is one such image's error."""
     if 2 * unreadable > total:
         problem = f"{unreadable:,} of {total:,} images are unreadable, too many to leave out."
         raise TrainingError(" ".join(filter(None, (problem, cause, REMEDY))))
 
 
 def readable_mask(examples: Examples, threads: Count = "auto") -> np.ndarray:
-    """Decodes every image, at its smallest scale, and marks those for which that works."""
+    """Returns a mask of the images that can be decoded. Each is tried at its smallest scale."""
     rows = range(len(examples))
 
     def marks(first: int) -> list[bool]:
@@ -30,7 +30,7 @@ def readable_mask(examples: Examples, threads: Count = "auto") -> np.ndarray:
 
 
 def left_out(examples: Examples, readable: np.ndarray) -> list[tuple[str, str]]:
-    """The name and the reason of each image that `readable` lacks. Stops if that is most."""
+    """Returns the name and reason of each unreadable image. Stops if more than half are."""
     rows = np.flatnonzero(~readable).tolist()
     if rows:
         first = UnreadableImage(examples.names[rows[0]], _reason(examples, rows[0]))

@@ -1,4 +1,4 @@
-"""The range of a deep image's content, without no-data values and hot pixels.
+"""Finds the range of an image with over 8 bits a channel, without no-data values and hot pixels.
 
 One such value would otherwise set the scale, and leave a single grey level for all the rest.
 """
@@ -13,14 +13,14 @@ _FILL_VALUES |= {9999, 32767, 65535, 99999, 2**31 - 1, 2**32 - 1}
 _HUGE = 1e19  # beyond this lie only fill values, such as 1e20 and float32's limits
 _RARE = 0.001
 _MOST_FILL_VALUES = 4
-# How many times the width of the remaining range must lie between it and a stray value.
-_GAP = 3  # for rare values, and for a listed one at the top, which could also be saturation
+# A value is dropped if its gap to the others exceeds this multiple of their range.
+_GAP = 3  # for rare values, and for a known fill value at the top, which could also be saturation
 _GAP_BELOW_LISTED = 1 / 16
 _GAP_BELOW, _GAP_ABOVE = 15, 1000  # for any other value, however common
 
 
 class ValueRange(NamedTuple):
-    """The content's ends, which values are data, and whether any were left out of the range."""
+    """The content's lowest and highest value, a mask of real data, and whether any was left out."""
 
     low: float
     high: float
@@ -29,7 +29,7 @@ class ValueRange(NamedTuple):
 
 
 def value_range(values: np.ndarray, no_data: float | None) -> ValueRange:
-    """Finds the range. `no_data` is the value that the file declares as such, if it does."""
+    """Finds the range. `no_data` is the no-data value that the file declares, if any."""
     has_data = np.ones(values.shape, bool)
     if values.dtype.kind == "f":
         has_data = (values > -_HUGE) & (values < _HUGE)
@@ -48,17 +48,18 @@ def value_range(values: np.ndarray, no_data: float | None) -> ValueRange:
 
 
 def _without_fill_value(ordered: np.ndarray) -> np.ndarray | None:
-    """Drops the lowest or the highest value, if it is too far from the others to be measured."""
+    """Drops the lowest or highest value if it is too far out to be real. None if neither is."""
     low, high = float(ordered[0]), float(ordered[-1])
     if low == high:
         return None
     above = ordered[np.searchsorted(ordered, ordered[0], "right") :]
     below = ordered[: np.searchsorted(ordered, ordered[-1], "left")]
     next_low, next_high = float(above[0]), float(below[-1])
-    if next_low == high:  # two values are a mask
+    if next_low == high:  # an image of only two values is a mask
         return None
     gap = _GAP_BELOW_LISTED if low < 0 and low in _FILL_VALUES else _GAP_BELOW
-    # Zero is also a background, and a shape of one value would turn as black as that.
+    # The lowest value may be the background of a uniform shape. Dropping it would turn the shape as
+    # black as the background.
     is_background = low >= 0 and above[len(above) // 10] == above[0]
     if next_low - low > gap * (high - next_low) and not is_background:
         return above
@@ -68,7 +69,7 @@ def _without_fill_value(ordered: np.ndarray) -> np.ndarray | None:
 
 
 def _without_outliers(ordered: np.ndarray) -> np.ndarray:
-    """Drops the few last values, if a wide gap parts them from the rest."""
+    """Drops up to 0.1% of the values from the end, if a wide gap separates them from the rest."""
     last = ordered[-int(_RARE * len(ordered)) - 2 :].astype(np.float64)
     distances = np.abs(last - float(ordered[0]))
     is_gap = (np.diff(distances) > _GAP * distances[:-1]) & (distances[:-1] > 0)

@@ -1,8 +1,14 @@
-"""Finding the categories in a user's own images."""
+"""Finds the known and the novel categories in a user's own images.
 
-from graphprompt.discovery.output import is_discovery
+Start at `pipeline.discover`. It reads its `inputs`, stores the `given_labels`, embeds the images
+with `features/`, and runs the `cluster_step`, which clusters with `fitting/` and saves a `result`.
+`project/` is the output folder, with the store that holds every label and edit. `regrouping`
+repeats only the cluster step, and `estimator` offers the clustering to scikit-learn.
+"""
+
+from graphprompt.discovery.features.predictor import load_predictor
 from graphprompt.discovery.pipeline import discover
-from graphprompt.discovery.predictor import load_predictor
+from graphprompt.discovery.project.folder import is_discovery
 from graphprompt.discovery.regrouping import regroup
 from graphprompt.discovery.result import Discovery
 

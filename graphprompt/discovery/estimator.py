@@ -13,28 +13,31 @@ from sklearn.utils import check_random_state, check_scalar
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from graphprompt.data.labels import sequence_labels
-from graphprompt.discovery.clustering import encode
-from graphprompt.discovery.model import ClusterModel, discovery_clusterer
-from graphprompt.methods.discovering.clusterers import ORDER, CheckedClusterer
-from graphprompt.methods.discovering.names import novel_names
-from graphprompt.runs.prediction import Predictions
+from graphprompt.discovery.fitting.cluster_model import ClusterModel, discovery_clusterer
+from graphprompt.discovery.fitting.clustering import encode
+from graphprompt.methods.base.discovering.clusterers import ORDER, CheckedClusterer
+from graphprompt.methods.base.discovering.names import novel_names
 from promptcal_jax import Clusterer
 
 
 class CategoryDiscovery(ClusterMixin, BaseEstimator):
-    """Sorts partly labelled embeddings into the known classes and novel ones.
+    """Clusters partly labelled embeddings into known and novel classes, in scikit-learn's style.
 
     Args:
-        n_classes: Known and novel classes together; by default estimated.
-        clusterer: "graph", "kmeans", or a `Clusterer` of your own.
-        random_state: As elsewhere in scikit-learn.
+        n_classes: The number of known and novel classes together, or None to estimate it. It must
+            be at least the number of classes in `y`, and at most that plus the unlabelled samples.
+            It is ignored if every sample has a label.
+        clusterer: "graph", "kmeans", or an instance of your own `Clusterer`.
+        random_state: An integer seed, a `numpy.random.RandomState` or None.
 
     Attributes:
-        labels_: Each sample's class. Known classes keep their numbers, and novel ones follow the
-            highest. If `y` holds names, novel classes are called novel_01 and so on.
-        classes_: The known classes, then the novel ones: the columns of `predict_proba`.
-        n_classes_: Their number.
-        confidence_: The probability that a sample's class is right; with k-means, only a rank.
+        labels_: Each sample's class. If `y` holds integers, known classes keep theirs, and novel
+            classes are numbered on from the highest. If `y` holds names, novel classes are called
+            novel_01 and so on.
+        classes_: The known classes, then the novel ones, in the column order of `predict_proba`.
+        n_classes_: The length of `classes_`.
+        confidence_: The estimated probability that each sample's class is right. With k-means it is
+            not calibrated, and only ranks the samples.
     """
 
     def __init__(
@@ -78,25 +81,26 @@ class CategoryDiscovery(ClusterMixin, BaseEstimator):
         return self
 
     def fit_predict(self, X: ArrayLike, y: ArrayLike | None = None) -> np.ndarray:
-        """Fits and returns `labels_`. Unlike other clusterers, it uses `y`."""
+        """Fits and returns `labels_`. Unlike scikit-learn's clusterers, it uses `y`."""
         return self.fit(X, y).labels_
 
     def predict(self, X: ArrayLike) -> np.ndarray:
         """Returns the class of each new row."""
-        return np.array(self._predictions(X).labels, self.classes_.dtype)
+        points = self._checked(X)
+        return self.classes_[self._model.most_likely(points)[0]]
 
     def predict_proba(self, X: ArrayLike) -> np.ndarray:
-        """Returns each new row's share in each of `classes_`."""
+        """Returns each new row's probability of belonging to each of `classes_`."""
         points = self._checked(X)
         return self._model.probabilities(points)
 
     def novelty(self, X: ArrayLike) -> np.ndarray | None:
-        """Returns each new row's distance from the fitted ones. Above 1, it is like no class."""
-        return self._predictions(X).novelty
+        """Returns each new row's distance from the fitted rows. Above 1, it resembles no class.
 
-    def _predictions(self, X: ArrayLike) -> Predictions:
+        Returns None if the clusterer has no measure of novelty.
+        """
         points = self._checked(X)
-        return self._model.predict(points)
+        return self._model.novelty(points)
 
     def _checked(self, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
@@ -104,7 +108,10 @@ class CategoryDiscovery(ClusterMixin, BaseEstimator):
 
 
 def _encode(y: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Returns the sorted known classes, as integers if all are, and each label's place or -1."""
+    """Returns the sorted known classes, and each label's index among them, or -1.
+
+    The classes are integers if every label is an integer, and otherwise strings.
+    """
     labels = sequence_labels(y, len(np.asarray(y, object)))
     names, ids = encode(labels)
     if not all(re.fullmatch(r"0|-?[1-9]\d{0,17}", name) for name in names):

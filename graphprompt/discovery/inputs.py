@@ -26,8 +26,9 @@ from graphprompt.data.labels import (
 from graphprompt.data.labels.columns import MissingColumn
 from graphprompt.data.labels.sheet import Entry
 from graphprompt.data.locations import existing_path
-from graphprompt.discovery.output import OutputFolder, array_digest
 from graphprompt.discovery.project.contents import FileNotes
+from graphprompt.discovery.project.folder import OutputFolder, array_digest
+from graphprompt.discovery.project.record import Record
 from graphprompt.runtime.devices import say
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.tables import printable
@@ -36,22 +37,23 @@ LabelSource = str | os.PathLike[str] | Iterable[object] | None
 
 _COLUMNS = ("path_column", "label_column")
 _SLOW_BYTES = 4 * 2**20
-_ODD_LENGTH = 1000  # times the median
+_ODD_LENGTH = 1000  # an embedding this many times longer than the median gets a warning
 
 
 @dataclasses.dataclass(frozen=True)
 class Inputs:
-    """The images or embeddings, and their labels before any correction.
+    """The images or embeddings, and their labels before the user's corrections.
 
     Attributes:
-        root: the folder to which the images' names are relative.
-        examples, points: the images, or else ready-made embeddings.
-        source: tells these images from others.
-        origin: where the labels are from, in words.
-        is_default: whether no labels were passed, so that any are the sub-folders' names.
-        options: those given, and those remembered from the last run.
-        file, entries, understood: the label file, its rows by image, and how it was read.
-        sources: where the next run finds that file, or "none".
+        root: The folder to which the images' names are relative.
+        examples, points: The images, or the ready-made embeddings. The other one is None.
+        skipped: The path of each file that was left out, and the reason.
+        source: The images' folder, or the number and the digest of the embeddings.
+        origin: Where the labels came from, in words.
+        is_default: Whether `labels` was left out, so that any labels are the sub-folders' names.
+        options: The label options of this run, completed by those remembered from the last run.
+        file, entries, understood: The label file, its rows by image, and how it was read.
+        sources: The paths at which the next run looks for that file, or ["none"] for no labels.
     """
 
     index: ImageIndex
@@ -101,7 +103,7 @@ def read_inputs(
     folder: OutputFolder,
     notes: FileNotes,
 ) -> Inputs:
-    """Lists the images and reads their labels. The `folder` remembers how, from its last run."""
+    """Lists the images and reads their labels, reusing the options of the folder's last run."""
     record = folder.record()
     if source is None and not given.label_level:
         source = _remembered_source(record, folder.path)
@@ -130,7 +132,7 @@ def read_inputs(
             say(f"reading {printable(str(file))}")
         try:
             read = read_label_file(file, index, options, root)
-        except MissingColumn:  # perhaps one that was remembered from another file
+        except MissingColumn:  # the column may have been remembered from another file
             options = dataclasses.replace(options, **{x: getattr(given, x) for x in _COLUMNS})
             read = read_label_file(file, index, options, root)
     elif root and has_folders:
@@ -147,7 +149,7 @@ def read_inputs(
                 "`labels` must be a label file, or for embeddings or listed files a list of names."
             )
         labels, facts = settle_classes(sequence_labels(source, len(images)), "`labels`", options)
-        if examples:  # which lack the unreadable files
+        if examples:  # unreadable files were left out, so drop their labels
             by_name = dict(zip((path.as_posix() for path in images), labels, strict=True))
             labels = [by_name[name] for name in examples.names]
         read, origin = LabelFile(labels, {}, facts), "the call"
@@ -172,41 +174,46 @@ def _is_none(source: LabelSource) -> bool:
 
 
 def _sources(file: Path, out: Path) -> list[str]:
-    """Returns a file's place from the output folder, which may move with it, and in full."""
+    """Returns a file's path relative to the output folder, and its absolute path.
+
+    The relative path still works after the file and the folder have been moved together.
+    """
     sources = [os.path.abspath(file)]
     with contextlib.suppress(ValueError):  # on Windows, no path leads to another drive
         sources.insert(0, os.path.relpath(sources[0], os.path.abspath(out)))
     return sources
 
 
-def recorded_sources(record: Mapping[str, Any]) -> list[str]:
-    """A record of format 1 has the file as it was typed, which counts if its last run read it."""
-    was_read = record.get("label_file") and "Columns" in record.get("label_reading", ["Columns"])
-    return record.get("label_sources", [os.path.abspath(record["label_file"])] if was_read else [])
+def recorded_sources(record: Record) -> list[str]:
+    """Returns the paths of the last run's label file, ["none"], or [] if it was given none."""
+    if record.label_sources is not None:
+        return record.label_sources
+    # Version 0.1 kept `label_file` through later runs that did not read the file.
+    was_read = record.label_reading is None or "Columns" in record.label_reading
+    return [os.path.abspath(record.label_file)] if record.label_file and was_read else []
 
 
-def _remembered_source(record: Mapping[str, Any], out: Path) -> str | None:
+def _remembered_source(record: Record, out: Path) -> str | None:
     if (sources := recorded_sources(record)) in ([], ["none"]):
         return "none" if sources else None
     for source in sources:
         if os.path.isfile(file := os.path.normpath(os.path.join(out, source))):
             return file
     raise UserError(
-        f"The last result took its labels from {sources[-1]}, which has gone. Give its place with "
+        f"The last result took its labels from {sources[-1]}, which has gone. Give its path with "
         "--labels FILE, or add --labels '' to take the sub-folders' names."
     )
 
 
-def _with_remembered(
-    given: LabelOptions, record: Mapping[str, Any], sources: list[str]
-) -> LabelOptions:
-    """Fills in the options that were not given, and adds to the lists of names.
+def _with_remembered(given: LabelOptions, record: Record, sources: list[str]) -> LabelOptions:
+    """Completes the given options with the last run's. `no_label` and `keep_label` accumulate.
 
-    An empty text forgets an option.
+    An empty string clears a remembered option.
     """
-    options = dict(record.get("label_options", {}))
+    options = record.label_options.remembered()
     if sources and not {*sources} & {*recorded_sources(record)}:
-        # Another file shows whether it has a named column, but a number or a folder fits any.
+        # The label file has changed. A column name that it lacks raises an error, but a wrong
+        # column number or path prefix could go unnoticed, so those are forgotten.
         options = {k: v for k, v in options.items() if k not in _COLUMNS or not v.isdecimal()}
         options.pop("path_prefix", None)
     earlier = dict(options)
@@ -220,7 +227,7 @@ def _with_remembered(
 
 
 def _read_npy(file: Path) -> np.ndarray:
-    """Maps the file first, which compares its size with what its header claims."""
+    """Reads an array. Memory-mapping it first checks the file's size against its header."""
     try:
         return np.array(np.lib.format.open_memmap(file, "r"))
     except (ValueError, OSError, EOFError, OverflowError):
@@ -230,7 +237,7 @@ def _read_npy(file: Path) -> np.ndarray:
 
 
 def checked_embeddings(embeddings: object, name: str) -> np.ndarray:
-    """Returns the argument `name` as float32 [n, d], or says why it is no such thing."""
+    """Converts the argument called `name` to float32 [n, d], or raises a UserError."""
     expected = f"`{name}` must be a folder, a list of files, or embeddings of shape [n, d]"
     try:
         points = np.asarray(embeddings, np.float32)

@@ -18,7 +18,7 @@ _PICTURE = Markup('<img src="{0}" alt="{1}" title="{1}" width="56" style="displa
 
 
 def gallery(found: "Discovery") -> str:
-    """Returns an HTML table of the largest classes, with images from the surest to the least."""
+    """Returns an HTML table of the largest classes, each with images in order of confidence."""
     labels, order = np.array(found.labels, object), np.argsort(-found.confidence, kind="stable")
     members = {name: order[labels[order] == name] for name in found.class_names}
     largest = sorted(members, key=lambda name: -len(members[name]))[:_MOST_CLASSES]
@@ -30,7 +30,7 @@ def gallery(found: "Discovery") -> str:
         _ROW.format(name, len(members[name]), Markup(" ").join(_tile(pictures[r]) for r in rows))
         for name, rows in shown.items()
     )
-    rest = f"; the largest {len(largest)} classes" * (len(largest) < len(members))
+    rest = f"; the largest {len(largest)} classes" if len(largest) < len(members) else ""
     return str(Markup("<table><caption>{}{}</caption>{}</table>").format(repr(found), rest, body))
 
 

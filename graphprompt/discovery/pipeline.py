@@ -10,17 +10,18 @@ from pathlib import Path
 from numpy.typing import ArrayLike
 
 from graphprompt.data.labels import LabelOptions
-from graphprompt.discovery import candidates
-from graphprompt.discovery.counting import ClassCount, Classes
-from graphprompt.discovery.grouping import Grouping
+from graphprompt.discovery.cluster_step import ClusterStep
+from graphprompt.discovery.features import candidates
+from graphprompt.discovery.features.training import Training
+from graphprompt.discovery.fitting.cluster_model import accepts_guide, discovery_clusterer
+from graphprompt.discovery.fitting.counting import ClassCount, Classes
+from graphprompt.discovery.given_labels import NewLabels, understood
 from graphprompt.discovery.inputs import LabelSource, read_inputs, resolve_images
-from graphprompt.discovery.labels import NewLabels, understood
-from graphprompt.discovery.output import OutputFolder
 from graphprompt.discovery.project.contents import FileNotes
+from graphprompt.discovery.project.folder import OutputFolder
 from graphprompt.discovery.project.migration import open_store
 from graphprompt.discovery.result import Discovery
 from graphprompt.discovery.settings import discovery_config
-from graphprompt.discovery.training import Training
 from graphprompt.runtime.devices import say
 from graphprompt.runtime.errors import UserError
 
@@ -43,31 +44,43 @@ def discover(
     path_prefix: str | None = None,
     where: str | Iterable[str] = (),
 ) -> Discovery:
-    """Sorts images into the classes that their labels name, and into novel ones.
+    """Sorts images into the classes that their labels name, and into novel classes.
+
+    It clusters the embeddings of a frozen pretrained model, then trains PromptCAL with some labels
+    held out, and keeps the trained or the frozen model. Ready-made embeddings are only clustered.
 
     Args:
-        images: A folder, a list of files, or ready-made [n, d] embeddings, also as a .npy file.
-        labels: A label file, or "none"; by default the sub-folders' names. For a list of files or
-            embeddings, also a name or None for each.
-        classes: Known and novel classes together, or "auto" to estimate that. By default it is as
-            in the last call with this `out`, or else "auto".
-        train: Whether to train PromptCAL after clustering the frozen model's features.
-        retrain: Whether to replace the model that `out` holds, if the labels, the images or the
-            settings have changed since it was trained.
-        trained_classes: Whether the trained model also finds the classes, and does not only move
-            the borders between the frozen model's. That gains more on average, but can lose.
-        out: A folder for the result, the report and the cache. Without one nothing is kept.
-        overrides: Config values on top of promptcal/dinov2, such as "data.image_size=112".
-        path_column: The label file's column of images, by name or by number from 1.
-        label_column: Its column of labels.
-        label_level: Which folder below `images` is the class; 1 by default.
-        no_label: Cells or folder names that mean unlabelled.
-        keep_label: Those that are classes exactly as written, such as "NA". With "*", no
-            spellings are joined and no lists are refused.
-        path_prefix: The folders that the label file's paths lack, or have in front.
-        where: Conditions such as "status=done", which a row must meet to give a label.
+        images: A folder, a list of files, or ready-made [n, d] embeddings, as an array or a .npy
+            file. The images are never written to.
+        labels: A label file, or "none" for no labels. By default an image's label is the name of
+            its sub-folder. For a list of files or embeddings, also a list with a name or None for
+            each.
+        classes: The number of known and novel classes together, or "auto" to estimate it. The
+            default is the value of the last call with this `out`, or else "auto".
+        train: Whether to train after clustering the frozen model's embeddings. Training is skipped
+            unless there are 16 images, two labelled classes and four labels to hold out.
+        retrain: Whether to train again if the labels, the images or the settings have changed since
+            the model in `out` was trained. By default that model is reused.
+        trained_classes: Whether the trained model finds the classes itself. By default the frozen
+            model finds them, and the trained model only moves the borders between them. Setting
+            this gains more accuracy on average, but can also lose some. It is implied by a
+            clusterer whose `fit` takes no `guide`, such as k-means.
+        out: A local folder, outside `images`, for the result, the report and the cache. Without it
+            nothing is kept on disk.
+        overrides: Config values on top of the preset promptcal/dinov2, such as
+            "data.image_size=112". Once training has begun, later calls must repeat them.
+        path_column: The label file's column of image paths, by name or by number from 1.
+        label_column: The label file's column of labels, by name or by number from 1.
+        label_level: Which level of sub-folders below `images` names the class, counted from 1. By
+            default it is the first level that can be a class.
+        no_label: Labels or folder names that mean unlabelled.
+        keep_label: Labels or folder names that are classes exactly as written, such as "NA". With
+            "*", similar spellings are not merged, and labels that look like lists are accepted.
+        path_prefix: Leading folders that the label file's paths lack, or have in excess.
+        where: Conditions such as "status=done", which a row of the label file must meet to count.
 
-    `out` remembers the label file and these options for the next call. An empty text forgets one.
+    `out` remembers the label file and the options for reading labels, and the next call reuses
+    them. Pass an empty string to clear one.
     """
     if (retrain or trained_classes) and not train:
         other = "--retrain" if retrain else "--trained-classes"
@@ -86,7 +99,7 @@ def discover(
         folder.check_accepts(resolved if out and isinstance(resolved, Path) else None)
         count, notes = ClassCount.of(classes, folder.record()), FileNotes(folder)
         inputs = read_inputs(resolved, labels, options, folder, notes)
-        if not folder.assignments.exists():  # or else edits may change the verdict
+        if not folder.assignments.exists():  # otherwise the user's edits may still make it fit
             count.check(inputs.labels)
         stack.enter_context(folder.claim())
         store, root = open_store(folder), inputs.root
@@ -102,31 +115,32 @@ def discover(
         else:
             frozen = candidates.ready_made(inputs)
         new.save()
-        grouping = Grouping(store, new.sheets, new.images, config, inputs, classes, bool(out))
+        step = ClusterStep(store, new.sheets, new.images, config, inputs, classes, bool(out))
         if training:
-            is_guided = config.promptcal.clusterer == "graph" and not trained_classes
-            return _train_and_cluster(grouping, frozen, training, is_guided)
-        return grouping.cluster_and_write(frozen)
+            clusterer = discovery_clusterer(config.promptcal.clusterer)
+            is_guided = accepts_guide(clusterer) and not trained_classes
+            return _train_and_cluster(step, frozen, training, is_guided)
+        return step.cluster_and_write(frozen)
 
 
 def _train_and_cluster(
-    grouping: Grouping, frozen: candidates.Candidate, training: Training, is_guided: bool
+    step: ClusterStep, frozen: candidates.Candidate, training: Training, is_guided: bool
 ) -> Discovery:
-    """Writes the frozen model's result, trains if that can be judged, and writes the better one."""
+    """Writes the frozen model's result, then trains if possible and writes the better result."""
     assert frozen.images
-    assert frozen.backbone
+    assert frozen.extractor
     if training.is_finished():
         say("reusing the trained model; to train on the current labels, add --retrain")
     else:
-        found, labels = grouping.cluster_and_write(frozen), grouping.labels(frozen)
+        found, labels = step.cluster_and_write(frozen), step.labels(frozen)
         if obstacle := training.obstacle(labels):
             say(f"not training: {obstacle}")
             return found
-        training.train(frozen.images, labels, len(found.class_names), frozen.backbone)
-    trained = candidates.embed_trained(frozen, training, grouping.store.folder)
-    if is_guided:  # training's losses come from whole classes that it splits or merges
+        training.train(frozen.images, labels, len(found.class_names), frozen.extractor)
+    trained = candidates.embed_trained(frozen, training, step.store.folder)
+    if is_guided:  # when training loses accuracy, it is by splitting or merging whole classes
         trained = trained._replace(guide=frozen.points)
-    found = grouping.cluster_and_write(frozen, (trained, training))
+    found = step.cluster_and_write(frozen, (trained, training))
     if is_guided and found.kept == "trained":
         say("to let the trained model find the classes too, which can gain more: --trained-classes")
     return found

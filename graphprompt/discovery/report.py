@@ -32,19 +32,19 @@ def write_discovery_report(
     run: RunFolder | str | os.PathLike[str] | None = None,
     questions: Sequence[int] = (),
 ) -> epath.Path:
-    """Writes one page on a clustering of n images, and returns its path.
+    """Writes an HTML report on a clustering of n images, and returns its path.
 
     Args:
-        file: Where to write. It must be new, or an earlier report.
+        file: Where to write. It must be a new file or an earlier report.
         title: The page's heading.
-        examples: The images. Without them, row numbers stand in for pictures.
+        examples: The images. If None, the page shows row numbers instead.
         embeddings: [n, d], compared by Euclidean distance.
         assignments: [n] indices into `class_names`.
         class_names: A name for each cluster.
-        given: [n], whether an image's label was given.
-        confidence: [n] fractions.
+        given: [n], whether each image's label was given.
+        confidence: [n] probabilities.
         facts: The rows of the summary table.
-        curve: The scores behind an estimated class count.
+        curve: The score of each class count that was tried, if the count was estimated.
         run: A training run, whose curves and config are shown.
         questions: The rows most worth labelling next.
     """
@@ -60,7 +60,9 @@ def write_discovery_report(
         raise ValueError(f"`assignments` must index the {len(class_names)} `class_names`.")
 
     known = np.isin(np.arange(len(class_names)), labels[given])
-    found = clusters.Clustering(examples, points, labels, class_names, given, confidence, known)
+    found = clusters.ClusteredImages(
+        examples, points, labels, class_names, given, confidence, known
+    )
     structure = [clusters.cluster_map(found, _MAP_SIZE)]
     if curve is not None:
         structure.append(clusters.count_curve(curve, len(class_names)))
@@ -70,7 +72,7 @@ def write_discovery_report(
     sections = [
         Section("Summary", [summary] if facts else []),
         clusters.gallery(found),
-        *[Section("Questions", [clusters.questions(found, questions)])] * bool(questions),
+        *([Section("Questions", [clusters.questions(found, questions)])] if questions else []),
         Section("Map", structure),
         Section("Neighbours", clusters.neighbours(found)),
     ]

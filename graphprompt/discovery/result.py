@@ -6,45 +6,49 @@ import numbers
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from graphprompt.discovery.clustering import show_progress
+from graphprompt.discovery.features.predictor import ImageModel
+from graphprompt.discovery.fitting.cluster_model import ClusterModel
+from graphprompt.discovery.fitting.clustering import show_progress
 from graphprompt.discovery.inputs import checked_embeddings
-from graphprompt.discovery.model import ClusterModel
-from graphprompt.discovery.predictor import ImageModel
+from graphprompt.discovery.project.record import Kept
 from graphprompt.runs.exporting.loading import Images, as_examples
 from graphprompt.runs.prediction import Predictions, Predictor
 from graphprompt.runtime.errors import UserError
+from promptcal_jax.clusterers.graph.survey import duplicate_rows
 from promptcal_jax.clusterers.progress import watched_by
 from promptcal_jax.clusterers.questions import choose_questions
-from promptcal_jax.clusterers.survey import duplicate_rows
 
 if TYPE_CHECKING:
     import pandas
 
-Kept = Literal["frozen", "trained", "embeddings"]
 
 _SUSPECT_BELOW = 0.5
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Discovery:
-    """What `discover` found. The first five fields have one entry for each readable image.
+    """The result of `discover`. The first five fields have one row for each readable image.
 
     Attributes:
-        paths: relative to the folder, or as they were listed; row numbers for embeddings.
-        labels: the user's own names, or novel_01 and so on.
-        given: whether the label is the user's.
-        confidence: the estimated probability that the label is right.
-        embeddings: float32 [n, d], those that were clustered.
-        class_names: the known classes, then the novel ones.
-        kept: whose embeddings these are.
-        held_out_accuracy: of the "frozen" and the "trained" model, if they were compared.
+        paths: Each image's path, relative to its folder or as it was listed. For ready-made
+            embeddings, the row numbers as strings.
+        labels: Each image's class: one of your own names, or novel_01 and so on.
+        given: Whether you gave or confirmed the label. Otherwise it is the clusterer's suggestion.
+        confidence: The estimated probability that the label is right. For a given label, a value
+            below 0.5 suggests a mistake.
+        embeddings: The float32 [n, d] embeddings that were clustered.
+        class_names: The known classes, then the novel ones.
+        kept: Where `embeddings` came from: the "frozen" model, the "trained" model, or "embeddings"
+            if they were ready-made.
+        held_out_accuracy: The accuracy of the "frozen" and the "trained" model on held-out labels.
+            Empty if the two were not compared.
         skipped: (path, reason) for each file that could not be read.
-        root: the folder to which `paths` are relative, if they are images.
+        root: The folder to which `paths` are relative, or None for ready-made embeddings.
     """
 
     paths: list[str]
@@ -64,8 +68,9 @@ class Discovery:
         """Returns the rows of the `n` unlabelled images most worth labelling next, the best first.
 
         Args:
-            n: Fewer are returned if fewer images lack a label.
-            answered: Rows that have been labelled since this result.
+            n: How many rows to return. There are fewer if fewer images lack a label.
+            answered: Rows that you have labelled since this result was made. They count as
+                labelled.
         """
         if not isinstance(n, numbers.Integral) or n < 0:
             raise UserError(f"`n` must be a whole number from 0 up, not {n!r}.")
@@ -76,7 +81,7 @@ class Discovery:
         return choose_questions(self._directions, labelled, self.confidence * is_named, n).tolist()
 
     def suspects(self) -> list[int]:
-        """Returns the rows whose given label looks wrong, the likeliest first."""
+        """Returns the rows whose given label has a confidence below 0.5, the lowest first."""
         rows = np.flatnonzero(self.given & (self.confidence < _SUSPECT_BELOW))
         return rows[np.argsort(self.confidence[rows], kind="stable")].tolist()
 
@@ -86,19 +91,20 @@ class Discovery:
             return duplicate_rows(self.embeddings)
 
     def neighbours(self, row: int, n: int) -> list[int]:
-        """Returns the rows of the `n` images most like the one in `row`, the nearest first."""
+        """Returns the rows of the `n` images most similar to the image in `row`, nearest first."""
         closeness = self._directions @ self._directions[row]
         closeness[row] = -np.inf
         return np.argsort(-closeness, kind="stable")[:-1][:n].tolist()
 
     def predict(self, new: Images | ArrayLike) -> Predictions:
-        """Returns `labels`, `confidence` and `unfamiliar`: whether each is far from every class.
+        """Classifies new images or embeddings, and returns `labels`, `confidence`, `unfamiliar`.
 
-        False is no verdict: many images of an unseen class lie near a seen one.
+        `unfamiliar` is true for an image that is far from every class. False does not show that the
+        image belongs to a class here, because many images of an unseen class lie near a seen one.
 
         Args:
-            new: [m, d] embeddings like those of this result. If it was made from images, also a
-                folder, a file, a list of files or uint8 RGB arrays.
+            new: [m, d] embeddings from the same model as this result's. If the result was made from
+                images, also a folder, a file, a list of files or uint8 RGB arrays.
         """
         if not _are_images(new):
             points = checked_embeddings(new, "new")
@@ -111,8 +117,8 @@ class Discovery:
         return self._predictor.predict(as_examples(new))
 
     def to_dataframe(self) -> "pandas.DataFrame":
-        """Returns a row for each image, with its path, label, given and confidence."""
-        import pandas  # whoever wants a data frame has it
+        """Returns a pandas DataFrame with the columns path, label, given and confidence."""
+        import pandas  # not a dependency of this package
 
         columns = self.paths, self.labels, self.given, self.confidence
         names = "path", "label", "given", "confidence"
@@ -147,7 +153,7 @@ class Discovery:
 
 
 def _are_images(new: Any) -> bool:
-    """Tells paths and pixels from embeddings, which have one axis each."""
+    """Whether `new` holds paths or pixels, and not embeddings."""
     first = new[0] if isinstance(new, list | tuple) and new else new
     axes = np.ndim(first) + (first is not new)
     is_text = getattr(getattr(first, "dtype", None), "kind", "") in ("U", "O") and axes == 1

@@ -1,4 +1,4 @@
-"""The methods, each in a folder, and their registry. Importing this imports no JAX."""
+"""The training methods, one in each folder, and their registry. Importing this loads no JAX."""
 
 from graphprompt.methods.registry import (
     Config,

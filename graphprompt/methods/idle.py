@@ -1,4 +1,4 @@
-"""Refuses keys that a run would ignore, since it would then not be the run that was asked for."""
+"""Refuses config keys that a run would ignore, so that no setting is silently lost."""
 
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,9 +13,10 @@ from graphprompt.runtime.errors import UserError
 def check_keys_are_read(
     configs: Sequence[BaseConfig], keys: Iterable[str], has_begun: bool = False
 ) -> None:
-    """Refuses keys that the user has set and none of these configs reads.
+    """Refuses keys that the user has set and that none of these configs reads.
 
-    Work that `has_begun` resumes with the command that began it, so it only gets a warning.
+    If the work `has_begun`, this only warns, so that the command which began it can still resume
+    it.
     """
     problems = list(_problems(configs, list(dict.fromkeys(keys))))
     if problems and not has_begun:
@@ -25,10 +26,11 @@ def check_keys_are_read(
 
 
 def given_keys(source: str, overrides: Sequence[str]) -> list[str]:
-    """The keys that the overrides set, and those of a user's file that is meant for one method.
+    """The keys that the user has set on purpose.
 
-    A run's stored config has every method's section, and an override may switch off what a file's
-    other keys are for. Neither is a mistake.
+    These are the overrides, and the keys of a config file written for one method. A file's keys do
+    not count if it is a preset, if it has several methods' sections as a run's stored config does,
+    or if an override switches the method or an option that other keys depend on.
     """
     own, given = read_layers(source)[-1], merged(read_layers(None, overrides))
     sections = {key.partition(".")[0] for key in own.values}
@@ -43,7 +45,7 @@ def _problems(configs: Sequence[BaseConfig], keys: Sequence[str]) -> Iterator[st
     methods = list(dict.fromkeys(config.method for config in configs))
     for key in keys:
         if all(own.get(key) is None for own in values) and key in marked:
-            continue  # clearing a key asks for nothing
+            continue  # setting a key to null is harmless
         if all(is_idle(method, key) for method in methods):
             instead = method_class(methods[0]).instead.get(key)
             remedy = f"Use {instead}." if instead else "Leave it out."

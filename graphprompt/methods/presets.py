@@ -1,4 +1,4 @@
-"""Gives a published preset the settings that suit other data, when `data.source` changes."""
+"""Adapts a published preset's data-specific values when the user changes `data.source`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -7,14 +7,14 @@ from graphprompt.config import list_presets
 from graphprompt.config.loading import Layer, merged, read_layers
 from graphprompt.config.schema import data_set_of
 
-_OFFLINE = "digits"  # whose presets suit a tiny model, and not a data set
+_OFFLINE = "digits"  # its presets are tuned to a tiny model, not to a data set
 
 
-def following_the_data(layers: Sequence[Layer], tuned: Sequence[str]) -> dict[str, Any]:
-    """The layers' values, in which a published preset's `tuned` keys suit the final `data.source`.
+def following_the_data(layers: Sequence[Layer], data_keys: Sequence[str]) -> dict[str, Any]:
+    """Merges the layers, and adapts a published preset's `data_keys` to the final `data.source`.
 
-    They come from that data set's own preset, or else are left to their defaults. What the user's
-    files and overrides set stays.
+    Those keys take their values from the new data set's own preset, or their defaults if it has
+    none. Values from the user's files and overrides are kept.
     """
     values, presets = merged(layers), [layer for layer in layers if layer.preset]
     if not presets:
@@ -26,8 +26,8 @@ def following_the_data(layers: Sequence[Layer], tuned: Sequence[str]) -> dict[st
     is_published = other != _OFFLINE and f"{method}/{other}" in list_presets()
     theirs = merged(read_layers(f"{method}/{other}")) if is_published else {}
     given = merged(layers[len(presets) :])
-    kept = {key: value for key, value in values.items() if key not in tuned or key in given}
-    return {key: theirs[key] for key in tuned if key in theirs} | kept
+    kept = {key: value for key, value in values.items() if key not in data_keys or key in given}
+    return {key: theirs[key] for key in data_keys if key in theirs} | kept
 
 
 def _data_set(values: Mapping[str, Any]) -> str:

@@ -1,7 +1,8 @@
 """Finds a method by name, and reads configs with that method's schema.
 
-A built-in method is a folder here. Its `config.py` has a `Schema` with one section of the folder's
-name, and imports no JAX. Its `method.py` has the `Method`.
+A built-in method is a folder here. Its `method.py` has the `Method`, which `BUILT_IN` names. Its
+`config.py` imports no JAX and has a `Schema`, which is a base of `Config` and adds one section
+named after the folder.
 """
 
 import importlib
@@ -15,12 +16,17 @@ from pydantic import PrivateAttr, ValidationInfo, field_validator
 from graphprompt.config import SCRATCH, Role, flatten, keys_with, list_presets, with_values
 from graphprompt.config.loading import merged, parse_values, read_layers, read_values, validate
 from graphprompt.config.schema import ModelConfig, is_path_or_repository, with_absolute_paths
+from graphprompt.methods.gcr import config as gcr
+from graphprompt.methods.mae import config as mae
 from graphprompt.methods.presets import following_the_data
+from graphprompt.methods.promptcal import config as promptcal
+from graphprompt.methods.selex import config as selex
+from graphprompt.methods.simgcd import config as simgcd
 from graphprompt.runtime.errors import UserError, unknown
 from graphprompt.runtime.imports import distrust, import_named, trust
 
 if TYPE_CHECKING:
-    from graphprompt.methods.protocol import Method
+    from graphprompt.methods.base.protocol import Method
     from graphprompt.training.run_folder import RunFolder
 
 BUILT_IN = {
@@ -31,18 +37,22 @@ BUILT_IN = {
     "selex": "SelEx",
 }
 _DEFAULT = "gcr"
-_SCHEMAS = [importlib.import_module(f"{__package__}.{name}.config").Schema for name in BUILT_IN]
-_WITH_BACKBONES = ("gcr", "mae")  # whose `model.name` may be a built-in backbone's
+_WITH_BACKBONES = ("gcr", "mae")  # the methods that accept a built-in backbone as `model.name`
 
 # Overrides with which a run only evaluates the weights that it is given.
 UNTRAINED = ("train.epochs=0", "promptcal.stage1_epochs=0", "promptcal.stage2_epochs=0")
 
 
-class Config(*reversed(_SCHEMAS)):  # type: ignore[misc]
-    """Every config key. Subclass it to give your own method a section."""
+# Pydantic collects fields from the last base to the first, which gives the order of `BUILT_IN`.
+class Config(selex.Schema, simgcd.Schema, mae.Schema, promptcal.Schema, gcr.Schema):
+    """A validated, immutable config, with an attribute for each section: `config.train.epochs`.
+
+    `load_config` makes one. Subclass it to add a section for your own method, and set the subclass
+    as the method's `schema`.
+    """
 
     method: Annotated[str, Role.IMPORTED] = _DEFAULT
-    # The preset's values that gave way to a new `data.source`, by dotted key.
+    # The preset's original values for the keys that were adapted to a new `data.source`.
     _displaced: dict[str, Any] = PrivateAttr(default_factory=dict)
 
     @field_validator("method")
@@ -55,7 +65,11 @@ class Config(*reversed(_SCHEMAS)):  # type: ignore[misc]
     @field_validator("model")
     @classmethod
     def _locates_the_model(cls, model: ModelConfig, info: ValidationInfo) -> ModelConfig:
-        """Makes a path absolute. A checkpoint or an export to start from is a whole encoder."""
+        """Makes a path in `model.name` absolute.
+
+        In category discovery, a checkpoint or an export in `model.init_from` is a whole encoder, so
+        it replaces `model.name`.
+        """
         name, start = model.name, model.init_from
         if info.data.get("method") in _WITH_BACKBONES:
             is_path = is_path_or_repository(name)
@@ -69,7 +83,7 @@ class Config(*reversed(_SCHEMAS)):  # type: ignore[misc]
 
 def method_class(name: str) -> type["Method"]:
     """Imports a built-in method, or a user's own, named as `package.module:name`."""
-    from graphprompt.methods.protocol import Method
+    from graphprompt.methods.base.protocol import Method
 
     if name in BUILT_IN:
         return getattr(importlib.import_module(f"{__package__}.{name}.method"), BUILT_IN[name])
@@ -78,7 +92,7 @@ def method_class(name: str) -> type["Method"]:
     found = import_named(name, "method")
     if not (isinstance(found, type) and issubclass(found, Method)):
         raise UserError(f"method={name} must name a subclass of graphprompt.Method.")
-    if missing := ", ".join(sorted(found.__abstractmethods__)):
+    if missing := ", ".join(found._undefined_members()):
         raise UserError(f"method={name} is incomplete. Define its {missing}.")
     return found
 
@@ -86,14 +100,18 @@ def method_class(name: str) -> type["Method"]:
 def is_idle(method: str, key: str) -> bool:
     """Whether this method ignores the key. A subclass of a built-in method reads its section."""
     section, own = key.partition(".")[0], method_class(method)
-    is_anothers = section in BUILT_IN and not issubclass(own, method_class(section))
-    return is_anothers or key.startswith(own.ignored)
+    is_other_methods = section in BUILT_IN and not issubclass(own, method_class(section))
+    return is_other_methods or key.startswith(own.ignored)
 
 
 def load_config(source: str | Path | None = None, overrides: Iterable[str] = ()) -> Config:
-    """Reads a preset or YAML file, applies `key=value` overrides, and validates the result.
+    """Reads a preset or a YAML file, applies overrides, and validates the result.
 
     A `method` of the form `package.module:name` is imported.
+
+    Args:
+        source: A preset such as "gcr/digits", the path of a YAML file, or None for the defaults.
+        overrides: Strings of the form `key=value`, such as "train.epochs=5".
     """
     layers = read_layers(source, overrides)
     values = following_the_data(layers, keys_with(Config, Role.TUNED_TO_DATA))
@@ -106,7 +124,7 @@ def load_config(source: str | Path | None = None, overrides: Iterable[str] = ())
 
 
 def with_presets_own_values(config: Config) -> Config:
-    """The config as it would be if its preset's values had not followed `data.source`."""
+    """Restores the preset's values that were adapted to a new `data.source`."""
     for key, value in config._displaced.items():
         section, name = key.split(".")
         config = with_values(config, section, **{name: value})
@@ -119,20 +137,23 @@ def offline_preset(overrides: Iterable[str]) -> str:
     if name not in BUILT_IN and ":" in name:
         trust([name])
         own = method_class(name)
-        kin = [x for x in BUILT_IN if issubclass(own, method_class(x))]
-        kin += [x for x in ("simgcd",) if issubclass(own.task, method_class(x).task)]
-        name = next(iter(kin), _DEFAULT)
+        relatives = [x for x in BUILT_IN if issubclass(own, method_class(x))]
+        relatives += [x for x in ("simgcd",) if issubclass(own.task, method_class(x).task)]
+        name = next(iter(relatives), _DEFAULT)
     return f"{name}/digits" if f"{name}/digits" in list_presets() else f"{_DEFAULT}/digits"
 
 
 def config_of(values: Mapping[str, Any]) -> Config:
-    """Validates dotted keys by the schema of the method that they name."""
+    """Builds a config from dotted keys, with the schema of the method that they name."""
     name = str(values.get("method", _DEFAULT))
     return validate(values, Config if name in BUILT_IN else method_class(name).schema)
 
 
 def parse_config(text: str | bytes, origin: str, overrides: Iterable[str] = ()) -> Config:
-    """Reads a config that a run or an export stored. It imports no code that nobody asked for."""
+    """Reads a config that a run or an export stored.
+
+    Code that the stored config names is imported only if the user has trusted it.
+    """
     overrides = [overrides] if isinstance(overrides, str) else list(overrides)
     trust(_imported_names(read_values(None, overrides)))
     distrust(_imported_names(values := parse_values(text, origin, overrides)))

@@ -1,1 +1,1 @@
-"""The parts of a self-contained HTML report. They know no method."""
+"""The parts of a self-contained HTML report. Nothing here depends on a particular method."""

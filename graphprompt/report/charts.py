@@ -30,9 +30,10 @@ def line_chart(
     categories: Sequence[str] = (),
     logarithmic: bool = False,
 ) -> Markup:
-    """Each line is a list of unconnected pieces, and each piece [n, 2] finite points.
+    """Draws a line chart. A line is a list of unconnected pieces, each of [n, 2] finite points.
 
-    A line without pieces keeps its colour and is left out. `marks` are named vertical rules.
+    A line without pieces is not drawn, but still uses up its colour. `marks` are named vertical
+    rules.
     `categories` name the positions 0, 1, ..., and `logarithmic` applies to the x axis.
     """
     lines = {name: [_thinned(piece) for piece in pieces] for name, pieces in lines.items()}

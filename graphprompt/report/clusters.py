@@ -15,16 +15,16 @@ from graphprompt.report.sampling import describe, draw, in_turns
 from graphprompt.report.tsne import tsne
 from promptcal_jax.class_count import ClassCountCurve
 
-_MOST_TILES = 2400  # but two for every cluster
+_MOST_TILES = 2400  # for the whole gallery, but every cluster gets at least two
 _MOST_PER_END = 6
 _CHAPTER = 50
 _QUERIES, _NEIGHBOURS = 13, 5
 
 
-class Clustering(NamedTuple):
+class ClusteredImages(NamedTuple):
     """The clusters that a report shows.
 
-    `given` marks images whose label was given, and `known` the clusters that have such.
+    `given` marks the images that had a label, and `known` the clusters that contain such images.
     """
 
     examples: Examples | None
@@ -40,7 +40,7 @@ class Clustering(NamedTuple):
         return "item" if self.examples is None else "image"
 
 
-def gallery(found: Clustering, intro: str = "") -> Section:
+def gallery(found: ClusteredImages, intro: str = "") -> Section:
     sizes = np.bincount(found.assignments, minlength=len(found.names))
     per_end = int(np.clip(_MOST_TILES // (2 * np.count_nonzero(sizes)), 1, _MOST_PER_END))
     order = np.lexsort((-found.confidence, found.assignments))
@@ -70,8 +70,9 @@ def gallery(found: Clustering, intro: str = "") -> Section:
             spans = [clusters[i : i + _CHAPTER] for i in range(0, len(clusters), _CHAPTER)]
             chapters = [(_span(found.names, span), [*map(entry, span)]) for span in spans]
             caption = (
-                f"The most certain {found.noun}s stand left of the dashes and the least certain "
-                "right, where mistakes gather. The percentages are the images' confidence."
+                f"The most confident {found.noun}s are left of the dashed line. The least "
+                "confident are on the right, where mistakes are most likely. The percentages are "
+                "the images' confidence."
             )
             caption += " Hover for a name." if found.examples else " Rows count from 0."
             body = part("gallery", chapters=chapters, tiles=2 * per_end + known * (per_end // 3))
@@ -79,16 +80,16 @@ def gallery(found: Clustering, intro: str = "") -> Section:
     return Section("Clusters", figures, intro)
 
 
-def questions(found: Clustering, rows: Sequence[int]) -> Figure:
+def questions(found: ClusteredImages, rows: Sequence[int]) -> Figure:
     pictures = tiles(found.examples, rows)
     shown = [pictures[row]._replace(label=found.names[found.assignments[row]]) for row in rows]
     lines = [(f"{at + 1} to {at + 10}", shown[at : at + 10]) for at in range(0, len(shown), 10)]
-    caption = "Each is like many others that no label covers yet. Beneath it is its present class."
+    caption = "Each is similar to many that no label covers yet. Beneath it is its current class."
     title = f"The {found.noun}s most worth labelling next"
     return Figure(title, caption, part("sheet", rows=lines))
 
 
-def cluster_map(found: Clustering, size: int, whole: bool = True) -> Figure:
+def cluster_map(found: ClusteredImages, size: int, whole: bool = True) -> Figure:
     """Draws a t-SNE map of the clusters. `whole` is false if the clustering is itself a sample."""
     noun = found.noun if whole else f"sampled {found.noun}"
     rows = draw(found.assignments, size, maps.MOST_CLASSES)
@@ -108,7 +109,7 @@ def cluster_map(found: Clustering, size: int, whole: bool = True) -> Figure:
     return Figure("t-SNE map", caption, body + maps.legend(labels, found.names), "half")
 
 
-def neighbours(found: Clustering) -> list[Figure]:
+def neighbours(found: ClusteredImages) -> list[Figure]:
     rows = draw(found.assignments, len(found.assignments))
     if len(rows) < 2:
         return []
@@ -117,7 +118,8 @@ def neighbours(found: Clustering) -> list[Figure]:
     queries = rows[np.sort(in_turns(found.assignments[rows])[:_QUERIES])]
     centred = found.embeddings - found.embeddings.mean(0)
     distances = cdist(centred[queries], centred, "sqeuclidean")
-    distances[np.arange(len(queries)), queries] = -np.inf  # the query comes first, also among twins
+    # the query comes first, even among exact duplicates
+    distances[np.arange(len(queries)), queries] = -np.inf
     nearest = np.argsort(distances, kind="stable")[:, : 1 + _NEIGHBOURS].T
     pictures, clusters = tiles(found.examples, nearest.ravel()), found.assignments
     sheet = [
@@ -145,11 +147,11 @@ def count_curve(curve: ClassCountCurve, used: int, remark: str = "") -> Figure:
         marks.append((used, f"used: {used}"))
     points = np.column_stack([curve.candidates, curve.scores])
     body = line_chart({"score": [points]}, "number of classes", marks=marks, logarithmic=True)
-    caption = "How well each count fits: a sharp peak is a sure estimate, a flat top an unsure one."
+    caption = "How well each count fits. A sharp peak is a reliable estimate; a flat top is not."
     return Figure("Number of classes", f"{caption} {remark}".strip(), body, "half")
 
 
-def _certainty(found: Clustering, row: int) -> str:
+def _certainty(found: ClusteredImages, row: int) -> str:
     return "given" if found.given[row] else f"{found.confidence[row]:.0%}"
 
 

@@ -16,7 +16,7 @@ _DISTINCT = (
 
 
 def colour(index: int) -> str:
-    """Ten colours that are easy to tell apart, and then hues a golden angle from each other."""
+    """Returns a class's colour: ten distinct ones first, and then hues a golden angle apart."""
     if index < len(_DISTINCT):
         return _DISTINCT[index]
     lightness = (0.68, 0.3, 0.5)[index % 3]
@@ -24,7 +24,7 @@ def colour(index: int) -> str:
 
 
 def shade(values: np.ndarray, scale: tuple[str, ...]) -> np.ndarray:
-    """Values in [0, 1] as uint8 [..., 3]."""
+    """Maps values in [0, 1] to uint8 [..., 3] colours on a colour scale."""
     stops, channels = np.linspace(0, 1, len(scale)), np.array([*map(ImageColor.getrgb, scale)]).T
     shaded = [np.interp(np.nan_to_num(values), stops, channel) for channel in channels]
     return np.stack(shaded, -1).round().astype(np.uint8)

@@ -11,7 +11,7 @@ from graphprompt.report.page import Figure, part, table
 from graphprompt.report.pictures import encoded
 
 _MOST_NUMBERED = 22
-_MOST_PIXELS = 260  # each still two wide on the page
+_MOST_PIXELS = 260  # so that each cell is still two pixels wide on the page
 _LISTED = 10
 
 

@@ -19,8 +19,8 @@ Curves = dict[str, list[np.ndarray]]
 class Chart(NamedTuple):
     """Logged scalars to draw together.
 
-    `lines` maps logged names to the legend's. One that ends in "/" takes all that follow it.
-    A `compared` chart also appears when runs stand side by side.
+    `lines` maps each logged name to its label in the legend. A name that ends in "/" stands for all
+    scalars with that prefix. A `compared` chart also appears in a report on several runs.
     """
 
     title: str
@@ -51,7 +51,7 @@ _LOOP_CHARTS = (
     ),
     Chart(
         "Utilisation",
-        "The share of the chips' bfloat16 peak that the step's products use.",
+        "The fraction of the chips' bfloat16 peak that the step's matrix products use.",
         {"utilisation": "utilisation"},
         percent=True,
     ),
@@ -71,7 +71,7 @@ class Logged(NamedTuple):
 
 
 def read_curves(run: RunFolder, config: BaseConfig, charts: Sequence[Chart]) -> Logged:
-    """Reads a run's metrics. A step's scalar that none of `charts` shows gets its own."""
+    """Reads a run's metrics. A training scalar that none of `charts` shows gets its own chart."""
     per_epoch = stored_summary(run).steps_per_epoch(config)
     points: dict[str, dict[str, list[tuple[float, float]]]] = {}
     starts: dict[str, float] = {}
@@ -98,7 +98,7 @@ def stage_name(stage: str) -> str:
 
 
 def run_curves(logged: Logged) -> Section:
-    """Draws each chart of which the run logged something."""
+    """Draws each chart for which the run logged a value."""
     curves, marks, charts = logged
     figures = []
     for chart in charts:
@@ -123,7 +123,7 @@ def compared_curves(runs: Mapping[str, Logged]) -> Section:
         if any(lines.values()):
             caption = f"A line for each run; {'higher' if chart.percent else 'lower'} is better."
             if key == "loss":
-                caption = "A line for each run; totals compare only if their terms are the same."
+                caption = "A line for each run; totals are comparable only if their terms match."
             body = line_chart(lines, "epoch", percent=chart.percent)
             figures.append(Figure(f"{chart.title}: {label}", caption, body, "small"))
     return Section("Training", figures)

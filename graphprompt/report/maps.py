@@ -9,11 +9,11 @@ from graphprompt.report.charts import shortened
 from graphprompt.report.colours import GREY, colour
 from graphprompt.report.page import part
 
-MOST_CLASSES = 40  # beyond it, neither colours nor names can be told apart
+MOST_CLASSES = 40  # beyond this, neither colours nor names can be told apart
 
 _SIDE, _MARGIN = 540, 24
 _LONGEST_ON_SMALL_MAPS = 10  # longer names would hide the points
-_LETTER, _LINE = 7, 14  # the room that a name takes
+_LETTER, _LINE = 7, 14  # a letter's width and a line's height, in pixels
 
 
 def scatter(
@@ -61,7 +61,7 @@ def legend(labels: np.ndarray, class_names: Sequence[str]) -> Markup:
 def class_colours(labels: np.ndarray) -> dict[int, str]:
     """Gives each class a colour.
 
-    Among few classes, each keeps its colour in a figure that shows only some of them.
+    If there are few classes, each has the same colour in every figure, whichever of them it shows.
     """
     shown = np.unique(labels[labels >= 0]).tolist()
     few = labels.max() < MOST_CLASSES
@@ -72,7 +72,7 @@ def class_colours(labels: np.ndarray) -> dict[int, str]:
 def _placed(
     name: str, x: int, y: int, others: list[tuple[int, int, str]], side: int
 ) -> list[tuple[int, int, str]]:
-    """The name near its points, or nothing if it would cover another."""
+    """Returns a position for the name near its points, or nothing if it would cover another."""
     half = round(len(name) * _LETTER / 2)
     x = min(max(x, half + 2), side - half - 2)
     for line in (y + 4, max(y + 4 - _LINE, _LINE), y + 4 + _LINE):

@@ -73,7 +73,7 @@ def counted(number: int, noun: str) -> str:
 
 
 def destination(file: str | os.PathLike[str]) -> epath.Path:
-    """The path to write to, unless that would destroy something other than a report."""
+    """Returns the path to write to, or refuses it if it holds anything but an earlier report."""
     path = as_path(file)
     if path.is_dir():
         raise UserError(f"{path} is a folder. Give --out a file, such as report.html.")

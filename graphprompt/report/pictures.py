@@ -1,4 +1,4 @@
-"""Images as data addresses, so that a page needs no other file."""
+"""Embeds images as data URLs, so that a page needs no other file."""
 
 import base64
 import io
@@ -21,7 +21,7 @@ _LARGEST_LOSSLESS = 36  # smaller images are shown as their pixels, at twice the
 
 
 class Tile(NamedTuple):
-    """A small picture, with `name` on hover and `label` beneath. Without one, the name shows."""
+    """A thumbnail, with `name` on hover and `label` beneath. Without a `source`, the name shows."""
 
     source: str | None
     name: str
@@ -41,7 +41,7 @@ def thumbnail(image: np.ndarray) -> str:
 
 
 def tiles(examples: Examples | None, rows: Iterable[int]) -> dict[int, Tile]:
-    """A tile for each of these rows. One that is unreadable, or has no image, shows its name."""
+    """Returns a tile for each row. A row without a readable image shows only its name."""
 
     def tile(row: int) -> Tile:
         if examples is None:

@@ -7,7 +7,7 @@ from graphprompt.report.curves import stage_name
 from graphprompt.report.page import Figure, Section, table
 from graphprompt.training.metrics import read_metrics
 from graphprompt.training.run_folder import RunFolder
-from graphprompt.training.task import Figures
+from graphprompt.training.task import Metrics
 
 _FIGURES = {
     "accuracy": ("Accuracy", ".1%"),
@@ -31,7 +31,7 @@ _SOURCES = {
 }
 
 
-def latest_results(run: RunFolder) -> Figures:
+def latest_results(run: RunFolder) -> Metrics:
     """results.json, or for an unfinished run its last evaluation."""
     if results := run.results():
         return results
@@ -42,11 +42,11 @@ def latest_results(run: RunFolder) -> Figures:
     return {**(latest or {}), "checkpoint": f"unfinished; {evaluated}", "steps": steps}
 
 
-def headline_cards(results: Figures) -> list[tuple[str, str]]:
+def headline_cards(results: Metrics) -> list[tuple[str, str]]:
     return list(_figures(results).items())
 
 
-def run_results(results: Figures) -> Section:
+def run_results(results: Metrics) -> Section:
     facts = _sources(results)
     if versions := results.get("versions"):
         facts["Versions"] = ", ".join(f"{name} {v}" for name, v in versions.items() if v)
@@ -54,30 +54,28 @@ def run_results(results: Figures) -> Section:
     for stage, record in results.get("stages", {}).items():
         for figures in (record["selected"], record["last"]):
             rows[f"{stage_name(stage)}, epoch {figures['epoch']}"] = figures
-    caption = "Where the figures above come from."
+    caption = "Where the metrics above come from."
     if len(rows) < 2:
         return Section("Results", [Figure("Provenance", caption, table(facts.items()))])
     columns = {name: _figures(figures) for name, figures in rows.items()}
     stages = Figure(
         "By stage",
-        "The selected checkpoint of each stage, and its last one if that is another.",
+        "The selected checkpoint of each stage, and its last checkpoint if they differ.",
         table(_side_by_side(columns), ["", *columns]),
         "half",
     )
     return Section("Results", [stages, Figure("Provenance", caption, table(facts.items()), "half")])
 
 
-def compared_results(results: Mapping[str, Figures]) -> Section:
+def compared_results(results: Mapping[str, Metrics]) -> Section:
     figures = {name: _figures(own) for name, own in results.items()}
     sources = {name: _sources(own) for name, own in results.items()}
     body = table([*_side_by_side(figures), *_side_by_side(sources)], ["", *results])
-    caption = (
-        "A column for each run. Figures compare only if they were measured on the same images."
-    )
-    return Section("Results", [Figure("Figures", caption, body)])
+    caption = "A column for each run. Metrics are comparable only if measured on the same images."
+    return Section("Results", [Figure("Metrics", caption, body)])
 
 
-def _figures(results: Figures) -> dict[str, str]:
+def _figures(results: Metrics) -> dict[str, str]:
     losses = [key for key in results if key.endswith("_loss")]
     styles = _FIGURES | {key: (key.replace("_", " ").capitalize(), ".4f") for key in losses}
     return {
@@ -87,7 +85,7 @@ def _figures(results: Figures) -> dict[str, str]:
     }
 
 
-def _sources(results: Figures) -> dict[str, Any]:
+def _sources(results: Metrics) -> dict[str, Any]:
     facts = {name: results[key] for key, name in _SOURCES.items() if key in results}
     if devices := results.get("devices"):
         hosts = f" on {devices['hosts']} hosts" if devices["hosts"] > 1 else ""

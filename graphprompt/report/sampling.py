@@ -31,14 +31,14 @@ def draw(labels: np.ndarray, size: int, most_classes: int | None = None) -> np.n
 
 
 def readable_rows(examples: data.Examples, rows: np.ndarray) -> np.ndarray:
-    """These rows, less those whose images cannot be decoded."""
+    """Returns these rows without those whose images cannot be decoded."""
     readable = readable_mask(sample := examples.take(rows))
     warn_of_skipped(left_out(sample, readable))
     return rows[readable]
 
 
 def in_turns(labels: np.ndarray) -> np.ndarray:
-    """An order of the rows: the first of each class, then the second of each, and so on."""
+    """Orders the rows round-robin: the first of each class, then the second of each, and so on."""
     order = np.argsort(labels, kind="stable")
     rank = np.arange(len(labels)) - np.searchsorted(labels[order], labels[order])
     return order[np.argsort(rank, kind="stable")]
@@ -58,10 +58,7 @@ def describe(labels: np.ndarray, rows: np.ndarray, noun: str, group: str = "clas
 
 
 class LocalForward:
-    """Runs a model over images on this host.
-
-    `forward(variables, images)`, compiled once. Other hosts take no part.
-    """
+    """Runs `forward(variables, images)` on one local device. Other hosts take no part."""
 
     def __init__(
         self, task: Task, forward: Callable[..., Any], variables: Tree, batch_size: int
@@ -72,7 +69,7 @@ class LocalForward:
         self._example = variables, np.zeros(task.summary.image_shape(batch_size), np.uint8)
 
     def affordable(self, passes: int = 1) -> int:
-        """How many images to look at. It counts operations, not seconds, so that it repeats."""
+        """How many images a report can afford. It counts FLOPs, not seconds, to be repeatable."""
         if self._device.platform != "cpu":
             return _MOST_ON_ACCELERATOR
         cost: Any = self._forward.lower(

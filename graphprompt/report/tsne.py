@@ -14,7 +14,8 @@ def tsne(points: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n 2"]:
     points -= points.mean(0)
     if not points.any():
         return np.zeros((len(points), 2))
-    points = np.pad(points / np.abs(points).max(), ((0, 0), (0, 1)))  # it wants two columns
+    # TSNE needs at least two columns
+    points = np.pad(points / np.abs(points).max(), ((0, 0), (0, 1)))
     perplexity = min(_PERPLEXITY, max((len(points) - 1) / 3, 1))
     return TSNE(perplexity=perplexity, max_iter=400, angle=0.8, random_state=0).fit_transform(
         points

@@ -1,4 +1,4 @@
-"""sorted.csv, and which files of a sorted folder are still as a sort wrote them."""
+"""Reads and writes sorted.csv, and finds the files of an earlier sort that are safe to replace."""
 
 import contextlib
 import csv
@@ -16,8 +16,8 @@ from graphprompt.runtime.tables import csv_bytes, printable, unescape_cell
 INDEX = "sorted.csv"
 
 
-class Listed(NamedTuple):
-    """A row of the index."""
+class IndexRow(NamedTuple):
+    """A row of sorted.csv: a link or copy, its class, and its original's path and digest."""
 
     path: str
     label: str
@@ -26,23 +26,24 @@ class Listed(NamedTuple):
     content: int
 
 
-def write_index(target: Path, rows: Iterable[Listed]) -> None:
+def write_index(target: Path, rows: Iterable[IndexRow]) -> None:
     # The letter keeps a spreadsheet from rounding the digest.
     cells = ([*row[:-1], f"c{row.content % 2**64:016x}"] for row in dict.fromkeys(rows))
-    write_whole(as_path(target / INDEX), csv_bytes(Listed._fields, cells))
+    write_whole(as_path(target / INDEX), csv_bytes(IndexRow._fields, cells))
 
 
 class EarlierSort:
     """What a folder holds before it is sorted into.
 
     Attributes:
-        listed: the rows of its index.
-        own: by path, the files that may be replaced: each link's target, or each copy's content.
-        last_copies: the rows of copies whose originals have gone, and which therefore stay.
+        listed: The rows of its sorted.csv.
+        own: The files that are unchanged since a sort wrote them, and so may be replaced. It maps
+            each path to the link's target or the copy's digest.
+        last_copies: The rows of copies whose originals have gone. These copies are never deleted.
     """
 
     def __init__(self, target: Path, originals: Mapping[str, int], known: Collection[int]) -> None:
-        """`originals` has the content of each file now, and `known` that of any stored image."""
+        """`originals` has each image's current digest by path, and `known` every stored digest."""
         self._target, self.listed = target, _read_index(target, originals)
         if self.listed and not any(
             row.content in known or row.content == originals.get(row.original)
@@ -50,21 +51,24 @@ class EarlierSort:
         ):
             raise UserError(f"{target} was sorted from other images. Choose a new or empty folder.")
         self.own: dict[str, str | int] = {}
-        self.last_copies: list[Listed] = []
+        self.last_copies: list[IndexRow] = []
         existing = {*originals.values()}
         for row in self.listed:
             with contextlib.suppress(OSError):
                 self._recognise(row, existing)
 
     def others(self, folder: str) -> list[str]:
-        """The names in a sub-folder that are taken. At the top, plain folders are free."""
+        """Returns the names in a sub-folder that the sort must not overwrite.
+
+        For the top level, "", real directories are not listed, because classes may reuse them.
+        """
         if not (path := self._target / folder).is_dir():
             return []
         if not folder:
             return [x.name for x in path.iterdir() if x.is_symlink() or not x.is_dir()]
         return [x.name for x in path.iterdir() if f"{folder}/{x.name}" not in self.own]
 
-    def _recognise(self, row: Listed, existing: Collection[int]) -> None:
+    def _recognise(self, row: IndexRow, existing: Collection[int]) -> None:
         file = self._target / row.path
         if file.parent.is_symlink():
             return
@@ -78,14 +82,14 @@ class EarlierSort:
                 self.last_copies.append(row)
 
 
-def _read_index(target: Path, originals: Mapping[str, int]) -> list[Listed]:
-    """An index of the first release lacks the contents, which are then those of the originals."""
+def _read_index(target: Path, originals: Mapping[str, int]) -> list[IndexRow]:
+    """Reads sorted.csv. If it is old and has no digests, those of the originals are used."""
     if not target.is_dir() or all(is_litter(entry.name) for entry in target.iterdir()):
         return []
     try:
         with open(target / INDEX, newline="", encoding="utf-8-sig") as stream:
             rows = list(reader := csv.DictReader(stream, restval=""))
-        if not {*Listed._fields[:-1]} <= {*(reader.fieldnames or ())}:
+        if not {*IndexRow._fields[:-1]} <= {*(reader.fieldnames or ())}:
             raise KeyError
         listed = [_listed(row, originals) for row in rows]
     except (OSError, ValueError, KeyError, csv.Error):
@@ -96,10 +100,10 @@ def _read_index(target: Path, originals: Mapping[str, int]) -> list[Listed]:
     return [row for row in listed if _is_inside(row.path)]
 
 
-def _listed(row: Mapping[str, str], originals: Mapping[str, int]) -> Listed:
-    path, label, confirmed, original = (unescape_cell(row[name]) for name in Listed._fields[:-1])
+def _listed(row: Mapping[str, str], originals: Mapping[str, int]) -> IndexRow:
+    path, label, confirmed, original = (unescape_cell(row[name]) for name in IndexRow._fields[:-1])
     content = int.from_bytes(bytes.fromhex(row.get("content", "")[1:]), signed=True)
-    return Listed(path, label, confirmed, original, content or originals.get(original, 0))
+    return IndexRow(path, label, confirmed, original, content or originals.get(original, 0))
 
 
 def _is_inside(path: str) -> bool:

@@ -1,38 +1,36 @@
-"""A discovery on disk, as the page and `sort` see it: its last result, and its labels now."""
+"""Opens a discovery for the review page and `sort`: its last result and its current labels."""
 
 import contextlib
 import functools
 import os
-import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from graphprompt.data.labels import describe_labels
+from graphprompt.data.labels.names import folded
 from graphprompt.data.locations import existing_path
-from graphprompt.discovery.output import OutputFolder, is_discovery
+from graphprompt.discovery.fitting.cluster_model import discovery_clusterer
 from graphprompt.discovery.project.contents import holds_images, set_root
+from graphprompt.discovery.project.folder import OutputFolder, is_discovery
 from graphprompt.discovery.project.migration import open_store
 from graphprompt.discovery.project.sheets import Sheets
 from graphprompt.discovery.project.state import State
 from graphprompt.discovery.project.store import Store
-from graphprompt.discovery.stored import read_result
+from graphprompt.discovery.result_reading import read_result
+from graphprompt.discovery.settings import regrouping_config
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.tables import printable
+from promptcal_jax import Clusterer
 
 
-def searchable(text: str) -> str:
-    """Folds case, and composes accents as keyboards type them."""
-    return unicodedata.normalize("NFC", text.casefold())
-
-
-class Result:
-    """The last result.
+class LastResult:
+    """The last clustering, without the user's later edits.
 
     Attributes:
-        images: the id of each row's image.
-        summary: how it came about, by heading.
+        images: The store's id of each row's image.
+        summary: How the result was made, as sentences by heading.
     """
 
     def __init__(self, store: Store) -> None:
@@ -40,7 +38,7 @@ class Result:
         self.found, self.images, record = read_result(store), store.state.present(), folder.record()
         self.root, self.embeddings = self.found.root, self.found.embeddings
         self.title = printable(self.root.name) if self.root and self.root.name else folder.path.name
-        understood = record.get("understood") or describe_labels(
+        understood = record.understood or describe_labels(
             store.state.marks(self.images).labels, "the last run", {}
         )
         images = f"{len(self.images):,}"
@@ -48,10 +46,15 @@ class Result:
             images += f" in {printable(str(self.root))}"
         if folder.skipped.exists():
             images += f". Files that could not be read are listed in {folder.skipped.name}"
-        self.summary = {"Images": images, **understood, **record.get("facts", {})}
+        self.summary = {"Images": images, **understood, **record.facts}
+        self._config = record.config
+
+    def clusterer(self) -> Clusterer:
+        """Returns the clusterer that regrouping uses. A user's own must have been trusted."""
+        return discovery_clusterer(regrouping_config(self._config).promptcal.clusterer)
 
     def checked(self, rows: Sequence[int]) -> np.ndarray:
-        """The rows as an array. Refuses numbers that are no image's."""
+        """Returns the row numbers as an array, and refuses any that are out of range."""
         if rows and not 0 <= min(rows) <= max(rows) < len(self.images):
             raise UserError(
                 f"Images are numbered from 0 to {len(self.images) - 1}. Reload the page."
@@ -60,7 +63,7 @@ class Result:
 
     @functools.cached_property
     def searchable_paths(self) -> list[str]:
-        return [searchable(path) for path in self.found.paths]
+        return [folded(path) for path in self.found.paths]
 
     @functools.cached_property
     def duplicates(self) -> list[list[int]]:
@@ -68,17 +71,17 @@ class Result:
 
 
 class DiscoveryFolder:
-    """Follows a discovery, beside any other programs that change it.
+    """An open discovery, which picks up the changes that other programs make to it.
 
     Attributes:
-        result: the last result, as of the last `locked`.
-        problem: why a file that has changed cannot be read, if so. What was read before stands.
+        result: The last result, as of the last call of `locked`.
+        problem: Why a changed file cannot be read, or None. What was read before stays in use.
     """
 
     def __init__(
         self, path: str | os.PathLike[str], images: str | os.PathLike[str] | None = None
     ) -> None:
-        """`images` is the folder to which the images have moved. It is remembered."""
+        """Opens `path`. If the images have moved, `images` is their new folder, and is stored."""
         if not is_discovery(path):
             raise UserError(
                 f"{path} holds no discovery. Give the folder that `graphprompt discover` wrote, "
@@ -91,31 +94,34 @@ class DiscoveryFolder:
         with self.store.locked():
             if images:
                 self._find_images_in(Path(os.path.abspath(existing_path(images))))
-            self.result = Result(self.store)
+            self.result = LastResult(self.store)
 
     def __str__(self) -> str:
         return str(self.files)
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[State]:
-        """Keeps other writers out, and takes in what they and the sheets have changed."""
+        """Locks out other writers, and yields the state with their and the sheets' changes."""
         with self.store.locked() as state:
             facts, read, self.problem = state.facts, self.result.facts, None
             try:
                 if (facts.result, facts.roots) != (read.result, read.roots):
-                    self.result = Result(self.store)
+                    self.result = LastResult(self.store)
                 self.sheets.follow()
             except UserError as error:
                 self.problem = str(error)
             yield self.store.state
 
     def update_sheets(self, *, only_corrections: bool = False) -> bool:
-        """Writes the edits into the sheets, if those can be read. Says if assignments.csv was."""
+        """Writes the edits into the sheets, unless there is a `problem`.
+
+        Returns whether assignments.csv was written.
+        """
         with self.locked():
             return not self.problem and self.sheets.update(only_corrections=only_corrections)
 
     def missing_images(self) -> str | None:
-        """Says so if the images are not where they were."""
+        """Returns a message for the user if the images are no longer in their folder."""
         if not (root := self.result.root) or holds_images(self.store.state, self.files, root):
             return None
         return (

@@ -1,4 +1,4 @@
-"""Long work that the page starts and then watches."""
+"""Background work that the review page starts and then polls: regrouping and sorting."""
 
 import logging
 import threading
@@ -10,7 +10,7 @@ from graphprompt.runtime.errors import UserError
 
 
 class Job:
-    """Runs one piece of work at a time, in a thread. `status` is what the page is told."""
+    """Runs one function at a time in a thread. The page polls `status`."""
 
     def __init__(self, name: str) -> None:
         self._name, self._busy = name, threading.Lock()
@@ -24,7 +24,7 @@ class Job:
         threading.Thread(target=self._run, args=(work,), daemon=True).start()
 
     def wait(self) -> None:
-        """Returns once no work is under way, so that stopping leaves none half done."""
+        """Blocks until the work has finished, so that stopping the server leaves none half done."""
         if self.status["running"]:
             print(f"{self._name} is under way, and will be finished first.", flush=True)
         with self._busy:

@@ -1,4 +1,4 @@
-"""The page's server: its images, the addresses that change the discovery, and its errors."""
+"""The Flask app: the routes that serve images and change the discovery, and its error messages."""
 
 import mimetypes
 from typing import Any, Literal
@@ -10,10 +10,10 @@ from werkzeug.exceptions import HTTPException
 
 from graphprompt.data.images import UnreadableImage
 from graphprompt.discovery import regroup
+from graphprompt.discovery.project.thumbnails import CACHED_SIDES, FULL_SIDE, Thumbnails
 from graphprompt.discovery.project.undoing import Conflict
-from graphprompt.discovery.thumbnails import CACHED_SIDES, FULL_SIDE, Thumbnails
-from graphprompt.review import reading
-from graphprompt.review.reading import Json
+from graphprompt.review import queries
+from graphprompt.review.queries import Json
 from graphprompt.review.security import protect
 from graphprompt.review.sorting import sort_images
 from graphprompt.review.workspace import Step, Workspace
@@ -52,7 +52,7 @@ class _Json(DefaultJSONProvider):
 
 
 def create_app(workspace: Workspace, token: str) -> flask.Flask:
-    """The page and its API, for those who know the token."""
+    """Builds the app that serves the page and its API to requests that carry `token`."""
     mimetypes.add_type("text/javascript", ".js")  # some Windows registries say text/plain
     app = flask.Flask(__name__)
     app.json = _Json(app)
@@ -60,9 +60,9 @@ def create_app(workspace: Workspace, token: str) -> flask.Flask:
     protect(app, token)
     app.register_error_handler(Exception, _explain)
     app.add_url_rule("/", "page", lambda: app.send_static_file("index.html"))
-    reading.add_overview(app, workspace)
-    reading.add_listings(app, workspace)
-    reading.add_advice(app, workspace)
+    queries.add_overview(app, workspace)
+    queries.add_listings(app, workspace)
+    queries.add_advice(app, workspace)
     _add_images(app, workspace)
     _add_writing(app, workspace)
     return app
@@ -82,7 +82,7 @@ def _add_images(app: flask.Flask, workspace: Workspace) -> None:
             content = thumbnails.jpeg(now.result.root, *now.file(row), side)
         except (OSError, UnreadableImage):
             flask.abort(404, f"{now.file(row)[0]} has gone, or cannot be read.")
-        # The page's addresses hold the token and the numbering, so they are never reused.
+        # Caching is safe: the URL holds the token and the numbering, so it always means one image.
         headers = {"Cache-Control": "private, max-age=3600"}
         return flask.Response(content, mimetype="image/jpeg", headers=headers)
 
@@ -116,7 +116,7 @@ def _add_writing(app: flask.Flask, workspace: Workspace) -> None:
 
 
 def _explain(error: Exception) -> flask.Response:
-    """Every failure is plain text that the page can show."""
+    """Turns any error into a plain-text response that the page can show."""
     status, message = 500, f"The server failed: {error!r}. Its terminal has the details."
     if isinstance(error, HTTPException):
         status, message = error.code or 500, str(error.description)

@@ -20,8 +20,8 @@ _HEADERS = {
 def protect(app: flask.Flask, token: str) -> None:
     """Refuses requests that lack the token, name another host, or come from another site.
 
-    The token travels in each address. A cookie would also be sent to every other port of this
-    machine. Only the page's own code, which is public, needs none.
+    The token is part of every URL, because a cookie would also be sent to every other port of this
+    machine. Only the page's static files, which are public, need no token.
     """
 
     @app.before_request

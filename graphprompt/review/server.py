@@ -15,8 +15,6 @@ from pathlib import Path
 from threadpoolctl import threadpool_info, threadpool_limits
 from waitress.server import create_server
 
-from graphprompt.discovery.model import discovery_clusterer
-from graphprompt.discovery.settings import regrouping_config
 from graphprompt.review.folder import DiscoveryFolder
 from graphprompt.review.routes import create_app
 from graphprompt.review.workspace import Workspace
@@ -32,21 +30,20 @@ def serve(
     browser: bool = True,
     images: str | os.PathLike[str] | None = None,
 ) -> None:
-    """Serves the page on a discovery until Ctrl-C, then brings its sheet up to date.
+    """Serves the review page until Ctrl-C, then writes the edits into assignments.csv.
 
     Args:
         path: A folder that `discover` wrote.
-        port: Where to listen; 0 takes a free one.
-        browser: Whether to open the page, if this machine has a screen.
-        images: The folder to which the images have moved.
+        port: The port to listen on, or 0 for any free port.
+        browser: Whether to open the page in a browser, if this machine has a screen.
+        images: The images' new folder, if they have moved.
     """
     if not 0 <= port < 2**16:
         raise UserError(f"--port must be from 1 to 65535, not {port}.")
     folder, token = DiscoveryFolder(path, images), secrets.token_urlsafe(24)
-    # A user's own clusterer is refused now, and not in the middle of a review.
-    discovery_clusterer(regrouping_config(folder.files.record()["config"]).promptcal.clusterer)
+    folder.result.clusterer()  # refuses an untrusted clusterer now, not in the middle of a review
     app = create_app(workspace := Workspace(folder), token)
-    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # thumbnails do queue up
+    logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # a queue of thumbnails is normal
     try:
         server = create_server(app, host="127.0.0.1", port=port, threads=_THREADS)
     except OSError as error:
@@ -55,14 +52,14 @@ def serve(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     print(f"reviewing {folder} at\n\n    {url}\n\nEdits are saved as you make them.", end=" ")
     print("Ctrl-C stops the server.", flush=True)
-    # Not in /tmp, which a sandboxed browser cannot read.
+    # The redirect file cannot go in /tmp, which a sandboxed browser cannot read.
     folder.files.cache.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory(
         prefix="review-", dir=folder.files.cache, ignore_cleanup_errors=True
     ) as private:
         if browser and _has_screen():
             _open(url, Path(private, "open.html"))
-        # Half the cores stay free for the browser. BLAS threads that must wait for one only spin.
+        # Leave half the cores to the browser. BLAS threads that compete for a core only spin.
         cores = max((pool["num_threads"] for pool in threadpool_info()), default=1)
         with threadpool_limits(max(cores // 2, 1)):
             server.run()  # returns at Ctrl-C
@@ -75,7 +72,7 @@ def serve(
 
 
 def _has_screen() -> bool:
-    """Without one, `webbrowser` would start a text browser in this terminal."""
+    """Whether there is a display. Without one, `webbrowser` would start a text browser here."""
     return sys.platform != "linux" or bool({"DISPLAY", "WAYLAND_DISPLAY"} & {*os.environ})
 
 

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import os
 import shutil
-import unicodedata
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
@@ -12,8 +11,9 @@ from typing import NamedTuple
 import pathvalidate
 
 from graphprompt.data.labels import warn_about
+from graphprompt.data.labels.names import folded
 from graphprompt.discovery.project.contents import FileNotes, file_name, is_same
-from graphprompt.review.earlier_sort import INDEX, EarlierSort, Listed, write_index
+from graphprompt.review.earlier_sort import INDEX, EarlierSort, IndexRow, write_index
 from graphprompt.review.folder import DiscoveryFolder
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.files import is_local
@@ -22,7 +22,7 @@ from graphprompt.runtime.tables import printable
 _NAME_BYTES = 200  # of the usual 255, which leaves room for a number and a suffix
 
 
-class Sorted(NamedTuple):
+class SortSummary(NamedTuple):
     """What was written. `missing` holds the paths of images whose files have gone or changed."""
 
     out: Path
@@ -36,7 +36,7 @@ class Sorted(NamedTuple):
         verb = "Copied" if self.copied else "Linked"
         text = f"{verb} {self.images:,} images into {self.classes:,} folders in {self.out}."
         if self.removed:
-            text += f" {self.removed:,} of the earlier sort have left their places."
+            text += f" {self.removed:,} files of the earlier sort were moved or removed."
         if self.missing:
             text += f" {len(self.missing):,} have gone or changed, and were left out."
         return printable(text)
@@ -49,7 +49,7 @@ def sort_images(
     copy: bool = False,
     only_confirmed: bool = False,
     progress: Callable[[int, int], object] = lambda done, total: None,
-) -> Sorted:
+) -> SortSummary:
     """Writes the images into `out` by their current labels, edits included.
 
     `out` must be new, empty or an earlier sort, in which only the files that a sort wrote are
@@ -84,13 +84,13 @@ def sort_images(
     sources = {row: real_root / names[row] for row in rows}
     places = _places({row: (labels[row], sources[row]) for row in rows}, earlier)
     index = [
-        Listed(
+        IndexRow(
             places[row], labels[row], "yes" if confirmed[row] else "no", paths[row], contents[row]
         )
         for row in rows
     ]
     target.mkdir(parents=True, exist_ok=True)
-    write_index(target, [*earlier.listed, *index])  # so that a sort which is stopped knows its own
+    write_index(target, [*earlier.listed, *index])  # so an interrupted sort knows its files
     stale, inside = earlier.own.keys() - places.values(), target.resolve()
     for place in stale:
         (target / place).unlink()
@@ -99,18 +99,18 @@ def sort_images(
             home.rmdir()
     for done, row in enumerate(rows, 1):
         file = inside / places[row]
-        wanted = contents[row] if copy else _way(file.parent, sources[row])
+        wanted = contents[row] if copy else _link_target(file.parent, sources[row])
         if earlier.own.get(places[row]) != wanted:
             _put(file, sources[row] if copy else str(wanted))
         progress(done, len(rows))
     write_index(target, [*index, *earlier.last_copies])
-    return Sorted(target, len(rows), len({*labels[rows]}), copy, missing, len(stale))
+    return SortSummary(target, len(rows), len({*labels[rows]}), copy, missing, len(stale))
 
 
 def _places(files: dict[int, tuple[str, Path]], earlier: EarlierSort) -> dict[int, str]:
-    """Each file's path within the sort, by row. None is taken by a file that must stay."""
+    """Chooses each file's path in the sorted folder, by row, avoiding files that must stay."""
     folders = _Names([INDEX, *earlier.others("")])
-    # Names that need no change choose first.
+    # Class names that are valid folder names get priority over those that must be altered.
     labels = sorted({label for label, _ in files.values()}, key=lambda x: (_allowed(x) != x, x))
     homes = {label: folders.claim(label) for label in labels}
     names = {label: _Names(earlier.others(home)) for label, home in homes.items()}
@@ -121,18 +121,18 @@ def _places(files: dict[int, tuple[str, Path]], earlier: EarlierSort) -> dict[in
 
 
 class _Names:
-    """Hands out the names within one folder, distinct also where case and accents are ignored."""
+    """Hands out file names for one folder that stay distinct when case is ignored."""
 
     def __init__(self, reserved: Iterable[str] = ()) -> None:
-        self._uses = collections.Counter(map(_folded, reserved))
+        self._uses = collections.Counter(map(folded, reserved))
 
     def claim(self, stem: str, suffix: str = "") -> str:
         stem, suffix = _allowed(stem), suffix and f".{_allowed(suffix[1:], 30)}"
         name = first = stem + suffix
-        while self._uses[_folded(name)]:
-            self._uses[_folded(first)] += 1
-            name = f"{stem} ({self._uses[_folded(first)]}){suffix}"
-        self._uses[_folded(name)] = 1
+        while self._uses[folded(name)]:
+            self._uses[folded(first)] += 1
+            name = f"{stem} ({self._uses[folded(first)]}){suffix}"
+        self._uses[folded(name)] = 1
         return name
 
 
@@ -142,10 +142,6 @@ def _allowed(name: str, most: int = _NAME_BYTES) -> str:
     name = pathvalidate.sanitize_filename(name, "_", platform="universal").rstrip(". ")
     is_valid = pathvalidate.is_valid_filename(name, platform="universal")
     return name if is_valid and not name.startswith(".") else f"_{name}"
-
-
-def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name.casefold())
 
 
 def _checked_target(out: str | os.PathLike[str], images: Path | None) -> Path:
@@ -162,7 +158,7 @@ def _checked_target(out: str | os.PathLike[str], images: Path | None) -> Path:
 
 
 def _put(file: Path, source: Path | str) -> None:
-    """Makes a copy of a Path, or a link to a text, in one step."""
+    """Atomically creates `file`: a copy if `source` is a Path, or a link if it is a string."""
     file.parent.mkdir(exist_ok=True)
     (partial := file.with_name(".sorting.partial")).unlink(missing_ok=True)
     try:
@@ -175,8 +171,8 @@ def _put(file: Path, source: Path | str) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _way(folder: Path, file: Path) -> str:
-    """A relative link survives a move of the whole project. None leads to another drive."""
+def _link_target(folder: Path, file: Path) -> str:
+    """Returns a link's target: relative, so the project can be moved, unless on another drive."""
     return os.path.relpath(file, folder) if file.drive == folder.drive else str(file)
 
 

@@ -1,4 +1,4 @@
-"""The open discovery: it follows the folder as others change it, and applies the page's edits."""
+"""Applies the page's edits to an open discovery, and keeps a current snapshot of it."""
 
 import contextlib
 import time
@@ -10,18 +10,19 @@ import numpy as np
 import pydantic
 
 from graphprompt.data.labels import clean_label
-from graphprompt.discovery.naming import JUNK, counted
+from graphprompt.data.labels.names import folded
 from graphprompt.discovery.project import editing
+from graphprompt.discovery.project.class_names import JUNK, counted
 from graphprompt.discovery.project.state import State
 from graphprompt.discovery.project.store import changes_between
 from graphprompt.discovery.project.undoing import Conflict, Reverted, revert
-from graphprompt.review.folder import DiscoveryFolder, searchable
-from graphprompt.review.grouping import Grouping
+from graphprompt.review.folder import DiscoveryFolder
 from graphprompt.review.jobs import Job
+from graphprompt.review.snapshot import Snapshot
 from graphprompt.runtime.errors import UserError
 
 _NAME_LENGTH = 200
-_IDLE_SECONDS = 3  # after which corrections.csv is written, as that can take a moment
+_IDLE_SECONDS = 3  # writing corrections.csv is slow, so it waits for a pause in the edits
 
 Rows = list[Annotated[int, pydantic.Field(ge=0, lt=2**31)]]
 
@@ -34,7 +35,13 @@ def _class_name(text: str) -> str:
 
 
 class Step(pydantic.BaseModel):
-    """A part of an edit. `rename` is of the class `name`. Without `to`, the class is a new one."""
+    """One action within an edit.
+
+    Attributes:
+        rows: The images to act on.
+        name: The class to rename.
+        to: The target class of a move, suggest or rename. If None, a new novel class is made.
+    """
 
     do: Literal["move", "suggest", "confirm", "withdraw", "keep", "rename"]
     rows: Rows = []
@@ -43,7 +50,7 @@ class Step(pydantic.BaseModel):
 
 
 class Saved(NamedTuple):
-    """The edit's number and text, or None if it changed nothing. `name` is its last class's."""
+    """The saved edit's number, or None if nothing changed, its text, and its last target class."""
 
     edit: int | None
     text: str = ""
@@ -51,18 +58,18 @@ class Saved(NamedTuple):
 
 
 class Workspace:
-    """Serves any number of tabs. An edit returns once it is on disk."""
+    """Serves any number of browser tabs. An edit returns only once it is on disk."""
 
     def __init__(self, folder: DiscoveryFolder) -> None:
         self.folder = folder
         self.jobs = {"regroup": Job("Regrouping"), "sort": Job("Sorting")}
         self._edited_at = 0.0
         with folder.locked() as state:
-            self.view = Grouping(folder.result, state)
+            self.view = Snapshot(folder.result, state)
         self.refresh()
 
-    def refresh(self) -> Grouping:
-        """Takes in what a sheet, `discover` or another server has written."""
+    def refresh(self) -> Snapshot:
+        """Loads what a sheet, `discover` or another server has changed, and returns the view."""
         with self._following():
             if time.time() - self._edited_at > _IDLE_SECONDS:
                 with contextlib.suppress(UserError, OSError):  # the edits are safe in the store
@@ -70,11 +77,11 @@ class Workspace:
         return self.view
 
     def apply(self, steps: Sequence[Step], seen: int, text: str | None = None) -> Saved:
-        """Makes one edit of the steps, unless one of their images changed after version `seen`."""
+        """Saves the steps as one edit, unless one of their images changed after version `seen`."""
         with self._following() as state:
             draft, names = state.draft(), []
             for step in steps:
-                names.append(_take(step, self._unchanged(state, step, seen), draft))
+                names.append(_apply_step(step, self._unchanged(state, step, seen), draft))
             if not any(changes := changes_between(state, draft)):
                 return Saved(None)
             text = text or _describe(state, steps[-1], names[-1], list(changes.images))
@@ -95,10 +102,13 @@ class Workspace:
             finally:
                 result, state = self.folder.result, self.folder.store.state
                 if state is not self.view.state or result is not self.view.result:
-                    self.view = Grouping(result, state, self.view)
+                    self.view = Snapshot(result, state, self.view)
 
     def _unchanged(self, state: State, step: Step, seen: int) -> np.ndarray:
-        """The step's images. Regrouping only matters to a step that relies on suggestions."""
+        """Returns the ids of a step's images, or raises Conflict if any changed after `seen`.
+
+        A move by regrouping counts as a change only for "confirm", which relies on the suggestion.
+        """
         result = self.folder.result
         if seen >= result.facts.numbering or not step.rows:
             images = result.images[result.checked(step.rows)]
@@ -111,12 +121,12 @@ class Workspace:
         )
 
 
-def _take(step: Step, images: np.ndarray, draft: State) -> str | None:
-    """Applies a step to the draft, and returns the name of the class that it was to."""
+def _apply_step(step: Step, images: np.ndarray, draft: State) -> str | None:
+    """Applies a step to the draft, and returns the name of its target class, if it has one."""
     if step.do in ("confirm", "withdraw", "keep"):
         getattr(editing, step.do)(draft, images)
         return None
-    name = _meant(draft, step.to, step.name) if step.to else draft.unused_name()
+    name = _resolve_name(draft, step.to, step.name) if step.to else draft.unused_name()
     if step.do == "move":
         editing.move(draft, images, name)
     elif name == JUNK or step.name == JUNK:
@@ -130,14 +140,14 @@ def _take(step: Step, images: np.ndarray, draft: State) -> str | None:
     return name
 
 
-def _meant(state: State, typed: str, renamed: str) -> str:
-    """A name that differs from a class's only in case means that class, and "junk" the mark."""
+def _resolve_name(state: State, typed: str, renamed: str) -> str:
+    """Resolves a typed name to an existing class, ignoring case. "junk" means the junk mark."""
     if not state.options.label(typed):
         raise UserError(f"--no-label made {typed} mean unlabelled. Choose another name.")
     if typed in (names := state.names_in_use()):
         return typed
-    others = {searchable(name): name for name in sorted(names - {renamed})}
-    return ({"junk": JUNK} | others).get(searchable(typed), typed)
+    others = {folded(name): name for name in sorted(names - {renamed})}
+    return ({"junk": JUNK} | others).get(folded(typed), typed)
 
 
 def _describe(before: State, step: Step, name: str | None, changed: list[int]) -> str:

@@ -1,1 +1,1 @@
-"""Joins a method to the loop: start, resume, evaluate, predict, export, sweep and plan."""
+"""Runs a method with the training loop: train, resume, evaluate, predict and export."""

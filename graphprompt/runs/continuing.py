@@ -2,14 +2,14 @@
 
 from graphprompt.config import changed_keys
 from graphprompt.methods import method_class, stored_config
-from graphprompt.methods.protocol import MethodTask
+from graphprompt.methods.base.protocol import MethodTask
 from graphprompt.runs.tasks import check_same_data
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.checkpoints import Checkpoint, CheckpointWriter, load_checkpoint
 from graphprompt.training.metrics import copy_metrics
 from graphprompt.training.run_folder import RunFolder
 
-# Besides the numbers of epochs. None of these alters what a checkpoint holds.
+# The keys that may change, besides the numbers of epochs. None alters a checkpoint's structure.
 _CHANGEABLE = (
     "train.continue_from",
     "train.eval_every",
@@ -22,7 +22,7 @@ _CHANGEABLE = (
 
 
 def checkpoint_to_continue(task: MethodTask, source: RunFolder) -> Checkpoint:
-    """The last checkpoint of `source`, if `task` is the same run with more epochs."""
+    """Loads the last checkpoint of `source`, after checking that `task` only adds epochs to it."""
     before = stored_config(source)
     source.check_standalone()
     if source.results() is None:
@@ -48,7 +48,7 @@ def checkpoint_to_continue(task: MethodTask, source: RunFolder) -> Checkpoint:
 
 
 def begin_from(source: RunFolder, checkpoint: Checkpoint, run: RunFolder) -> None:
-    """Gives `run` the curves and the checkpoint of `source`, so that it resumes from them."""
+    """Copies the metrics and the checkpoint of `source` into `run`, which resumes from them."""
     copy_metrics(source, run)
     writer = CheckpointWriter(run, None)
     writer.save(checkpoint)

@@ -10,7 +10,7 @@ from jaxtyping import Array
 
 from graphprompt import data
 from graphprompt.data.unreadable import REMEDY
-from graphprompt.methods.protocol import MethodTask, embeds, sharded
+from graphprompt.methods.base.protocol import MethodTask, embeds, sharded
 from graphprompt.runtime.devices import is_primary
 from graphprompt.runtime.errors import TrainingError, UserError
 from graphprompt.runtime.files import as_path, write_whole
@@ -23,14 +23,17 @@ Split = data.ClassificationSplit | data.DiscoverySplit
 
 
 class Part(NamedTuple):
-    """Some images of a split. Their own labels are those that the run saw; `truth` has all."""
+    """The training, validation or test images of a split.
+
+    `examples.labels` has only the labels that the run saw, and `truth` has the hidden ones too.
+    """
 
     name: str
     examples: data.Examples
     truth: np.ndarray
 
     def take(self, kept: np.ndarray) -> "Part":
-        """The images that this mask marks."""
+        """The part with only the images for which `kept` is true."""
         return Part(self.name, self.examples.take(kept), self.truth[kept])
 
 
@@ -43,7 +46,7 @@ class Outputs(NamedTuple):
 
 
 def parts_of(split: Split) -> list[Part]:
-    """The training, validation and test parts, of those that the split has."""
+    """The split's training part, and its validation and test parts if it has them."""
     parts = [Part("train", split.train, split.truth)]
     if split.validation:
         parts.append(Part("validation", split.validation, split.validation.labels))
@@ -51,14 +54,17 @@ def parts_of(split: Split) -> list[Part]:
 
 
 def unseen(name: str, examples: data.Examples) -> Part:
-    """A part whose labels serve only for scoring."""
+    """A part whose labels are hidden from the model and used only for scoring."""
     return Part(name, examples.with_labels(np.full(len(examples), -1)), examples.labels)
 
 
 def run_outputs(
     task: MethodTask, weights: Tree, evaluation: Evaluation
 ) -> Callable[[Part], Outputs]:
-    """Labels a part with a checkpoint. Training images keep the clusters that were scored."""
+    """Returns a function that labels and embeds a part with these weights.
+
+    Training images keep the clusters that `evaluation` scored.
+    """
     method = task.method
     variables = method.labeller.variables({**weights, "fitted": evaluation.fitted})
     names = method.labeller.names(variables)
@@ -74,7 +80,9 @@ def run_outputs(
         classes, embeddings = found.values
         if part.name == "train" and evaluation.clusters is not None:
             if not np.array_equal(found.readable, evaluation.clusters >= 0):
-                raise TrainingError(f"Images came or went during the evaluation. {REMEDY}")
+                raise TrainingError(
+                    f"Images became readable or unreadable during the evaluation. {REMEDY}"
+                )
             classes = evaluation.clusters[found.readable]
         return Outputs(part.take(found.readable), [names[index] for index in classes], embeddings)
 
@@ -82,7 +90,10 @@ def run_outputs(
 
 
 class Listing:
-    """A folder with images.csv and embeddings.npy. Files of those names must be a listing's."""
+    """The folder of `evaluate --out`, with images.csv and embeddings.npy.
+
+    Existing files of those names are overwritten only if an earlier listing wrote them.
+    """
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         folder = as_path(path)
@@ -104,7 +115,7 @@ class Listing:
         class_names: Sequence[str],
         num_known: int,
     ) -> None:
-        """Writes a row for each readable image. Every host must call it, and the first writes."""
+        """Writes a row for each readable image. All hosts must call this, and one writes."""
         found = [outputs(part) for part in parts]
         if not is_primary():
             return
@@ -117,7 +128,7 @@ class Listing:
                 part.examples.names, part.truth, part.examples.labels, labels, strict=True
             )
         )
-        self._embeddings.unlink(missing_ok=True)  # so that old ones never lie beside new rows
+        self._embeddings.unlink(missing_ok=True)  # never leave old embeddings beside new rows
         write_whole(self._table, csv_bytes(_HEADER, rows))
         if embeddings := [array for *_, array in found if array is not None]:
             np.save(content := io.BytesIO(), np.concatenate(embeddings, dtype=np.float32))

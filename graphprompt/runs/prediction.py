@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float
 
 from graphprompt import data
 from graphprompt.methods import Config, method_class, stored_config
-from graphprompt.methods.protocol import sharded
+from graphprompt.methods.base.protocol import sharded
 from graphprompt.runtime.devices import at_precision, host_shard
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.checkpoints import load_checkpoint, stored_summary
@@ -27,11 +27,11 @@ class _Answers(NamedTuple):
 
 
 class Predictions(_Answers):
-    """Each image's label, its confidence, and whether it is unlike every class.
+    """Each image's label, its confidence, and whether it is `unfamiliar` (it fits no class).
 
     Attributes:
-        novelty: The distance behind `unfamiliar`, which is true above 1. Both are None if the
-            model cannot tell.
+        novelty: How far each image is from every class. `unfamiliar` is true where this exceeds 1.
+            Both are None if the model cannot tell.
     """
 
     novelty: Float[np.ndarray, " n"] | None = None
@@ -62,7 +62,7 @@ class Predictor:
 
     @classmethod
     def from_run(cls, path: str | os.PathLike[str]) -> Self:
-        """The selected checkpoint of a run. Its training data is not needed."""
+        """Loads a run's selected checkpoint. The training data is not needed."""
         run = RunFolder(path)
         config, summary = stored_config(run), stored_summary(run)
         run.check_standalone()

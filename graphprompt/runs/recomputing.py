@@ -7,25 +7,25 @@ from typing import TypeVar
 import jax
 
 from graphprompt.config import with_values
-from graphprompt.methods.protocol import Method, MethodTask
+from graphprompt.methods.base.protocol import Method, MethodTask
 from graphprompt.runtime.devices import is_out_of_memory, say
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.hosts import all_hosts_arrive
 
 Result = TypeVar("Result")
 
-_WAIT_SECONDS = 300  # the hosts compile a step apart, and then all fail alike
+_WAIT_SECONDS = 300  # hosts finish compiling at different times before they all fail
 
 
 def recomputing_if_needed(task: MethodTask, work: Callable[[], Result]) -> Result:
-    """Does `work`. If a device runs out of memory, does it again with the task's blocks recomputed.
+    """Calls `work`, and if a device runs out of memory, calls it again with `model.remat` on.
 
-    `work` must go on from the last checkpoint. Recomputation changes no result.
+    `work` must resume from the last checkpoint. Rematerialisation changes no result.
     """
     try:
         return work()
     except Exception as error:
-        if not is_out_of_memory(error) or task.config.model.remat or not _recompute(task):
+        if not is_out_of_memory(error) or task.config.model.remat or not _switch_to_remat(task):
             raise
         # A host that failed alone cannot start again, since the others are still in the step.
         if not all_hosts_arrive(_WAIT_SECONDS):
@@ -38,8 +38,11 @@ def recomputing_if_needed(task: MethodTask, work: Callable[[], Result]) -> Resul
     return work()
 
 
-def _recompute(task: MethodTask) -> bool:
-    """Returns False for a user's model that takes no `remat`, or names its weights otherwise."""
+def _switch_to_remat(task: MethodTask) -> bool:
+    """Switches the task to `model.remat`, and returns whether that was possible.
+
+    It is not if a user's model takes no `remat`, or if `remat` renames its parameters.
+    """
     config = with_values(task.config, "model", remat=True)
     try:
         method = type(task.method)(config, task.summary)

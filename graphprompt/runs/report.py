@@ -1,4 +1,8 @@
-"""The report of a training run, and of several side by side."""
+"""The report of a training run, and of several side by side.
+
+If a run's data or checkpoint is missing or has changed, the page has only the results, the curves
+and the config, and says why. A complete page that it replaces is kept as report.earlier.html.
+"""
 
 import itertools
 import os
@@ -9,23 +13,23 @@ from typing import NamedTuple
 from etils import epath
 
 from graphprompt.methods import is_idle, method_class, stored_config
-from graphprompt.methods.protocol import MethodTask
+from graphprompt.methods.base.protocol import MethodTask
 from graphprompt.report.curves import Logged, compared_curves, read_curves, run_curves
 from graphprompt.report.page import Figure, Page, Section, destination, write_page
 from graphprompt.report.results import compared_results, headline_cards, latest_results, run_results
 from graphprompt.report.settings import compared_settings, run_settings
-from graphprompt.runs.tasks import check_same_data, create_task
+from graphprompt.runs.tasks import check_same_data, create_task, method_title
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.checkpoints import load_checkpoint, stored_summary
 from graphprompt.training.results import name_checkpoint
 from graphprompt.training.run_folder import RunFolder
 
 _FILE = "report.html"
-_MOST_DRAWN = 6  # each run's figures cost a compilation, and a sweep may have dozens of runs
+_MOST_DRAWN = 6  # each run's plots cost a compilation, and a sweep may have dozens of runs
 
 
 class _Drawn(NamedTuple):
-    """The figures that need a run's model and data, and what a reader must know about them."""
+    """The sections that need a run's model and data, with notices for the reader."""
 
     sections: list[Section]
     notices: list[str]
@@ -53,9 +57,9 @@ def write_report(
 
 
 def write_run_report(task: MethodTask, run: RunFolder) -> epath.Path | None:
-    """Writes RUN/report.html from the task that trained it. Only this host takes part.
+    """Writes RUN/report.html with the task that trained the run, on this host alone.
 
-    A page that cannot be written gives a warning and None: the run itself has succeeded.
+    If the page cannot be written, this warns and returns None, since the run itself has succeeded.
     """
     try:
         return write_page(destination(run.path / _FILE), _run_page(run, task))
@@ -77,8 +81,7 @@ def _logged(run: RunFolder) -> Logged:
 def _run_page(run: RunFolder, task: MethodTask | None) -> Page:
     config, results, drawn = stored_config(run), latest_results(run), _draw(run, task)
     model = "" if is_idle(config.method, "model.name") else f", {config.model.name}"
-    method = method_class(config.method)
-    title = f"{run.path.name}: {method.task.title(method, config)}{model} on {config.data.source}"
+    title = f"{run.path.name}: {method_title(config)}{model} on {config.data.source}"
     sections = [run_results(results), *drawn.sections, *training_sections(run)]
     return Page(title, sections, headline_cards(results), drawn.notices, drawn.reduced)
 

@@ -1,4 +1,4 @@
-"""From a config and a folder to a finished run, and from a run to its figures."""
+"""The `train` and `evaluate` commands as functions."""
 
 import contextlib
 import os
@@ -10,7 +10,8 @@ import numpy as np
 
 from graphprompt.config import BaseConfig, Role, changed_keys, flatten, keys_with
 from graphprompt.methods import Config, is_idle, load_config, method_class, stored_config
-from graphprompt.methods.protocol import MethodTask
+from graphprompt.methods.base.protocol import MethodTask
+from graphprompt.methods.idle import check_keys_are_read, given_keys
 from graphprompt.methods.registry import UNTRAINED
 from graphprompt.runs.continuing import begin_from, checkpoint_to_continue
 from graphprompt.runs.listing import Listing, parts_of, run_outputs
@@ -41,10 +42,11 @@ from graphprompt.training.task import Tree
 
 
 def train(config: Config, out: str | os.PathLike[str]) -> dict[str, Any]:
-    """Trains into the folder `out`, or resumes the run in it, and returns its results.
+    """Trains into the folder `out`, or resumes the run there, and returns its results.
 
-    A run that `train.max_steps` stops early returns the figures of its current weights, with
-    "finished" False. It writes no results, so it can be resumed.
+    The results are the content of results.json. A finished run returns them without training again.
+    If `train.max_steps` stops the run early, this returns the metrics of the current weights, with
+    "finished" set to False, and writes no results.json, so that the run can be resumed.
     """
     run = RunFolder(out)
     check_accepts(run, config)
@@ -67,12 +69,12 @@ def train(config: Config, out: str | os.PathLike[str]) -> dict[str, Any]:
 
 @explaining_memory_errors()
 def train_task(task: MethodTask, run: RunFolder) -> dict[str, Any]:
-    """As `train`, for a task that is already joined to its data."""
+    """Like `train`, for a task that has already been created."""
     return recomputing_if_needed(task, lambda: _train_task(task, run))
 
 
 def _train_task(task: MethodTask, run: RunFolder) -> dict[str, Any]:
-    # Mistakes are found before the folder is made, or taken over from a live run in a bucket.
+    # Check for mistakes before creating the folder, or taking it over from a live run in a bucket.
     start: Checkpoint | Tree = {}
     source = _continued(task.config)
     _check_profiled_steps(task)
@@ -84,7 +86,7 @@ def _train_task(task: MethodTask, run: RunFolder) -> dict[str, Any]:
         start = task.first_variables()
     with run.lock() if is_primary() else contextlib.nullcontext():
         # Another run may have had the folder in the meantime.
-        check_accepts(run, cast(Config, task.config))
+        check_accepts(run, task.config)
         if is_resumed := run.has_checkpoint():
             check_same_data(run, task.summary)
             start = load_checkpoint(run)
@@ -128,9 +130,9 @@ def _trial_results(task: MethodTask, run: RunFolder, reached: Checkpoint) -> dic
     rows = [row for row in read_metrics(run) if "flops_per_second" in row] if is_primary() else []
     if rows:
         say(f"up to step {rows[-1]['step']}: {describe_speed(rows[-1])}")
-    figures = task.evaluate(reached.progress.stage, reached.state).figures
+    metrics = task.evaluate(reached.progress.stage, reached.state).figures
     where = {"checkpoint": f"step {step}", "steps": step, "finished": False}
-    return {**figures, **count_skipped(reached.progress), **task.describe(), **where}
+    return {**metrics, **count_skipped(reached.progress), **task.describe(), **where}
 
 
 @explaining_memory_errors()
@@ -139,26 +141,28 @@ def evaluate(
     overrides: Iterable[str] = (),
     out: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
-    """Measures a run's selected checkpoint again, finished or not.
+    """Evaluates a run's selected checkpoint again, whether or not the run has finished.
 
-    With `out`, it lists each image's part, prediction and embedding in that folder.
+    With `out`, it also writes each image's part, prediction and embedding into that folder.
     """
     run = RunFolder(path)
     config = stored_config(run, overrides)
     run.check_standalone()
     changeable = keys_with(config, Role.EVALUATION)
-    if fixed := [key for key in changed_keys(stored_config(run), config) if key not in changeable]:
+    changed = changed_keys(stored_config(run), config)
+    if fixed := [key for key in changed if key not in changeable]:
         used = [key for key in changeable if not is_idle(config.method, key)]
         raise UserError(
             f"{fixed[0]} is fixed by training. `evaluate` can change data.path, the keys that "
             f"read labels, {', '.join(used)}."
         )
+    check_keys_are_read([config], changed)
     listing = _listing(config, run, out)
     checkpoint, task = load_checkpoint(run), create_task(config, stored_summary(run))
     check_same_data(run, task.summary)
     stage = next(reversed(checkpoint.progress.evaluations), checkpoint.progress.stage)
-    figures = _measure(task, stage, checkpoint.weights(), listing)
-    return figures | {"checkpoint": name_checkpoint(checkpoint.progress)}
+    metrics = _measure(task, stage, checkpoint.weights(), listing)
+    return metrics | {"checkpoint": name_checkpoint(checkpoint.progress)}
 
 
 @explaining_memory_errors()
@@ -171,6 +175,7 @@ def evaluate_weights(
             f"{source} is a config, which has no weights. Add model.init_from=FILE, or give a run."
         )
     config = load_config(source, [*overrides, *UNTRAINED])
+    check_keys_are_read([config], given_keys(source, overrides))
     listing, task = _listing(config, start, out), create_task(config)
     stage, key = next(iter(task.epochs)), jax.random.key(config.seed)
     state = first_state(task.stage(stage, {}), key, task.first_variables())

@@ -35,13 +35,14 @@ def keep_freed_memory() -> None:
 def _return_holes(libc: ctypes.CDLL) -> None:
     """Gives the heap's free pages back whenever it grows.
 
-    An aligned block needs a little more room than its last copy left, so the first steps each
-    abandon one. Kept, those holes came to several times the working memory.
+    An aligned allocation needs slightly more room than the block that the previous step freed, so
+    each of the first steps leaves a hole. Left alone, the holes add up to several times the working
+    memory.
     """
     libc.sbrk.restype, libc.sbrk.argtypes = ctypes.c_size_t, [ctypes.c_ssize_t]
     end = libc.sbrk(0)
     while True:
         time.sleep(_WATCH_SECONDS)
         if (grown := libc.sbrk(0)) > end + _GROWTH_BYTES:
-            end = grown  # not the end after trimming, or a block at the top would never stay
+            end = grown  # measured before trimming, or a block at the top would be freed every step
             libc.malloc_trim(0)

@@ -7,8 +7,8 @@ from typing import Any
 
 import jax
 
-# XLA then multiplies through Eigen. That is quicker for a large ViT in float32, a tenth slower for
-# the same one at 56 px, and far slower for a CNN or in bfloat16.
+# With this option XLA multiplies matrices through Eigen. That is quicker for a large ViT in
+# float32, a tenth slower for the same ViT at 56 px, and far slower for a CNN or in bfloat16.
 _OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
 
 
@@ -19,7 +19,7 @@ def has_bfloat16_instructions() -> bool:
 
 
 def with_fast_products(mapped: Any) -> Callable[..., Any]:
-    """Compiles a function from `pmap` or `jit` with these options, on one x86 CPU only."""
+    """Compiles a function from `pmap` or `jit` with `_OPTIONS`, if it runs on a single x86 host."""
     is_one_x86 = platform.machine() == "x86_64" and jax.process_count() == 1
     if not (is_one_x86 and jax.default_backend() == "cpu"):
         return mapped
@@ -32,7 +32,7 @@ def with_fast_products(mapped: Any) -> Callable[..., Any]:
             lowered = mapped.lower(*arguments)
             try:
                 programs[key] = lowered.compile(compiler_options=_OPTIONS)
-            except jax.errors.JaxRuntimeError:  # the option is experimental, and may go
+            except jax.errors.JaxRuntimeError:  # the option is experimental, and may be removed
                 programs[key] = mapped
         return programs[key](*arguments)
 

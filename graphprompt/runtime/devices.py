@@ -15,7 +15,7 @@ from jax.experimental import multihost_utils
 from jax.typing import DTypeLike
 from tqdm import tqdm
 
-from gcr_jax.platforms import AMPERE, nvidia_generation
+from gcr_jax._internal.platforms import AMPERE, nvidia_generation
 from graphprompt.runtime.errors import TrainingError, UserError
 from graphprompt.runtime.files import cache_folder
 
@@ -23,10 +23,11 @@ AXIS = "batch"
 
 
 def enable_compilation_cache() -> None:
-    """Keeps compiled programs between commands, unless the user has chosen a place already.
+    """Caches compiled programs between commands, unless the user has already chosen a folder.
 
-    Not on several hosts, of which only the first writes. With GPUs, a host that finds a program in
-    its cache skips the autotuning that the hosts share, and the others wait for it for a day.
+    The cache stays off on several hosts, since only the first would write to it. With GPUs, a host
+    that finds a program in its cache skips the shared autotuning, and the others wait for it for a
+    day.
     """
     is_unset = jax.config.values["jax_compilation_cache_dir"] is None
     if is_unset and not jax.distributed.is_initialized():
@@ -34,8 +35,12 @@ def enable_compilation_cache() -> None:
 
 
 def use_most_gpu_memory() -> None:
-    """Lets JAX take 90% of a GPU in place of 75%, unless the user has chosen. Call it first."""
-    if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:  # the older name; JAX refuses both
+    """Lets JAX take 90% of a GPU's memory, not 75%, unless the user has set a fraction.
+
+    Call it before JAX starts its devices.
+    """
+    # the older name; JAX refuses to have both set
+    if "XLA_PYTHON_CLIENT_MEM_FRACTION" not in os.environ:
         os.environ.setdefault("XLA_CLIENT_MEM_FRACTION", "0.9")
 
 
@@ -45,14 +50,14 @@ def is_primary() -> bool:
 
 
 def say(message: str) -> None:
-    """Prints once for all hosts, above any progress bar."""
+    """Prints a message on the primary host only, above any progress bar."""
     if is_primary():
         encoding = getattr(sys.stdout, "encoding", None) or "utf-8"  # may lack a label's letters
         tqdm.write(message.encode(encoding, "backslashreplace").decode(encoding))
 
 
 def warn(message: str) -> None:
-    """Warns once for all hosts."""
+    """Warns on the primary host only."""
     if is_primary():
         warnings.warn(message, stacklevel=2)
 
@@ -74,7 +79,7 @@ def host_shard() -> tuple[int, int]:
 
 
 def compute_dtype(precision: str) -> DTypeLike:
-    """`auto` is bfloat16 where the device multiplies in it: not on a CPU, a T4 or a V100."""
+    """Returns the dtype to compute in. `auto` is bfloat16, except on a CPU or a pre-Ampere GPU."""
     if precision != "auto":
         return jnp.dtype(precision)
     is_slow = jax.default_backend() == "cpu" or (nvidia_generation() or AMPERE) < AMPERE
@@ -120,9 +125,10 @@ def explaining_memory_errors() -> Iterator[None]:
         cause = str(error).partition("\n")[0][:300]
         raise TrainingError(
             f"A device ran out of memory ({cause}).\n"
-            "These keep the result: more devices, or model.remat=true if it was not tried above.\n"
-            "These change it: a smaller train.batch_size or data.image_size, or "
-            "train.precision=bfloat16.\n"
+            "To get the same result, use more devices, or model.remat=true if it was not tried "
+            "above.\n"
+            "A smaller train.batch_size or data.image_size, or train.precision=bfloat16, also "
+            "saves memory but changes the result.\n"
             "For a TPU, `graphprompt plan` finds settings that fit."
         ) from error
 
@@ -164,17 +170,20 @@ class Computed:
     readable: np.ndarray
 
     def for_all(self, values: np.ndarray, fill: Any) -> np.ndarray:
-        """From a row for each readable image to one for each image, with `fill` for the others."""
+        """Expands rows for the readable images to rows for all images, with `fill` for the rest."""
         whole = np.full((len(self.readable), *values.shape[1:]), fill, values.dtype)
         whole[self.readable] = values
         return whole
 
 
 class ShardedForward:
-    """Applies `forward(variables, images)` to a data set, its batches divided among all devices."""
+    """Applies `forward(variables, images)` to a data set, dividing each batch among all devices.
+
+    `compiler`, if given, receives the mapped function and returns it compiled with other options.
+    """
 
     def __init__(
-        self, forward: Callable[[Any, jax.Array], Any], tuned: Callable[[Any], Any] | None = None
+        self, forward: Callable[[Any, jax.Array], Any], compiler: Callable[[Any], Any] | None = None
     ) -> None:
         mapped = jax.pmap(
             lambda variables, images, unreadable: jax.lax.all_gather(
@@ -184,7 +193,7 @@ class ShardedForward:
             in_axes=(None, 0, 0),
             out_axes=None,
         )
-        self._mapped = tuned(mapped) if tuned else mapped
+        self._mapped = compiler(mapped) if compiler else mapped
 
     def __call__(
         self, variables: Any, batches: Iterable[Mapping[str, Any]], count: int

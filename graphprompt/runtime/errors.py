@@ -7,7 +7,10 @@ from collections.abc import Iterable, Iterator
 
 
 class UserError(ValueError):
-    """A mistake in the user's input. The message names the cause and the remedy."""
+    """A mistake in the user's input. The message names the cause and the remedy.
+
+    It is a `ValueError`. The command line prints it without a traceback, and exits with status 2.
+    """
 
 
 class InstallationError(RuntimeError):
@@ -15,11 +18,14 @@ class InstallationError(RuntimeError):
 
 
 class TrainingError(RuntimeError):
-    """A run that cannot go on. Its last good checkpoint is kept."""
+    """A run cannot continue, for example after a non-finite loss or a storage failure.
+
+    The last good checkpoint is kept. The command line prints the message, and exits with status 1.
+    """
 
 
 class Diverged(TrainingError):
-    """A run whose numbers are no longer finite. Every host sees that at the same step."""
+    """A run's loss, gradients or weights are not finite. Every host raises it at the same step."""
 
 
 class Interrupted(TrainingError):
@@ -47,7 +53,7 @@ def is_disk_full(error: BaseException) -> bool:
 
 
 def check_format(version: int, newest: int, what: object) -> None:
-    """Refuses what a later release has stored."""
+    """Refuses stored data whose format version is newer than this release can read."""
     if version > newest:
         raise UserError(
             f"{what} has format version {version}, and this release reads up to version "
@@ -56,7 +62,7 @@ def check_format(version: int, newest: int, what: object) -> None:
 
 
 def unknown(what: str, name: str, choices: Iterable[str]) -> UserError:
-    """An error for a name that is not among `choices`, which offers the closest of them."""
+    """Returns an error for a name that is not among `choices`, suggesting the closest matches."""
     choices = sorted(choices)
     close = difflib.get_close_matches(name, choices, n=3, cutoff=0.6)
     hint = f"Did you mean {' or '.join(close)}?" if close else f"Choose from: {', '.join(choices)}."

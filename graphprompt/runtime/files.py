@@ -31,7 +31,7 @@ def cache_folder() -> Path:
 
 
 def is_special(path: epath.Path) -> bool:
-    """A pipe or a device: reading it might wait for ever, and replacing it would destroy it."""
+    """Whether a path exists but is no regular file. Reading a pipe or a device might never end."""
     return os.path.exists(path) and not os.path.isfile(path)
 
 
@@ -67,7 +67,10 @@ def with_retries(
     purpose: str,
     is_passing: Callable[[Exception], bool] = lambda _: True,
 ) -> Result:
-    """Calls `attempt` again after a failure that may pass, for 20 s, and then stops the run."""
+    """Calls `attempt`, and retries it three times over 20 s before raising a `TrainingError`.
+
+    Only errors for which `is_passing` is true, meaning that they may be temporary, are retried.
+    """
     for pause in (0, *_RETRY_SECONDS):
         if pause:
             time.sleep(pause)

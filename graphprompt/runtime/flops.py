@@ -5,7 +5,7 @@ from typing import Any
 
 from jax.extend import core
 
-# Dense bfloat16 operations a second for one JAX device, as their makers publish them.
+# Peak dense bfloat16 FLOPs per second for one JAX device, as published by the makers.
 _PEAKS = {
     "TPU v4": 275e12,
     "TPU v5 lite": 197e12,
@@ -24,15 +24,16 @@ _PEAKS = {
 
 
 def peak_flops(device_kind: str) -> float | None:
-    """The most that a device of this kind can do in a second, if that is known."""
+    """Returns the peak bfloat16 FLOPs per second of this kind of device, or None if unknown."""
     return _PEAKS.get(device_kind)
 
 
 def count_flops(jaxpr: core.Jaxpr, platform: str) -> float:
     """The operations in a program's matrix products and convolutions; a multiply-add is two.
 
-    A loop of fixed length counts every turn, any other one turn, and a condition its largest
-    branch. XLA's own count takes every loop once, and is not offered on every platform.
+    A loop of fixed length counts every iteration, any other loop one iteration, and a conditional
+    its largest branch. XLA's own count takes every loop once, and is not available on every
+    platform.
     """
     return sum(_flops_of(equation, platform) for equation in jaxpr.eqns)
 
@@ -45,7 +46,7 @@ def _flops_of(equation: Any, platform: str) -> float:
     if name == "conv_general_dilated":
         kernel = equation.invars[1].aval
         terms = kernel.size / kernel.shape[params["dimension_numbers"].rhs_spec[0]]
-        # The gradient of a strided convolution spreads its input out, and skips the gaps.
+        # The gradient of a strided convolution dilates its input, and the zeros cost nothing.
         return 2.0 * equation.outvars[0].aval.size * terms / math.prod(params["lhs_dilation"])
     if name.startswith("dot_product_attention_"):  # cuDNN's, which recomputes the scores
         query, key = (operand.aval for operand in equation.invars[:2])

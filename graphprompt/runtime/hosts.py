@@ -41,7 +41,7 @@ def join_hosts(coordinator: str | None, count: int | None, index: int | None, de
         )
     if count is not None and index is not None and not 0 <= index < count:
         raise UserError(f"--process-id must be from 0 to --num-processes less 1, not {index}.")
-    # That service would swallow SIGTERM wherever the training loop has no handler in place.
+    # JAX's preemption service would swallow SIGTERM whenever the training loop has no handler set.
     jax.config.update("jax_enable_preemption_service", False)
     try:
         jax.distributed.initialize(
@@ -62,7 +62,7 @@ def join_hosts(coordinator: str | None, count: int | None, index: int | None, de
 
 
 def start_devices() -> int:
-    """Starts JAX's devices, and returns the number of hosts. A driver that fails is named."""
+    """Starts JAX's devices and returns the number of hosts. A failing driver gets a clear error."""
     with explaining_broken_libraries("starting JAX's devices"):
         jax.devices()
     return jax.process_count()
@@ -71,7 +71,7 @@ def start_devices() -> int:
 def keep_to_one_tpu_chip() -> None:
     """Lets a command start on one worker of a pod, whose runtime would wait for the others.
 
-    Call it before any computation. The user's own choice of chips stands.
+    Call it before any computation. It does nothing if the user has already chosen the chips.
     """
     if os.environ.keys().isdisjoint(_ONE_CHIP):
         os.environ.update(_ONE_CHIP)
@@ -86,7 +86,7 @@ def wait_for_hosts() -> None:
 
 
 def all_hosts_arrive(seconds: float) -> bool:
-    """Whether every host calls this in time. It needs no device, so the others' may be stuck."""
+    """Whether every host calls this within `seconds`. It works even if a host's device is stuck."""
     try:
         _barrier(f"graphprompt_arrival_{next(_barriers)}", seconds)
     except (jax.errors.JaxRuntimeError, TimeoutError):
@@ -107,7 +107,8 @@ def from_every_host(message: bytes) -> list[bytes]:
         return [message]
     wait_for_hosts()
     lengths = multihost_utils.process_allgather(np.int32(len(message)))
-    padded = message.ljust(1 << int(lengths.max()).bit_length())  # few sizes, few compilations
+    # powers of two, to limit recompilation
+    padded = message.ljust(1 << int(lengths.max()).bit_length())
     rows = multihost_utils.process_allgather(np.frombuffer(padded, np.uint8))
     return [row[:length].tobytes() for row, length in zip(rows, lengths, strict=True)]
 
@@ -121,7 +122,10 @@ def from_first_host(message: bytes) -> bytes:
 
 
 def _refuse_unjoined_pod() -> None:
-    """The TPU runtime joins a pod's hosts by itself, but checkpoints need `jax.distributed`."""
+    """Refuses a pod's host that was started without the flags for several hosts.
+
+    The TPU runtime joins a pod's hosts by itself, but checkpoints need `jax.distributed`.
+    """
     if jax.distributed.is_initialized():
         return
     is_listed = "," in os.environ.get("TPU_WORKER_HOSTNAMES", "")

@@ -1,4 +1,4 @@
-"""Imports what a user names as `package.module:name`, unless only a stored file asks for it."""
+"""Imports a user's `package.module:name`. A name from a stored file needs the user's consent."""
 
 import hashlib
 import importlib
@@ -13,7 +13,7 @@ from typing import Any
 
 from graphprompt.runtime.errors import UserError, unknown
 
-# True for the names that the user gave to this process, and False for those in stored files alone.
+# True for the names that the user gave to this process, False for those found only in stored files.
 _is_trusted: dict[str, bool] = {}
 
 
@@ -50,13 +50,16 @@ def import_named(name: str, key: str, what: str = "class") -> Any:
 
 
 def source_digest(name: str) -> str:
-    """Changes with a name and with the file that it imports, so that caches follow an edit."""
+    """Hashes a name and its module's source, so that editing the module invalidates caches."""
     text = inspect.getsource(_import(name.partition(":")[0])) if ":" in name else ""
     return hashlib.sha256(f"{name} {text}".encode()).hexdigest()[:16]
 
 
 def _import(name: str) -> ModuleType:
-    """A file in the working folder wins, but never displaces an installed module of its name."""
+    """Imports a module, preferring the working folder.
+
+    If an installed module has the same name, the local file is imported under another name.
+    """
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
     top, dot, rest = name.partition(".")

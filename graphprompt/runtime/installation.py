@@ -1,4 +1,4 @@
-"""Names what is wrong with an installation. It imports no library that might be the broken one."""
+"""Explains a broken installation. It imports no third-party library up front, as any may fail."""
 
 import contextlib
 import importlib

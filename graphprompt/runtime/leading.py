@@ -1,4 +1,4 @@
-"""Commands in which the first host does most of the work alone, and shares out the long parts.
+"""Runs a command mostly on the first host, which shares its long parts with the other hosts.
 
 The first host runs the command under `leading`, and each long part under `shared`. The others call
 `assist`, which does the same parts at the same time.
@@ -30,7 +30,7 @@ _assistants = _Assistants()
 
 @contextlib.contextmanager
 def leading() -> Iterator[None]:
-    """Keeps the other hosts waiting for jobs. They end when this does, with the same status."""
+    """Keeps the other hosts waiting for jobs. On leaving, they exit with this host's status."""
     _assistants.are_waiting, status = jax.process_count() > 1, 1
     try:
         yield
@@ -42,7 +42,8 @@ def leading() -> Iterator[None]:
         status = 128 + getattr(stop, "signal_number", signal.SIGINT)
         raise
     finally:
-        if _assistants.are_waiting:  # not after a failure within a job, which they may still be in
+        # false after a failure within a job, in which the other hosts may still be busy
+        if _assistants.are_waiting:
             _assistants.are_waiting = False
             _exchange({"status": status})
             jax.distributed.shutdown()
@@ -50,7 +51,7 @@ def leading() -> Iterator[None]:
 
 @contextlib.contextmanager
 def shared(describe: Callable[[], Job]) -> Iterator[bool]:
-    """Has any waiting hosts do the described job while this one does. Yields whether any do."""
+    """Makes any waiting hosts run the described job alongside this host. Yields whether any do."""
     if not _assistants.are_waiting:
         yield False
         return
@@ -64,7 +65,10 @@ def shared(describe: Callable[[], Job]) -> Iterator[bool]:
 
 
 def assist(prepare: Callable[[Job], Callable[[], object]]) -> None:
-    """Does the first host's jobs until it ends. `prepare` checks a job, and returns its work."""
+    """Runs the first host's jobs until it ends.
+
+    `prepare` checks a job, and returns a function that does the work.
+    """
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # between jobs, the first host decides
     while "job" in (message := _exchange({})):
         try:

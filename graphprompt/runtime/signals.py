@@ -1,4 +1,4 @@
-"""Letting work that saves as it unwinds survive a scheduler's SIGTERM."""
+"""Lets code save its work in `finally` blocks when a scheduler sends SIGTERM."""
 
 import contextlib
 import signal

@@ -1,4 +1,4 @@
-"""CSV and Markdown tables in which the user's text stays text."""
+"""Writes CSV and Markdown tables, escaping text that would be read as a formula or as markup."""
 
 import csv
 import io
@@ -10,7 +10,7 @@ _FORMULA = re.compile(r"'*[\s]*[=+\-@]|'*[\t\r]")
 
 
 def printable(name: str) -> str:
-    """Spells the bytes of a file's name that are not UTF-8 as %XX, so that any editor keeps it."""
+    """Spells a file name's non-UTF-8 bytes as %XX, so that any editor preserves them."""
     return re.sub("[\udc80-\udcff]", lambda byte: f"%{ord(byte[0]) - 0xDC00:02X}", name)
 
 

@@ -1,4 +1,4 @@
-"""The versions that a stored record or a bug report names. The build runs this file too."""
+"""The versions that stored records and bug reports name. The wheel's build hook also runs this."""
 
 import functools
 import shutil
@@ -43,5 +43,5 @@ def _commit() -> str | None:
     root = Path(__file__).parents[2]
     if (root / COMMIT_FILE).exists():
         return (root / COMMIT_FILE).read_text()
-    # A copy of the packages inside a user's repository must not report that one's commit.
+    # A copy of the packages inside a user's repository must not report that repository's commit.
     return checkout_commit(root) if (root / "hatch_build.py").exists() else None

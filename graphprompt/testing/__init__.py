@@ -1,6 +1,7 @@
-"""The checks that our own parts pass, for a part of yours. Call them from any test framework.
+"""Conformance checks for your own method, clusterer, data source or augmentation.
 
-Each raises `AssertionError`, or `UserError` with the contract that was broken.
+The built-in parts pass the same checks. Call them from any test framework. A failed check raises
+`AssertionError`, or a `UserError` that names the broken contract.
 """
 
 from graphprompt.testing.clusterers import check_clusterer

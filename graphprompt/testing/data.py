@@ -1,4 +1,4 @@
-"""What every data source and augmentation must do."""
+"""The checks of a data source and of an augmentation."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +11,7 @@ from graphprompt.data.own import check_augment, checked_dataset
 
 
 def check_source(source: Callable[[Path | None], Dataset], path: Path | None = None) -> None:
-    """Checks that a source gives a sound data set for this path, and the same one each time."""
+    """Checks that `source(path)` returns a valid `Dataset`, and the same one on every call."""
     first, second = (checked_dataset(source(path), _name(source)) for _ in range(2))
 
     def contents(dataset: Dataset) -> list[object]:
@@ -22,7 +22,7 @@ def check_source(source: Callable[[Path | None], Dataset], path: Path | None = N
 
 
 def check_augmentation(augment: Callable[[np.ndarray, np.random.Generator], np.ndarray]) -> None:
-    """Checks that an augmentation gives repeatable uint8 images, from inputs of several shapes."""
+    """Checks that an augmentation returns repeatable uint8 images for inputs of several shapes."""
     for shape in ((8, 8, 3), (32, 32, 3), (300, 200, 3), (40, 500, 3)):
         image = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
         check_augment(augment, _name(augment), image)

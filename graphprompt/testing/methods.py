@@ -1,4 +1,4 @@
-"""What every method must do. Each check takes a finished run, and an empty folder to work in."""
+"""The checks of a method. Each takes a finished run, and an empty folder to work in."""
 
 import os
 import shutil
@@ -11,23 +11,23 @@ from numpy.testing import assert_allclose, assert_equal
 
 from graphprompt.config import flatten
 from graphprompt.methods import Config, method_class, stored_config
-from graphprompt.methods.protocol import embeds
+from graphprompt.methods.base.protocol import embeds
 from graphprompt.runs.exporting import export, load_export
-from graphprompt.runs.planning.shapes import imagined_data
-from graphprompt.runs.planning.steps import abstract_step, stage_names
 from graphprompt.runs.prediction import Predictor
 from graphprompt.runs.report import write_report
-from graphprompt.runs.tasks import create_task
+from graphprompt.runs.tasks import create_task, method_title, offered_metrics
 from graphprompt.runs.training import evaluate, train
+from graphprompt.tools.planning.shapes import imagined_data
+from graphprompt.tools.planning.steps import abstract_step, stage_names
 from graphprompt.training.checkpoints import load_checkpoint
 from graphprompt.training.run_folder import RunFolder
 
 
 def check_method(config: Config, folder: str | os.PathLike[str]) -> None:
-    """Trains a run, and checks that it evaluates, resumes, exports, reports and plans as ours do.
+    """Trains a small run, and checks that evaluation, resuming, export, report and plan work.
 
     Args:
-        config: A small one, of two epochs or more with a checkpoint after each.
+        config: A config that trains quickly, for at least two epochs with a checkpoint after each.
         folder: A new folder to work in.
     """
     train(config, run := Path(folder) / "run")
@@ -36,13 +36,13 @@ def check_method(config: Config, folder: str | os.PathLike[str]) -> None:
         check(run, scratch)
 
 
-def evaluate_repeats_the_figures(run: Path, scratch: Path) -> None:
+def evaluate_repeats_the_metrics(run: Path, scratch: Path) -> None:
     config, results = stored_config(RunFolder(run)), flatten(RunFolder(run).results() or {})
     method, again = method_class(config.method), evaluate(run)
     assert_equal([again[key] for key in method.figures], [results[key] for key in method.figures])
-    offered = [key for key, lacking in method.task.measures(method, config).items() if not lacking]
+    offered = [key for key, lacking in offered_metrics(config).items() if not lacking]
     missing = [x for x in {*offered, *method.figures} if not np.isfinite(results.get(x, np.nan))]
-    assert_equal(missing, [], "These figures are not in the results.")
+    assert_equal(missing, [], "These metrics are not in the results.")
 
 
 def a_resumed_run_ends_the_same(run: Path, scratch: Path) -> None:
@@ -70,15 +70,19 @@ def an_export_predicts_as_its_run(run: Path, scratch: Path) -> None:
         pixels = np.array([model.preprocessing(images.images[i]) for i in range(8)])
         expected = jax.jit(predictor.method.embed)(predictor.variables, pixels)
         assert_allclose(model.embed(images), expected, atol=1e-5)
-        assert_allclose(np.linalg.norm(expected, axis=1), 1, atol=1e-4, err_msg="Unit length.")
+        assert_allclose(
+            np.linalg.norm(expected, axis=1),
+            1,
+            atol=1e-4,
+            err_msg="Embeddings must have unit length.",
+        )
 
 
 def the_report_is_whole(run: Path, scratch: Path) -> None:
-    method = method_class((config := stored_config(RunFolder(run))).method)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "Figures that need the model")
         page = write_report([run], scratch / "report.html").read_text("utf-8")
-    wanted = f": {method.task.title(method, config)}", "Learning rate"
+    wanted = f": {method_title(stored_config(RunFolder(run)))}", "Learning rate"
     assert_equal([text for text in wanted if text not in page], [], "The report lacks these.")
 
 
@@ -90,11 +94,15 @@ def every_stage_is_planned_without_data(run: Path, scratch: Path) -> None:
         state, output, _ = jax.eval_shape(step, *arguments)
         before, after = jax.tree.structure(arguments[0]), jax.tree.structure(state)
         assert_equal(after, before, "A step must keep the structure of its state.")
-        assert_equal({"loss", "gradient_norm"} - output.scalars.keys(), set(), "Log these.")
+        assert_equal(
+            {"loss", "gradient_norm"} - output.scalars.keys(),
+            set(),
+            "A step must log these scalars.",
+        )
 
 
 CHECKS = (
-    evaluate_repeats_the_figures,
+    evaluate_repeats_the_metrics,
     a_resumed_run_ends_the_same,
     an_export_predicts_as_its_run,
     the_report_is_whole,

@@ -19,7 +19,7 @@ class Board:
     """
 
     def __init__(self, folder: epath.Path, first_step: int) -> None:
-        # Slow to import, and those who only read a run do without them.
+        # These are slow to import, and commands that only read a run do not need them.
         from tensorboardX.event_file_writer import EventsWriter
         from tensorboardX.proto.event_pb2 import Event, SessionLog
 

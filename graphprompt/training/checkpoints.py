@@ -1,4 +1,18 @@
-"""Checkpoints: the whole state as NumPy arrays in Orbax, so that any topology can restore it."""
+"""Checkpoints: the whole state as NumPy arrays in Orbax, so that any topology can restore it.
+
+A checkpoint's folder has these items:
+
+- `arrays/state` has "params", "optimizer" and "step", and any "frozen" parameters and "buffers",
+  such as batch statistics. A stage adds its own entries, such as PromptCAL's "teacher", "memory"
+  and "memory_images", or the "reference" weights for distillation.
+- `arrays/selected/STAGE` has that stage's selected "params" and "buffers", and under "fitted" the
+  arrays that were fitted with them, such as cluster centres.
+- `record` is JSON with the format version, the libraries' versions, a CRC-32 of the arrays and the
+  `Progress`.
+
+tests/training/stored/ holds a tiny run in every released format, which all later releases must open
+and resume.
+"""
 
 import contextlib
 import dataclasses
@@ -18,18 +32,21 @@ from graphprompt.runtime.errors import TrainingError, UserError, check_format
 from graphprompt.runtime.files import copy_files, with_retries
 from graphprompt.runtime.versions import versions
 from graphprompt.training.run_folder import FORMAT_VERSION, RunFolder
-from graphprompt.training.task import DataSummary, Figures, Tree
+from graphprompt.training.task import DataSummary, Metrics, Tree
 
-_KEPT = 2  # the older one stands in if the newer is damaged
+_KEPT = 2  # the older one is the fallback if the newer is damaged
 
 
 @dataclasses.dataclass
 class Progress:
-    """Where a run stands. The step, counted over all stages, is also its place in the data.
+    """How far a run has got, and what it has measured.
 
-    `window` holds each scalar's sum and count since the last logged row. `evaluations` holds each
-    stage's "last" and "selected" evaluation. `skipped` lists the positions of the training images
-    that were unreadable at some step.
+    Attributes:
+        step: The steps taken over all stages, which also fixes the position in the data.
+        window: Each scalar's sum and count since the last logged row.
+        baseline: The metrics of the pretrained model before training.
+        evaluations: Each stage's "last" and "selected" evaluation.
+        skipped: The indices of the training images that were unreadable at some step.
     """
 
     step: int = 0
@@ -37,7 +54,7 @@ class Progress:
     window: dict[str, list[float]] = dataclasses.field(default_factory=dict)
     epoch_loss_sum: float = 0.0
     final_loss: float | None = None
-    baseline: Figures | None = None
+    baseline: Metrics | None = None
     evaluations: dict[str, dict[str, Any]] = dataclasses.field(default_factory=dict)
     skipped: list[int] = dataclasses.field(default_factory=list)
 
@@ -45,7 +62,8 @@ class Progress:
 class Checkpoint(NamedTuple):
     """A run's state at one step.
 
-    `selected` holds, for each evaluated stage, its best weights and what was fitted to them.
+    `selected` maps each evaluated stage to its selected weights, and to the arrays fitted with
+    them, such as cluster centres.
     """
 
     progress: Progress
@@ -53,7 +71,10 @@ class Checkpoint(NamedTuple):
     selected: dict[str, Tree]
 
     def weights(self, stage: str | None = None) -> Tree:
-        """A stage's selected weights: by default the latest, or the state's if there are none."""
+        """A stage's selected weights, by default those of the last evaluated stage.
+
+        Before any evaluation, these are the current weights.
+        """
         stage = stage or next(reversed(self.progress.evaluations), "")
         chosen = self.selected.get(stage, self.state)
         kept: Tree = {key: chosen[key] for key in ("params", "buffers", "fitted") if key in chosen}
@@ -65,9 +86,9 @@ def stored_summary(run: RunFolder) -> DataSummary:
 
 
 def load_checkpoint(run: RunFolder) -> Checkpoint:
-    """The newest checkpoint that is whole, which for a finished run must be its last.
+    """Reads the newest undamaged checkpoint, without writing anything.
 
-    Writes nothing.
+    For a finished run, only the checkpoint of its last step is accepted.
     """
     run.manifest()
     last = (run.results() or {}).get("steps", 0)  # read first, since the run may be finishing
@@ -150,7 +171,7 @@ class CheckpointWriter:
 
 
 class _Damaged(Exception):
-    """What is stored cannot be used, however often it is read."""
+    """The stored checkpoint itself is unusable, so reading it again will not help."""
 
 
 def _remove_unusable(run: RunFolder, resumed_step: int | None) -> None:
@@ -173,9 +194,10 @@ def _remove_unusable(run: RunFolder, resumed_step: int | None) -> None:
 
 
 def _read_unless_damaged(folder: epath.Path) -> Checkpoint:
-    """Reads a checkpoint. It counts as damaged only if its files arrive and their copy fails too.
+    """Reads a checkpoint, and tells damage apart from a failure of the storage.
 
-    The type of an error cannot tell: a failed request may even surface as a missing file.
+    The error's type cannot tell them apart, since a failed request may even look like a missing
+    file. So a checkpoint counts as damaged only if a complete local copy of it also fails to load.
     """
     with contextlib.suppress(Exception):
         return _read(folder)
@@ -188,18 +210,18 @@ def _read_unless_damaged(folder: epath.Path) -> Checkpoint:
             raise
         except Exception as error:  # damage surfaces as whichever error its layer raises
             cause = str(error).partition("\n")[0].replace(str(copy), str(folder))[:200]
-            if _is_shortage(error):
+            if _is_out_of_resources(error):
                 raise TrainingError(
                     f"Too little memory or too few open files to read {folder} ({cause})."
                 ) from error
             raise _Damaged(cause) from error
 
 
-def _is_shortage(error: BaseException | None) -> bool:
+def _is_out_of_resources(error: BaseException | None) -> bool:
     if error is None:
         return False
     is_named = str(error).startswith("RESOURCE_EXHAUSTED")  # TensorStore's status
-    return is_named or isinstance(error, MemoryError) or _is_shortage(error.__cause__)
+    return is_named or isinstance(error, MemoryError) or _is_out_of_resources(error.__cause__)
 
 
 def _this_host_alone() -> ocp.options.MultiprocessingOptions:

@@ -1,4 +1,4 @@
-"""A stage's first state, which holds the given weights even if its `init` ignores them."""
+"""Builds a stage's first state, with the given weights in it even if its `init` ignores them."""
 
 import jax
 from flax.traverse_util import flatten_dict
@@ -10,7 +10,7 @@ from graphprompt.training.task import Stage, Tree, variables_of
 
 
 def first_state(stage: Stage, key: PRNGKeyArray, given: Tree, *, must_fit: bool = True) -> Tree:
-    """Runs `stage.init`. With `must_fit`, given weights that find no place are an error."""
+    """Runs `stage.init`. With `must_fit`, a given weight that matches no variable is an error."""
 
     def with_given(key: PRNGKeyArray, given: Tree) -> Tree:
         state = stage.init(key, given)
@@ -22,7 +22,7 @@ def first_state(stage: Stage, key: PRNGKeyArray, given: Tree, *, must_fit: bool 
                 f'{"/".join(lost[0])}. Keep the encoder\'s parameters under "backbone", or take '
                 "them from `given` yourself."
             )
-        # Going by identity also reaches the other places of an array, such as a teacher.
+        # Swapping by identity also replaces other references to an array, such as a teacher's.
         swaps = {id(own[path]): arrays[path] for path in fitting}
         return jax.tree.map(lambda array: swaps.get(id(array), array), state)
 

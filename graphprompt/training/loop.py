@@ -50,12 +50,15 @@ def mapped_step(
 ) -> Callable[..., Any]:
     """A stage's step over all devices: `(state, batch, control) -> (state, output, requests)`.
 
-    Each device's `control` is uint32 [seed, step, save, signal]. The last two are one host's
-    requests. They come back as the maximum over all hosts, which therefore act at the same step.
-    The output's scalars gain "flops", the operations of the step on all devices.
-    With `held`, the step takes `held.held` last, and makes the batch's images from its "choices".
+    Each device's `control` is uint32 [seed, step, save, signal]. `save` and `signal` are a host's
+    requests to save and to stop. The step returns their maximum over all hosts as `requests`, so
+    that all hosts act at the same step.
+
+    The output's scalars gain "flops", the step's operations on all devices. If the devices hold the
+    images, the step takes `held.held` as a fourth argument, and renders the batch's images from its
+    "choices".
     """
-    # `jit` keeps the trace that is counted, so the step is traced once.
+    # `jit` caches the trace whose FLOPs are counted, so the step is traced only once.
     train = jax.jit(at_precision(precision, lambda *arguments: stage.step(*arguments)))
     platform = devices[0].platform if devices else jax.default_backend()
 
@@ -74,8 +77,8 @@ def mapped_step(
 
 
 def task_step(task: Task, stage: Stage) -> Callable[[Tree, Batch, np.ndarray], Any]:
-    """`mapped_step` as the task's config asks, for this host's rows of a batch."""
-    step = task.tuned(mapped_step(stage, None, task.config.train.precision, task.held))
+    """Builds `mapped_step` for a task. The result takes this host's part of a batch."""
+    step = task.compile(mapped_step(stage, None, task.config.train.precision, task.held))
     pixels = [replicate(task.held.held)] if task.held else []
     return lambda state, batch, control: step(state, per_device(batch), control, *pixels)
 
@@ -92,7 +95,7 @@ def run_stages(task: Task, run: RunFolder, start: Checkpoint | Tree) -> Checkpoi
                 if steps and loop.progress.step >= loop.last_step:
                     break
                 loop.run_stage(name, steps, {} if isinstance(start, Checkpoint) else start)
-                # No step is left to carry a late signal, and the stage's end has been saved.
+                # No step is left to pass on a late signal, so exchange it here. The stage is saved.
                 loop.stop_if(highest_of_hosts(loop.stop_request.signal_number))
             if loop.progress.step < steps.stop:
                 break
@@ -157,7 +160,7 @@ class _Loop:
             raise Interrupted(message, signal_number)
 
     def _enter(self, name: str, stage: Stage, first_variables: Tree) -> None:
-        """Restores the stage's state, or makes its first."""
+        """Restores the stage's state from the checkpoint, or initialises it."""
         key = jax.random.key(self.task.config.seed)
         if self.progress.stage == name:
             self.state = replicate(fit_into(jax.eval_shape(stage.init, key, {}), self.state))
@@ -241,13 +244,13 @@ class _Loop:
 
     def _evaluate(self) -> None:
         name, state, began = self.progress.stage, self._host_state(), time.perf_counter()
-        figures, score, fitted, _ = self.task.evaluate(name, state)
-        self._log("evaluation", figures)
+        metrics, score, fitted, _ = self.task.evaluate(name, state)
+        self._log("evaluation", metrics)
         epoch = (self.progress.step - self.steps.start) // self.task.steps_per_epoch
-        say(f"{name}, epoch {epoch}: {headline(figures)}")
+        say(f"{name}, epoch {epoch}: {headline(metrics)}")
 
         score = None if score is None else float(from_primary(np.float32(score)))
-        latest = {"epoch": epoch, "score": score, "figures": figures}
+        latest = {"epoch": epoch, "score": score, "figures": metrics}
         record = self.progress.evaluations.setdefault(name, {"selected": latest})
         record["last"] = latest
         if score is None or score >= record["selected"]["score"]:
@@ -255,7 +258,7 @@ class _Loop:
             weights = {key: state[key] for key in ("params", "buffers") if key in state}
             self.selected[name] = weights | {"fitted": dict(fitted)}
         if self.progress.step == self.steps.stop:
-            for warning in self.task.review(figures, self.progress.baseline):
+            for warning in self.task.review(metrics, self.progress.baseline):
                 warn(warning)
         if self.steps:
             self.clock += time.perf_counter() - began

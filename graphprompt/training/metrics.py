@@ -16,7 +16,10 @@ _BOARD_SECONDS = 60
 
 
 def read_metrics(run: RunFolder) -> list[dict[str, Any]]:
-    """Every whole row. Each has a `kind` ("train" or "evaluation"), `stage`, `step` and `epoch`."""
+    """Reads the complete rows of metrics.jsonl.
+
+    Each has a `kind` ("train" or "evaluation"), a `stage`, a `step` and an `epoch`.
+    """
     file, rows = run.path / _FILE, []
     for line in file.read_bytes().splitlines() if file.exists() else []:
         with contextlib.suppress(ValueError):  # a killed run may leave half a row
@@ -30,7 +33,10 @@ def copy_metrics(source: RunFolder, target: RunFolder) -> None:
 
 
 class MetricsWriter:
-    """Drops the rows after `resumed_step`, which the run is about to repeat."""
+    """Appends rows to metrics.jsonl and to TensorBoard.
+
+    It first drops the rows after `resumed_step`, since the run is about to repeat those steps.
+    """
 
     def __init__(self, run: RunFolder, resumed_step: int | None) -> None:
         last = -1 if resumed_step is None else resumed_step
@@ -55,7 +61,7 @@ class MetricsWriter:
             self._shown_at = time.monotonic()
 
     def flush(self) -> None:
-        """Makes the rows so far outlast the machine. Called before each checkpoint."""
+        """Writes the rows so far to durable storage. It is called before each checkpoint."""
         if is_local(self._file):
             with open(self._file, "ab") as file:
                 os.fsync(file.fileno())

@@ -1,4 +1,4 @@
-"""Optimisers and rate schedules. Epochs become steps here."""
+"""Optimisers and learning-rate schedules, with the config's epochs converted to steps."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,10 +14,16 @@ from graphprompt.training.task import Tree
 
 
 class Optimizer:
-    """The optimiser and schedule of a config's `optimizer` section, for a stage of this length.
+    """The optimiser and the learning-rate schedule of one stage.
 
-    It keeps the "params", "optimizer" and "step" of a state. Weight decay reaches biases and other
-    vectors only under SGD, and there unless `decay_vectors` is false.
+    It manages the entries "params", "optimizer" and "step" of the stage's state.
+
+    Args:
+        config: The `optimizer` section of a config.
+        epochs: The number of epochs in the stage.
+        steps_per_epoch: The number of steps in an epoch.
+        decay_vectors: Whether SGD applies weight decay to biases and other vectors. AdamW never
+            does.
     """
 
     def __init__(
@@ -32,16 +38,17 @@ class Optimizer:
         self._direction = _direction(config, decay_vectors)
 
     def init(self, params: Tree) -> Tree:
-        """A first state, which trains `params`."""
+        """Returns the initial state for training `params`."""
         step = jnp.zeros((), jnp.int32)
         return {"params": params, "optimizer": self._direction.init(params), "step": step}
 
     def descend(
         self, state: Tree, objective: Callable[[Tree], tuple[Array, Any]]
     ) -> tuple[Tree, dict[str, Array], Any]:
-        """One update along the mean of `objective` over the devices.
+        """Takes one gradient step on `objective`, averaged over the devices.
 
-        Returns the new state, scalars to log, and the objective's second output.
+        `objective(params)` returns the loss and any second value. This returns the new state, the
+        scalars to log ("loss", "learning_rate" and "gradient_norm"), and that second value.
         """
 
         def global_objective(params: Tree) -> tuple[Array, Any]:
@@ -59,12 +66,12 @@ class Optimizer:
 
 
 def rate_schedule(config: OptimizerConfig, epochs: int, steps_per_epoch: int) -> optax.Schedule:
-    """A linear warm-up, which a short run cuts to half its length, and then the decay."""
+    """A linear warm-up of at most half the run, followed by the config's schedule."""
     steps = max(epochs * steps_per_epoch, 1)
     warmup = min(round(config.warmup_epochs * steps_per_epoch), steps // 2)
     peak = config.learning_rate
     cosine = optax.cosine_decay_schedule(peak, steps - warmup, config.final_learning_rate / peak)
-    milestones = jnp.array([round(share * steps) for share in config.milestones])
+    milestones = jnp.array([round(fraction * steps) for fraction in config.milestones])
 
     def rate(step: Any) -> Array:
         after = {
@@ -78,7 +85,10 @@ def rate_schedule(config: OptimizerConfig, epochs: int, steps_per_epoch: int) ->
 
 
 def _direction(config: OptimizerConfig, decay_vectors: bool) -> optax.GradientTransformation:
-    """The update before the rate. Its links are named, to keep their places in a checkpoint."""
+    """The update before scaling by the learning rate.
+
+    The transformations are named, so that their states keep their keys in a checkpoint.
+    """
     links = {}
     if config.clip_norm:
         links["clip"] = optax.clip_by_global_norm(config.clip_norm)

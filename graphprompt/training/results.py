@@ -22,9 +22,9 @@ PERCENTAGES = {
 SOURCES = ("split", "matching", "class_count", "checkpoint")
 
 
-def headline(figures: dict[str, Any]) -> str:
-    """The main figures of an evaluation, on one line."""
-    shown = {key: value for key, value in figures.items() if value is not None}
+def headline(metrics: dict[str, Any]) -> str:
+    """The main metrics of an evaluation, on one line."""
+    shown = {key: value for key, value in metrics.items() if value is not None}
     parts = [f"{name} {shown[key]:.1%}" for key, name in PERCENTAGES.items() if key in shown]
     losses = [key for key in shown if key.endswith("_loss") and key != "final_loss"]
     parts += [f"{key.replace('_', ' ')} {shown[key]:.4f}" for key in losses]
@@ -36,23 +36,23 @@ def headline(figures: dict[str, Any]) -> str:
 
 
 def summarise(results: dict[str, Any]) -> str:
-    """The headline of a run, and where it comes from."""
+    """A run's main metrics, followed by lines that say how they were measured."""
     facts = (*SOURCES, "unreadable_in_training")
     lines = [f"  {key.replace('_', ' ')}: {results[key]}" for key in facts if key in results]
     return "\n".join([headline(results), *lines])
 
 
 def describe_speed(row: dict[str, Any]) -> str:
-    """The rates in a logged row, on one line."""
-    share = f" ({row['utilisation']:.0%} of the peak)" if "utilisation" in row else ""
+    """The throughput in a logged row, on one line."""
+    utilisation = f" ({row['utilisation']:.0%} of the peak)" if "utilisation" in row else ""
     return (
         f"{row['images_per_second']:,.0f} images and {row['flops_per_second'] / 1e9:,.1f} GFLOP "
-        f"a second{share}, {row['data_wait']:.0%} of the time waiting for data"
+        f"a second{utilisation}, {row['data_wait']:.0%} of the time waiting for data"
     )
 
 
 def name_checkpoint(progress: Progress) -> str:
-    """Which weights `Checkpoint.weights` gives."""
+    """Describes which checkpoint `Checkpoint.weights` returns."""
     if not progress.evaluations:
         return f"step {progress.step}"
     stage, record = list(progress.evaluations.items())[-1]
@@ -61,7 +61,7 @@ def name_checkpoint(progress: Progress) -> str:
 
 
 def count_skipped(progress: Progress) -> dict[str, int]:
-    """The figure that says how many images training could not read, if there were any."""
+    """A metric that counts the images which training could not read, if there were any."""
     return {"unreadable_in_training": len(progress.skipped)} if progress.skipped else {}
 
 

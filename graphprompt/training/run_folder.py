@@ -28,7 +28,7 @@ class RunFolder:
         self.path: epath.Path = as_path(path)
         self.checkpoints = self.path / "checkpoints"
         self.tensorboard = self.path / "tensorboard"
-        self._token: str | None = None  # set while this holds the folder
+        self._token: str | None = None  # set while this process holds the lock
 
     def __str__(self) -> str:
         return str(self.path)
@@ -37,7 +37,7 @@ class RunFolder:
         return (self.path / "run.json").exists()
 
     def check_standalone(self) -> None:
-        """Refuses the run inside a discovery, which knows neither its split nor its clusters."""
+        """Refuses the run inside a discovery, which lacks the split and the final clusters."""
         if (self.path / DISCOVERY_PLAN).exists():
             raise UserError(
                 f"{self} is only the training of `discover`. The result is {self.path.parent}: "
@@ -50,11 +50,12 @@ class RunFolder:
     def checkpoint_steps(self) -> list[int]:
         """The steps whose save has finished, newest first.
 
-        On a disk, Orbax then renames the folder. A bucket cannot, so there it adds a file.
+        Orbax marks a finished save by renaming its folder on a disk, and by adding a file in a
+        bucket.
         """
 
         def is_finished(folder: epath.Path) -> bool:
-            # A listing reports a failed request, where `exists` may answer False.
+            # Listing raises if a request fails, whereas `exists` may just return False.
             return is_local(folder) or any(file.name == _COMMITTED for file in folder.iterdir())
 
         def listed() -> list[int]:
@@ -76,7 +77,7 @@ class RunFolder:
         return manifest
 
     def config_file(self) -> epath.Path:
-        """Where the run's config is. Refuses a folder that is no run, or has lost it."""
+        """The path of the run's config. Refuses a folder that is not a run or lacks the file."""
         self.manifest()
         file = self.path / "config.yaml"
         if not file.exists():
@@ -99,11 +100,11 @@ class RunFolder:
 
     @contextlib.contextmanager
     def lock(self) -> Iterator[None]:
-        """Keeps other runs out. The system lifts the lock however the process ends.
+        """Locks the folder against other runs. The lock is released however the process ends.
 
-        Buckets and some network drives have no locks, or none that other nodes see, and a marker
-        file would outlive a killed run. There the newest run owns the folder, and `check_owner`
-        stops the others.
+        Buckets and some network drives have no locks that other nodes see, and a marker file would
+        outlive a killed run. There the newest run owns the folder, and `check_owner` stops the
+        others.
         """
         with contextlib.ExitStack() as held:
             try:
@@ -118,7 +119,7 @@ class RunFolder:
                     f"Another run is writing to {self}. Stop it, or give --out another folder."
                 ) from None
             except OSError as error:
-                if is_disk_full(error):  # no mistake in --out
+                if is_disk_full(error):  # not a mistake in --out
                     raise
                 raise UserError(f"Cannot write to {self}: {error}. Choose another --out.") from None
             yield

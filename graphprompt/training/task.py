@@ -1,4 +1,4 @@
-"""What a method gives the training loop."""
+"""The interfaces between a method and the training loop: `Stage`, `Task` and their records."""
 
 import abc
 import dataclasses
@@ -19,18 +19,20 @@ from graphprompt.runtime.devices import AXIS, Computed, ShardedForward, host_sha
 
 Tree = dict[str, Any]
 Batch = Mapping[str, Any]
-Figures = dict[str, Any]
+Metrics = dict[str, Any]  # metrics by name
 
-_STORED_AS = {"encoder": "vit"}  # its key in format 1
+_STORED_AS = {"encoder": "vit"}  # the field's key in stored runs and exports
 
 
 @dataclasses.dataclass(frozen=True)
 class DataSummary:
-    """All that a model and its step need to know of the data, so that both exist without it.
+    """Everything about the data that is needed to build a model and its training step.
 
-    `encoder`, an `Encoder.record()`, likewise stands in for a pretrained model's files, and
-    `revision` identifies the weights that the run began with.
-    `unlabelled_known` lists the known classes of which no label was drawn.
+    Attributes:
+        fingerprint: A hash that identifies the training images and their labels.
+        encoder: The `Encoder.record()` of the encoder, from which it is rebuilt without its files.
+        unlabelled_known: The known classes for which the split has no labelled image.
+        revision: The revision of the pretrained weights that the run began with.
     """
 
     class_names: tuple[str, ...]
@@ -60,7 +62,7 @@ class DataSummary:
         )
 
     def known_clusters(self) -> dict[int, str]:
-        """The clusters that labels tie to a class, with its name."""
+        """Maps each cluster that has labelled images to the name of its class."""
         known = enumerate(self.class_names[: self.num_known])
         return {index: name for index, name in known if index not in self.unlabelled_known}
 
@@ -73,9 +75,11 @@ class DataSummary:
 
 
 class StepOutput(NamedTuple):
-    """What a step reports. `scalars` are logged, and include those of `Optimizer.descend`.
+    """What a training step returns besides the new state.
 
-    `details` go to `Task.inspect` at logged steps.
+    Attributes:
+        scalars: The values to log. They must include the scalars from `Optimizer.descend`.
+        details: Optional arrays, which the task's `inspect` receives on the host at logged steps.
     """
 
     scalars: dict[str, Array]
@@ -83,30 +87,35 @@ class StepOutput(NamedTuple):
 
 
 class Evaluation(NamedTuple):
-    """How good some weights are. `fitted` holds arrays that predictions need.
+    """The result of evaluating some weights.
 
-    `score` selects the checkpoint, so it may only use labels that training may see. Without one
-    the last checkpoint is kept. `clusters` has each training image's, if the task clusters them,
-    and -1 for an unreadable one.
+    Attributes:
+        figures: The metrics to log. Only these may depend on hidden or test labels.
+        score: The value that selects the best checkpoint, so it may use only labels that training
+            may see. If it is None, the last checkpoint is selected.
+        fitted: The arrays that prediction needs besides the weights, such as cluster centres.
+        clusters: If the task clusters, each training image's cluster, or -1 if it is unreadable.
     """
 
-    figures: Figures
+    figures: Metrics
     score: float | None = None
     fitted: Mapping[str, np.ndarray] = {}
     clusters: np.ndarray | None = None
 
 
 class Stage(abc.ABC):
-    """One optimisation, as pure functions of a state.
+    """One stage of training, defined by two pure functions: `init` and `step`.
 
-    A state is a dict of arrays. Its "params" are trained, and with any "buffers" they are what a
-    selected checkpoint keeps; "frozen" never changes.
+    Both return a state, which is a nested dict of arrays. Its "params" are trained. Its optional
+    "buffers", such as batch statistics, are kept with them in a selected checkpoint. Its optional
+    "frozen" parameters never change.
 
     Attributes:
-        views: How many augmented views of each image a batch holds. If it is left at 0, that is
-            two for a `DiscoveryMethod` and otherwise one.
-        extra_images: The batch's other entries that hold one image a row, for `plan`.
-        axis_name: The mapped axis over the devices.
+        views: The number of augmented views of each image in a batch. The default, 0, means two for
+            a `DiscoveryMethod` and otherwise one.
+        extra_images: The names of any further batch entries that hold one image per row. `plan`
+            needs them to build a batch.
+        axis_name: The name of the `pmap` axis over the devices, for collectives and loss kernels.
     """
 
     views = 0
@@ -115,21 +124,26 @@ class Stage(abc.ABC):
 
     @abc.abstractmethod
     def init(self, key: PRNGKeyArray, given: Tree) -> Tree:
-        """The first state, with the variables in `given` in place of random ones.
+        """Returns the initial state, using the variables in `given` instead of random ones.
 
-        If it does not read `given`, they are put in afterwards, wherever their paths match.
+        `given` holds the pretrained variables, or those of the previous stage. If `init` does not
+        read it, its arrays are put into the state afterwards, wherever their paths match.
         """
 
     @abc.abstractmethod
     def step(self, state: Tree, batch: Batch, key: PRNGKeyArray) -> tuple[Tree, StepOutput]:
-        """Trains on one device's rows. All devices get the same key.
+        """Trains on one device's part of a batch, and returns the new state and what to log.
 
-        A batch holds "images" (uint8 [n, views, side, side, 3]), "labels" and "indices".
+        The batch holds "images" (uint8 [n, views, side, side, 3]), "labels" and "indices". All
+        devices get the same key.
         """
 
 
 class Task(abc.ABC):
-    """A method joined to its data. `epochs` names its stages in order."""
+    """Everything that the loop trains: stages, batches and evaluation.
+
+    `epochs` maps the name of each stage, in order, to its length.
+    """
 
     config: BaseConfig
     summary: DataSummary
@@ -145,15 +159,15 @@ class Task(abc.ABC):
 
     @abc.abstractmethod
     def batches(self, start: int, stop: int, views: int = 1) -> Generator[Batch]:
-        """This host's share of the batches for these steps of the run."""
+        """Yields this host's part of the batches for these steps of the run."""
 
     @abc.abstractmethod
     def evaluate(self, stage: str, weights: Tree) -> Evaluation:
         """Measures a state or a selected checkpoint."""
 
     @abc.abstractmethod
-    def describe(self) -> Figures:
-        """What the figures of an evaluation were measured on, and how."""
+    def describe(self) -> Metrics:
+        """Says on which images, and how, the metrics of an evaluation are measured."""
 
     @functools.cached_property
     def held(self) -> DeviceImages | None:
@@ -165,8 +179,8 @@ class Task(abc.ABC):
         """The positions of the training images that this host's `batches` could not read."""
         return set()
 
-    def baseline(self, weights: Tree) -> Figures | None:
-        """Figures for the weights that training starts from, where those mean something."""
+    def baseline(self, weights: Tree) -> Metrics | None:
+        """The metrics of the initial weights, or None if those are not worth measuring."""
         return None
 
     def before_epoch(self, stage: str, step: int, state: Tree) -> Tree:
@@ -174,15 +188,15 @@ class Task(abc.ABC):
         return {}
 
     def inspect(self, details: Any) -> dict[str, float]:
-        """Scalars to log that must be computed outside the step."""
+        """Computes further scalars to log from a step's `details`, on the host."""
         return {}
 
-    def review(self, figures: Figures, baseline: Figures | None) -> list[str]:
+    def review(self, metrics: Metrics, baseline: Metrics | None) -> list[str]:
         """Warnings about the last evaluation of a stage."""
         return []
 
-    def tuned(self, mapped: Any) -> Callable[..., Any]:
-        """A mapped step, compiled with the options that suit the model."""
+    def compile(self, mapped: Callable[..., Any]) -> Callable[..., Any]:
+        """Applies the compiler options that suit the model to a step from `pmap`."""
         return mapped
 
     @property
@@ -194,7 +208,7 @@ class Task(abc.ABC):
         return sum(self.epochs.values()) * self.steps_per_epoch
 
     def outputs(self, forward: ShardedForward, variables: Tree, examples: Examples) -> Computed:
-        """What `forward` gives for each readable example, without augmentation."""
+        """Runs `forward` on each readable example, without augmentation."""
         return outputs(self.config, self.summary.preprocessing, forward, variables, examples)
 
 
@@ -217,8 +231,8 @@ def outputs(
     return found
 
 
-def count_unreadable(readable: Iterable[np.ndarray]) -> Figures:
-    """The figure that says how many images an evaluation left out, if it left out any."""
+def count_unreadable(readable: Iterable[np.ndarray]) -> Metrics:
+    """A metric that counts the images which an evaluation left out, if there were any."""
     count = sum(int(np.sum(~marks)) for marks in readable)
     return {"unreadable": count} if count else {}
 
@@ -233,7 +247,7 @@ def training_batches(
     held: DeviceImages | None = None,
     skipped: set[int] | None = None,
 ) -> Generator[Batch]:
-    """This host's share of the batches of these steps, loaded as the config says."""
+    """Yields this host's part of the batches for these steps, loaded as the config says."""
     options: dict[str, Any] = {
         "start": steps.start,
         "stop": steps.stop,
@@ -255,7 +269,7 @@ def variables_of(weights: Tree) -> Tree:
 
 
 def overlay(tree: Mapping[str, Any], changes: Mapping[str, Any]) -> Tree:
-    """A copy of nested dicts, with the leaves of `changes` added or in place of their own."""
+    """Merges two nested dicts into a new one. Where both have a leaf, `changes` wins."""
     merged = dict(tree)
     for key, value in changes.items():
         merged[key] = overlay(tree.get(key, {}), value) if isinstance(value, Mapping) else value

@@ -1,1 +1,1 @@
-"""Clusterers: from embeddings and some labels to known and novel classes."""
+"""Clusterers, which sort partly labelled embeddings into known and novel classes."""

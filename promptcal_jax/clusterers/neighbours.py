@@ -1,4 +1,4 @@
-"""Nearest neighbours by dot product, in time and memory that grow about linearly."""
+"""Nearest-neighbour search and other NumPy operations that never hold an n × n matrix."""
 
 from typing import NamedTuple
 
@@ -8,11 +8,11 @@ from jaxtyping import Float, Int
 
 from promptcal_jax.clusterers.progress import progress
 
-_MOST_EXACT = 12_000  # points; above this, cells are cheaper than all pairs
-_POINTS_A_CELL = 400
-_PROBED_CELLS = 12
-_SAMPLE_A_CELL = 32
-_BLOCK = 2**22  # similarities held at a time
+_MOST_EXACT = 12_000  # with more points than this, the approximate search is the cheaper one
+_POINTS_PER_CELL = 400  # the mean size of a k-means cell in the approximate search
+_PROBED_CELLS = 12  # how many of its nearest cells are searched for each point
+_SAMPLE_PER_CELL = 32  # the cells' centres are fitted to a sample of this many points per cell
+_BLOCK = 2**22  # the most elements in a temporary array
 
 
 class Neighbours(NamedTuple):
@@ -33,7 +33,7 @@ def nearest_neighbours(points: Float[np.ndarray, "n d"], k: int) -> Neighbours:
     """
     points = np.asarray(points, np.float32)
     if not 0 < k < len(points):
-        raise ValueError(f"`k` must be from 1 to {len(points) - 1}, the other points, not {k}.")
+        raise ValueError(f"`k` must be from 1 to {len(points) - 1}, not {k}.")
     indices, similarities = (
         most_similar(points, points, k + 1)
         if len(points) <= _MOST_EXACT
@@ -46,7 +46,7 @@ def nearest_neighbours(points: Float[np.ndarray, "n d"], k: int) -> Neighbours:
 
 
 def most_similar(queries: np.ndarray, points: np.ndarray, k: int) -> Neighbours:
-    """The `k` points with the greatest dot product, for each query."""
+    """Finds, for each query, the `k` points with the greatest dot product."""
     indices, similarities = np.zeros((len(queries), k), np.int32), np.zeros((len(queries), k), "f4")
     for rows in progress(blocks(len(queries), len(points)), "finding neighbours"):
         indices[rows], similarities[rows] = _top(queries[rows] @ points.T, k)
@@ -54,18 +54,18 @@ def most_similar(queries: np.ndarray, points: np.ndarray, k: int) -> Neighbours:
 
 
 def blocks(rows: int, width: int) -> list[slice]:
-    """Slices of rows that keep a [rows, width] array small."""
+    """Splits the rows of a [rows, width] array into slices that each take little memory."""
     step = max(_BLOCK // max(width, 1), 1)
     return [slice(first, first + step) for first in range(0, rows, step)]
 
 
 def unit(rows: np.ndarray) -> np.ndarray:
-    """Each row at length 1. A zero row stays zero."""
+    """Scales each row to length 1. A zero row stays zero."""
     return rows / np.maximum(np.sqrt(np.einsum("nd,nd->n", rows, rows)), 1e-18)[:, None]
 
 
 def membership(groups: np.ndarray, count: int | None = None) -> scipy.sparse.csr_array:
-    """A one-hot row for each point, and an empty one where its group is -1."""
+    """Returns a sparse one-hot [points, groups] matrix. A point of group -1 gets a zero row."""
     rows = np.flatnonzero(groups >= 0).astype(np.int32)
     places = rows, groups[rows].astype(np.int32)
     shape = len(groups), groups.max() + 1 if count is None else count
@@ -73,22 +73,23 @@ def membership(groups: np.ndarray, count: int | None = None) -> scipy.sparse.csr
 
 
 def group_means(points: np.ndarray, groups: np.ndarray, count: int | None = None) -> np.ndarray:
-    """The mean of each group's points, or zero if it has none."""
+    """Returns the mean of each group's points. The mean of an empty group is zero."""
     members = membership(groups, count)
     return (members.T @ points) / np.maximum(members.sum(0), 1)[:, None]
 
 
-def largest_columns(shares: scipy.sparse.csr_array) -> np.ndarray:
-    """Each row's `argmax`, for which SciPy would loop in Python."""
-    return np.concatenate([shares[rows].toarray().argmax(1) for rows in blocks(*shares.shape)])
+def largest_columns(matrix: scipy.sparse.csr_array) -> np.ndarray:
+    """Returns each row's `argmax`. SciPy's own sparse `argmax` is a slow Python loop."""
+    return np.concatenate([matrix[rows].toarray().argmax(1) for rows in blocks(*matrix.shape)])
 
 
 def silhouettes(
     points: np.ndarray, clusters: np.ndarray, sums: np.ndarray, sizes: np.ndarray
 ) -> np.ndarray:
-    """Each unit vector's silhouette by cosine distance (Rousseeuw, 1987), in linear time.
+    """Returns each unit vector's silhouette by cosine distance (Rousseeuw, 1987).
 
-    The mean distance to a cluster's points needs only their sum and their number.
+    This takes linear time, because the mean cosine distance to a cluster follows from the sum of
+    its points (`sums`) and their number (`sizes`).
     """
     found = []
     for rows in blocks(len(points), len(sums)):
@@ -110,13 +111,17 @@ def _top(scores: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _search_cells(points: np.ndarray, k: int) -> Neighbours:
-    """Compares a whole cell with all the points that probe it, so that the work is in products."""
+    """Finds approximate neighbours by searching only each point's nearest k-means cells.
+
+    The loop is over cells rather than points, so that the work is done in large matrix products.
+    """
     centres = _cell_centres(points)
     probed = most_similar(points, centres, _PROBED_CELLS).indices
     members = membership(probed[:, 0], len(centres)).T.tocsr()
     indices = np.zeros((len(points), k), np.int32)
     similarities = np.full((len(points), k), -np.inf, np.float32)
-    # A point's own cell comes first, so that most others hold nothing better and are not sorted.
+    # A point's own cell is searched first. Most other cells then hold no closer neighbour, and
+    # their scores need no sorting.
     for probes in (probed[:, :1], probed[:, 1:]):
         visitors = membership(probes.ravel(), len(centres)).T.tocsr()
         for cell in progress(
@@ -133,14 +138,14 @@ def _search_cells(points: np.ndarray, k: int) -> Neighbours:
                 columns, similarities[rows] = _top(np.hstack([similarities[rows], scores]), k)
                 kept = np.take_along_axis(indices[rows], np.minimum(columns, k - 1), 1)
                 indices[rows] = np.where(columns < k, kept, inside[np.maximum(columns - k, 0)])
-    short = np.isinf(similarities[:, -1])  # all of their cells were nearly empty
+    short = np.isinf(similarities[:, -1])  # these points' cells held fewer than k points
     indices[short], similarities[short] = most_similar(points[short], points, k)
     return Neighbours(indices, similarities)
 
 
 def _cell_centres(points: np.ndarray) -> np.ndarray:
-    count = len(points) // _POINTS_A_CELL
-    sample = points[np.random.default_rng(0).permutation(len(points))[: count * _SAMPLE_A_CELL]]
+    count = len(points) // _POINTS_PER_CELL
+    sample = points[np.random.default_rng(0).permutation(len(points))[: count * _SAMPLE_PER_CELL]]
     centres = sample[:count]
     for _ in range(5):
         centres = unit(group_means(sample, most_similar(sample, centres, 1).indices[:, 0], count))

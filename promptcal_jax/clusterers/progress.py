@@ -1,4 +1,4 @@
-"""Lets an application watch the steps that take long on a large collection."""
+"""Lets an application show progress bars for the clusterers' slow loops."""
 
 import contextlib
 import contextvars
@@ -13,7 +13,10 @@ _WATCHER: contextvars.ContextVar[Watcher | None] = contextvars.ContextVar("watch
 
 @contextlib.contextmanager
 def watched_by(watcher: Watcher) -> Iterator[None]:
-    """Within this block, `watcher` gets the arguments of `progress`, and yields the items."""
+    """Sends every call of `progress` within this block to `watcher`.
+
+    The watcher is called as `watcher(items, what, is_slow)`, and must yield the items.
+    """
     token = _WATCHER.set(watcher)
     try:
         yield
@@ -22,6 +25,9 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
 
 
 def progress(items: Sequence[T], what: str, *, is_slow: bool = False) -> Iterable[T]:
-    """Iterates over `items`. `is_slow` says that even the first may take many seconds."""
+    """Iterates over `items`, and reports the loop to the current watcher as `what`.
+
+    `is_slow` means that even the first item may take many seconds, so a bar should appear at once.
+    """
     watcher = _WATCHER.get()
     return watcher(items, what, is_slow) if watcher else items

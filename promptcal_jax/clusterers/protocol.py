@@ -1,4 +1,4 @@
-"""What every clusterer provides."""
+"""The interface that every clusterer implements, and the result that it returns."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -7,23 +7,26 @@ from typing import Protocol
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
-from gcr_jax.arrays import check_shape
+from gcr_jax._internal.arrays import check_shape
 from promptcal_jax.class_count import ClassCountCurve
 
-USUAL_SHARE = 0.95  # of the clustered points would have a novelty below 1
+NOVELTY_QUANTILE = 0.95  # novelty is scaled so that this fraction of the fitted points is below 1
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Clustering:
-    """A clusterer's result. Cluster c holds the points labelled c, and the novel ones follow.
+    """The result of a clusterer's `fit`.
+
+    Cluster c holds the points labelled c. The novel clusters take the remaining numbers.
 
     Attributes:
-        assignments: Each point's cluster, below `num_clusters`.
-        confidence: From 0 to 1. `GraphClusterer` gives the probability that the cluster is right.
-        num_clusters: Known and novel clusters together.
+        assignments: Each point's cluster, from 0 to `num_clusters - 1`.
+        confidence: How sure each assignment is, from 0 to 1. With `GraphClusterer` it estimates the
+            probability that the assignment is right. With k-means it only ranks the points.
+        num_clusters: The number of clusters, known and novel together.
         fitted: The named arrays that `Clusterer.probabilities` needs for new points.
-        curve: The counts that were tried and their scores, if the count was estimated.
-        count_range: The lowest and the highest likely count, if the clusterer can tell.
+        curve: The class counts that were tried and their scores, or None if the count was given.
+        count_range: The lowest and the highest likely class count, if the clusterer estimates them.
     """
 
     assignments: Int[np.ndarray, " n"]
@@ -35,14 +38,21 @@ class Clustering:
 
 
 class Clusterer(Protocol):
-    """Groups partly labelled embeddings, and places new ones in those groups.
+    """Clusters partly labelled embeddings, and assigns new embeddings to those clusters.
 
-    `novelty` may be left out. Two more methods are used if they are there:
+    Only `fit` and `probabilities` are required. Besides `novelty`, a clusterer may offer three more
+    things, which `discover` uses if they are present:
 
-    - `survey(embeddings)` does the work that no label changes, and returns a tuple of arrays.
-      `discover` caches it, and gives it to `fit` as the keyword `survey`.
-    - `transform(fitted, embeddings)` is pure, and gives unit vectors under the clusterer's own
-      metric. Questions and similar images are then chosen by those.
+    - A method `survey(embeddings)` does the work that does not depend on the labels, and returns a
+      tuple of arrays. `discover` caches the tuple, and passes it to `fit` as the keyword `survey`.
+    - A pure method `transform(fitted, embeddings)` returns unit vectors under the clusterer's own
+      metric. Questions and similar images are then chosen under that metric.
+    - A keyword parameter `guide=None` of `fit` takes a `Clustering` of the same items and labels,
+      made from other embeddings. `fit` should keep the guide's clusters and their number, and only
+      move the borders between them. After training, `discover` passes the frozen model's clustering
+      as the guide, unless `trained_classes` is set.
+
+    To split a class, the review page calls `fit` on its members, with no labels and a count of 2.
     """
 
     def fit(
@@ -52,21 +62,28 @@ class Clusterer(Protocol):
         labels: Int[ArrayLike, " n"],
         num_clusters: int | None = None,
     ) -> Clustering:
-        """Clusters on the host. Label -1 is unlabelled, and a count of None is estimated."""
+        """Clusters the points, outside `jit`. A label of -1 means unlabelled.
+
+        `num_clusters` counts known and novel clusters together. If it is None, `fit` estimates it.
+        """
         ...
 
     def probabilities(
         self, fitted: Mapping[str, ArrayLike], embeddings: Float[ArrayLike, "m d"]
     ) -> Float[Array, "m clusters"]:
-        """Each new point's share in each cluster. Pure: it works under `jit`, `vmap` and export."""
+        """Returns each new point's probability of belonging to each cluster.
+
+        It must be a pure function that works under `jit`, `vmap` and export.
+        """
         ...
 
     def novelty(
         self, fitted: Mapping[str, ArrayLike], embeddings: Float[ArrayLike, "m d"]
     ) -> Float[Array, " m"] | None:
-        """How far each new point is from the clustered ones. Above 1, it is unlike every class.
+        """Returns each new point's distance from the fitted points, or None if there is no measure.
 
-        Pure, like `probabilities`. None if the clusterer cannot tell.
+        The distance is scaled so that a point above 1 resembles no class. Like `probabilities`,
+        this must be a pure function.
         """
         ...
 
@@ -74,7 +91,7 @@ class Clusterer(Protocol):
 def checked_inputs(
     embeddings: ArrayLike, labels: ArrayLike, num_clusters: int | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The arguments of `fit` as NumPy arrays. Raises a ValueError that names a wrong one."""
+    """Returns the embeddings and labels as NumPy arrays. An invalid argument is a ValueError."""
     check_shape("embeddings", points := np.asarray(embeddings, np.float32), None, None)
     if not points.size or not np.isfinite([points.min(), points.max()]).all():
         raise ValueError("`embeddings` must not be empty, and must hold no NaN or infinity.")

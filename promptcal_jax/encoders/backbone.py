@@ -1,4 +1,4 @@
-"""One of GCR's backbones, trained as a classifier, as an encoder."""
+"""Uses one of GCR's backbones, trained as a classifier, as an encoder."""
 
 import dataclasses
 import json
@@ -14,8 +14,8 @@ from jax.typing import DTypeLike
 from gcr_jax import create_model
 from gcr_jax.backbones.base import Images
 from gcr_jax.backbones.batch_norm import BatchNorm
-from gcr_jax.capture_linen import sow_as
-from promptcal_jax.vit import Embeddings
+from gcr_jax.capture.linen import sow_as
+from promptcal_jax.models.vit import Embeddings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,7 +29,10 @@ class BackboneShape:
 
 
 class BackboneModule(nn.Module):
-    """The backbone is one block, "network", in evaluation mode. It gives its last tap's mean."""
+    """Runs a backbone in evaluation mode, and averages its last tap into the embedding.
+
+    The whole backbone counts as a single block, named "network".
+    """
 
     shape: BackboneShape
     dtype: DTypeLike = jnp.float32
@@ -57,7 +60,7 @@ class BackboneModule(nn.Module):
 
 
 def folded(variables: dict[str, Any]) -> dict[str, Any]:
-    """A backbone's parameters, with each batch norm's statistics inside its scale and bias."""
+    """Returns a backbone's parameters, with each batch norm's statistics folded into them."""
     params, statistics = (flatten_dict(variables.get(x, {})) for x in ("params", "batch_stats"))
     for layer in {path[:-1] for path in statistics}:
         params[*layer, "scale"] = params[*layer, "scale"] / np.sqrt(

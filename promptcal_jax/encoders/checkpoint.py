@@ -1,4 +1,4 @@
-"""A ViT that `torch.save` wrote from DINO's code, or with prompts from PromptCAL's."""
+"""Loads a ViT that `torch.save` wrote from DINO's code, or with prompts from PromptCAL's code."""
 
 import functools
 import math
@@ -17,11 +17,11 @@ from promptcal_jax.encoders.timm_vit import TimmViTEncoder
 from promptcal_jax.encoders.torch_archive import read_state_dict
 from promptcal_jax.encoders.weights import Weights
 
-_HEAD_WIDTH = 64  # in every size of DINO; the tensors do not say it
+_HEAD_WIDTH = 64  # the same in every size of DINO; the tensors' shapes do not reveal it
 
 
 class CheckpointEncoder(PromptedEncoder):
-    """Its `source` is the file. The tensors give the architecture, and the input is DINO's."""
+    """A ViT whose `source` is a PyTorch file. It infers its architecture and takes DINO's input."""
 
     family = "dino_checkpoint"
     title = "a ViT from DINO's or PromptCAL's code"
@@ -61,7 +61,7 @@ class CheckpointEncoder(PromptedEncoder):
             return {}
         check_revision(self._path, self.pinned, file_digest(self._path))
         tensors, shape, prompts = read_state_dict(self._path), self.shape, self.shape.prompts
-        # The prompts have places in the table of positions, which only the first block sees.
+        # The position table has rows for the prompts, which affect only the first block's prompts.
         positions = tensors["pos_embed"]
         tensors["pos_embed"] = np.delete(positions, range(1, 1 + prompts), 1)
         weights = Weights.of(tensors)

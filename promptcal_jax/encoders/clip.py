@@ -6,7 +6,7 @@ from typing import Any
 from promptcal_jax.encoders.protocol import ImageFormat
 from promptcal_jax.encoders.vit import ViTEncoder, read_sizes
 from promptcal_jax.encoders.weights import Weights, unpack
-from promptcal_jax.vit import ViTShape
+from promptcal_jax.models.vit import ViTShape
 
 # A config.json may leave out whatever equals transformers' defaults.
 _BASE = {
@@ -19,7 +19,7 @@ _BASE = {
 
 
 class CLIPEncoder(ViTEncoder):
-    """The embedding is the projected class token, if the model was saved with its projection."""
+    """CLIP's image tower. Its embedding is the class token, projected if a projection was saved."""
 
     family = "clip"
     title = "CLIP in transformers' format"
@@ -49,7 +49,7 @@ class CLIPEncoder(ViTEncoder):
 
 
 class SigLIPEncoder(ViTEncoder):
-    """There is no class token: a learned query pools the patches."""
+    """SigLIP's image tower. It has no class token: a learned query pools the patches."""
 
     family = "siglip"
     title = "SigLIP in transformers' format"

@@ -7,11 +7,11 @@ from typing import Any
 from promptcal_jax.encoders.image_formats import IMAGENET
 from promptcal_jax.encoders.vit import ViTEncoder, read_sizes
 from promptcal_jax.encoders.weights import Weights
-from promptcal_jax.vit import ViTShape
+from promptcal_jax.models.vit import ViTShape
 
 
 class DINOv3Encoder(ViTEncoder):
-    """Positions rotate the queries and keys, so there is no table of them."""
+    """DINOv3's ViT. It has rotary positions instead of a position table."""
 
     family = "dinov3"
     title = "a DINOv3 ViT in transformers' format"
@@ -54,7 +54,7 @@ class DINOv3Encoder(ViTEncoder):
         return params
 
     def _dense_layers(self) -> dict[str, tuple[str, tuple[int, int], str]]:
-        """For each of ours: its stored name, its inputs and outputs, and the key of its bias."""
+        """Maps each of our layers to its stored name, its sizes, and its bias's config key."""
         width, hidden = self.shape.width, self.shape.mlp_width
         gate = {"mlp_gate": ("mlp.gate_proj", (width, hidden), "mlp_bias")}
         return {

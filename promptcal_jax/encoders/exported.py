@@ -27,7 +27,7 @@ MANIFEST, _WEIGHTS = "export.json", "weights.safetensors"
 
 
 class _Exported(Family):
-    """A family whose `source` is an export, which has our own names for the weights."""
+    """Base class for encoders whose `source` is an export, where weights have our own names."""
 
     architectures = ""  # no config.json names it
 
@@ -95,7 +95,7 @@ class ExportedBackbone(_Exported):
 
 
 def load_exported(source: str, revision: str | None) -> Family:
-    """The encoder of the export in this folder, as it was trained."""
+    """Loads the trained encoder of the export in this folder."""
     folder = Path(source).expanduser()
     manifest = read_json(folder / MANIFEST)
     try:
@@ -117,7 +117,7 @@ def load_exported(source: str, revision: str | None) -> Family:
             return ExportedResNet(shape, source, revision)
         shape = PromptedShape(**dataclasses.asdict(shape))
         if (prompts := shapes.get("params/backbone/prompts")) and not shape.prompts:
-            # From stored tokens, only the blocks that trained had prompts.
+            # A run on stored tokens had prompts only in the blocks that trained.
             is_stored = config.get("store", {}).get("views")
             plain = shape.depth - config["promptcal"]["trainable_blocks"] if is_stored else 0
             shape = dataclasses.replace(shape, prompts=prompts[1], plain_blocks=plain)

@@ -1,4 +1,4 @@
-"""What all families of pretrained encoders share. A family is one subclass in one file here."""
+"""The base class of pretrained encoders. Each family is a subclass in its own file here."""
 
 import abc
 import contextlib
@@ -28,10 +28,11 @@ _HARMLESS_TIMM_ARGUMENTS = r"in_chans|num_classes|global_pool|dynamic_img_size|\
 
 @dataclasses.dataclass(frozen=True)
 class Family(abc.ABC):
-    """An `Encoder` with the weights of `source`, a Hugging Face name or folder, or with none.
+    """An `Encoder` of one family of architectures. Subclasses map its config and its weights.
 
     Attributes:
-        shape: The architecture, a dataclass of `shape_type` that JSON can hold.
+        shape: The architecture, as an instance of `shape_type` whose fields JSON can hold.
+        source: The Hugging Face name or folder of the pretrained weights; None for no weights.
         pinned: The revision of `source` that must be used, if any.
     """
 
@@ -42,11 +43,9 @@ class Family(abc.ABC):
     family: ClassVar[str]  # its name in records, which must never change
     title: ClassVar[str]  # its name in messages
     shape_type: ClassVar[type]
-    # Regular expressions: for the whole of config.json's `model_type`, or timm's `architecture`;
-    # for a prefix that tensors' names may have; and for the start of those that are not needed.
-    architectures: ClassVar[str]
-    prefix: ClassVar[str] = ""
-    unused: ClassVar[str]
+    architectures: ClassVar[str]  # a regex for config.json's `model_type`, or timm's `architecture`
+    prefix: ClassVar[str] = ""  # a regex for a prefix to strip from the tensors' names
+    unused: ClassVar[str]  # a regex for the start of the names of tensors that are not needed
     usual_format: ClassVar[ImageFormat] = image_formats.IMAGENET
 
     def __init_subclass__(cls) -> None:
@@ -56,11 +55,11 @@ class Family(abc.ABC):
     @classmethod
     @abc.abstractmethod
     def read_shape(cls, config: Mapping[str, Any]) -> Any:
-        """The architecture in a config.json. Raises ValueError for one that is not supported."""
+        """Reads the architecture from a config.json. Raises ValueError if it is not supported."""
 
     @abc.abstractmethod
     def convert(self, weights: Weights, config: Mapping[str, Any]) -> dict[str, Any]:
-        """The weight table: takes each of the module's parameters from `weights`."""
+        """Builds the module's parameters, taking each from the checkpoint's `weights`."""
 
     @abc.abstractmethod
     def module(self, *, dtype: DTypeLike = jnp.float32, remat: bool = False) -> nn.Module: ...
@@ -105,10 +104,11 @@ class Family(abc.ABC):
         params = self.convert(weights, config)
         if problems := weights.problems(self.unused):
             more = len(problems) - _MOST_PROBLEMS
+            rest = [f"and {more} more"] if more > 0 else []
             raise ValueError(
                 f"The weights in {paths[0]} do not fit its config.json, which describes "
                 f"{self.title}. Use both files of one model.\n  "
-                + "\n  ".join(problems[:_MOST_PROBLEMS] + [f"and {more} more"] * (more > 0))
+                + "\n  ".join(problems[:_MOST_PROBLEMS] + rest)
             )
         return {"params": jax.tree.map(np.ascontiguousarray, params)}
 
@@ -141,7 +141,7 @@ def require(config: Mapping[str, Any], **supported: Any) -> None:
 
 
 def timm_arguments(config: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """`defaults`, overridden by timm's `model_args`. Others that change the model are refused."""
+    """Returns `defaults` overridden by timm's `model_args`. Unsupported arguments are refused."""
     given = config.get("model_args") or {}
     require(given, in_chans=3)
     for key in given:
@@ -152,7 +152,7 @@ def timm_arguments(config: Mapping[str, Any], defaults: Mapping[str, Any]) -> di
 
 @contextlib.contextmanager
 def explained(path: Path) -> Iterator[None]:
-    """Turns whatever an odd JSON file causes into a ValueError that names it."""
+    """Turns any error that an unexpected JSON file causes into a ValueError that names it."""
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, ZeroDivisionError) as error:

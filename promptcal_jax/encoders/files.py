@@ -1,4 +1,4 @@
-"""Finds a model's files, in a folder or on Hugging Face, and keeps them to one revision."""
+"""Finds a model's files, in a folder or on Hugging Face, all at the same revision."""
 
 import functools
 import hashlib
@@ -16,7 +16,7 @@ _WEIGHT_FILES = ("model.safetensors", "model.safetensors.index.json", "pytorch_m
 
 
 class MissingFile(ValueError):
-    """The model is known to have no such file. A failed download says nothing of that."""
+    """The model is known to have no such file. A failed download raises another error."""
 
 
 class ModelFiles:
@@ -51,7 +51,7 @@ class ModelFiles:
         return "-".join(map(file_digest, self._weight_files()))
 
     def find(self, *names: str) -> Path:
-        """The first of the files `names` that the model has, at the revision of its config."""
+        """Returns the first of these files that the model has, at the revision of its config."""
         return self._find(names, None if self.folder else self.revision)
 
     def weights(self) -> list[Path]:
@@ -86,7 +86,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def check_revision(place: Path, asked: str | None, found: str) -> None:
-    """Refuses local weights that are not those which an earlier run or result used."""
+    """Refuses local weights that differ from the revision that an earlier run or result used."""
     if asked and asked != found:
         raise ValueError(
             f"The weights in {place} have changed: their revision is {found}, not {asked}. "
@@ -103,13 +103,13 @@ def file_digest(path: Path) -> str:
 
 @functools.cache
 def _digest(path: Path, *_stamp: int) -> str:
-    """Cached while the file's size and time of change stay the same."""
+    """Hashes a file. `_stamp`, its size and modification time, only serves as the cache's key."""
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()[:16]
 
 
 def _download(repository: str, names: tuple[str, ...], revision: str | None) -> Path:
-    import huggingface_hub as hub  # Slow to import, and folders do without it.
+    import huggingface_hub as hub  # Slow to import, and not needed for a folder.
 
     # The cache answers with a path, with a mark that the Hub has no such file, or with None.
     cached = {
@@ -125,7 +125,7 @@ def _download(repository: str, names: tuple[str, ...], revision: str | None) -> 
                 f"{repository} is gated. Accept its licence at https://huggingface.co/{repository}"
                 ", then log in with `hf auth login` or set HF_TOKEN."
             ) from error
-        except Exception as error:  # The types depend on the hub's HTTP library of the day.
+        except Exception as error:  # The types depend on which HTTP library the hub uses.
             if not _is_404(error):
                 cause = str(error.__cause__ or error).strip().partition("\n")[0]
                 raise ValueError(
@@ -139,6 +139,10 @@ def _download(repository: str, names: tuple[str, ...], revision: str | None) -> 
 
 
 def _is_404(error: BaseException | None) -> bool:
-    """The hub raises one type for a 404 from a mirror, a busy server and offline mode."""
+    """Whether a 404 caused this error.
+
+    Its type does not tell, since the hub raises the same type for a mirror's 404, a busy server and
+    offline mode.
+    """
     status = getattr(getattr(error, "response", None), "status_code", None)
     return error is not None and (status == 404 or _is_404(error.__cause__))

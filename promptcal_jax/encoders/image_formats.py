@@ -25,7 +25,7 @@ def from_timm(config: Mapping[str, Any]) -> ImageFormat:
 
 
 def from_processor(config: Mapping[str, Any], usual: ImageFormat) -> ImageFormat:
-    """What the file leaves out is taken from `usual`, the defaults of the family's processor."""
+    """Reads an image processor's config. Missing settings come from `usual`, its defaults."""
     settings = config.get("image_processor", config)
     settings = {key: value for key, value in settings.items() if value is not None}
     given = settings.get("size", usual.resize)

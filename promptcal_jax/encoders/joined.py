@@ -1,4 +1,4 @@
-"""Several encoders as one, whose embedding is theirs end to end."""
+"""Joins several encoders into one, by concatenating their embeddings."""
 
 import dataclasses
 import math
@@ -11,10 +11,10 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
-from gcr_jax.arrays import unit_rows
-from gcr_jax.capture_linen import sow_as
+from gcr_jax._internal.arrays import unit_rows
+from gcr_jax.capture.linen import sow_as
 from promptcal_jax.encoders.protocol import Encoder, ImageFormat
-from promptcal_jax.vit import Embeddings
+from promptcal_jax.models.vit import Embeddings
 
 JOINED, SEPARATOR = "joined", "+"
 
@@ -23,9 +23,10 @@ Statistics = tuple[tuple[float, ...], tuple[float, ...]]
 
 @dataclasses.dataclass(frozen=True)
 class JoinedEncoder:
-    """An `Encoder` in which each member counts equally, and is one block.
+    """An `Encoder` that concatenates its members' embeddings, each with the same length.
 
-    All see the first one's size and crop, each standardised with its own of `statistics`.
+    Each member counts as one block. All members see the first member's image size and crop, but
+    each standardises the pixels with its own entry in `statistics`.
     """
 
     members: tuple[Encoder, ...]
@@ -87,13 +88,13 @@ class _Joined(nn.Module):
             module = member.module(dtype=self.dtype, remat=self.remat)
             parts.append(_untapped(module.copy(name=name), (pixels - mean) / std))
             sow_as(self, "taps", name, parts[-1])
-        # Entries of about 1, like those after a norm.
+        # Scale the entries to about 1, as after a layer norm.
         length = math.sqrt(self.encoder.width / len(parts))
         joined = length * jnp.concatenate([unit_rows(part) for part in parts], 1)
         return Embeddings(joined, None, jnp.zeros((joined.shape[0], 0, joined.shape[1])))
 
 
 def _untapped(member: nn.Module, images: Array) -> Array:
-    """Runs a member without its own taps, which would take the name of the joined encoder's."""
+    """Runs a member without sowing its own taps, which would clash with the joined encoder's."""
     visible = nn.DenyList("taps")
     return nn.jit(lambda module, x: module(x).cls, variables=visible)(member, images)

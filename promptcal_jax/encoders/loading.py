@@ -19,12 +19,17 @@ _CHECKPOINTS = (".pt", ".pth")
 
 
 def load_encoder(name_or_folder: str | os.PathLike[str], revision: str | None = None) -> Encoder:
-    """Finds a pretrained encoder by name or path. `variables()` loads its weights.
+    """Returns a pretrained `Encoder` by name or path. Its `variables()` then loads the weights.
 
-    That may be a Hugging Face name, a folder in its layout, one of our exports, or a `.pt` or
-    `.pth` file from DINO's or PromptCAL's code.
-    `revision` is a repository's branch, tag or commit, or what `Encoder.revision` gave earlier.
-    Names joined by "+" give one encoder with all their embeddings end to end.
+    It reads ViT, DINO, DINOv2, DINOv3, CLIP, SigLIP and ResNet models, without PyTorch. Any other
+    architecture raises a `ValueError`.
+
+    Args:
+        name_or_folder: A Hugging Face name, a folder in transformers' or timm's layout, one of our
+            exports, or a `.pt` or `.pth` file from DINO's or PromptCAL's code. Names joined by "+"
+            give one encoder that concatenates their embeddings.
+        revision: A repository's branch, tag or commit, or an earlier `Encoder.revision`. Local
+            weights that do not match it are refused.
 
     >>> load_encoder("facebook/dinov2-small").width
     384
@@ -58,7 +63,11 @@ def load_encoder(name_or_folder: str | os.PathLike[str], revision: str | None = 
 def restore_encoder(
     record: Mapping[str, Any], source: str | None = None, revision: str | None = None
 ) -> Encoder:
-    """Rebuilds an encoder from its `record()`. `source` is where its pretrained weights are."""
+    """Rebuilds an encoder from its `record()`.
+
+    `source` is the name or path of its pretrained weights, and `revision` pins them as in
+    `load_encoder`. Without a `source`, the encoder has only its architecture.
+    """
     if record.get("family") == JOINED:
         records, statistics = record["members"], record["statistics"]
         origins = (_each(text, len(records)) for text in (source, revision))
@@ -72,7 +81,7 @@ def restore_encoder(
 
 
 def split_sources(source: str) -> list[str]:
-    """The names that "+" joins. A path with that sign in it is one name."""
+    """Splits a name at each "+", unless the whole name is an existing path."""
     return [source] if Path(source).expanduser().exists() else source.split(SEPARATOR)
 
 

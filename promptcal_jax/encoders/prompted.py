@@ -1,4 +1,4 @@
-"""A vision transformer that was trained with prompts, and so cannot do without them."""
+"""A vision transformer that was trained with prompts, and so needs them."""
 
 import dataclasses
 
@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax.typing import DTypeLike
 
 from promptcal_jax.encoders.vit import ViTEncoder
-from promptcal_jax.vit import PromptedViT, ViTShape
+from promptcal_jax.models.vit import PromptedViT, ViTShape
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,7 +18,7 @@ class PromptedShape(ViTShape):
 
 
 class PromptedEncoder(ViTEncoder):
-    """If its shape has prompts, they are part of its module and of its `variables()`."""
+    """A ViT whose trained prompts, if it has any, are part of its module and its `variables()`."""
 
     shape: PromptedShape
     shape_type = PromptedShape

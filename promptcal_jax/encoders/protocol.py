@@ -13,9 +13,14 @@ from jax.typing import DTypeLike
 class ImageFormat:
     """The input that pretrained weights expect.
 
-    The short side is resized to `resize` (with `stretch`, both sides are), the centre is cropped to
-    `size`, and pixels in [0, 1] are standardised by channel with `mean` and `std`. With `pad`, the
-    image is first made square with the median colour of its border.
+    Attributes:
+        size: The side of the central square that is cropped for the model, in pixels.
+        resize: The length to which the image's short side is resized before cropping.
+        mean: The mean of each channel, which is subtracted from pixels in [0, 1].
+        std: The standard deviation of each channel, by which the pixels are then divided.
+        interpolation: How the image is resized: "bicubic" or "bilinear".
+        stretch: Whether both sides are resized to `resize`, which distorts the image.
+        pad: Whether the image is first padded to a square, with its border's median colour.
     """
 
     size: int
@@ -28,37 +33,42 @@ class ImageFormat:
 
 
 class Encoder(Protocol):
-    """An image model's architecture, and where its weights come from. It holds no arrays."""
+    """The protocol of an image model that gives embeddings, as `load_encoder` returns it.
+
+    An encoder describes an architecture and where its weights come from. It holds no arrays.
+    """
 
     @property
     def width(self) -> int:
-        """The length of an embedding."""
+        """The embedding dimension."""
         ...
 
     @property
     def taps(self) -> tuple[str, ...]:
-        """The blocks, from input to output. Each names a tap and a top-level parameter."""
+        """The blocks' names, from input to output. Each is a tap and a top-level parameter."""
         ...
 
     @property
     def smallest_image(self) -> int:
-        """The least side of an image, in pixels."""
+        """The smallest image side that the model accepts, in pixels."""
         ...
 
     @property
     def image_format(self) -> ImageFormat | None:
-        """The input of the pretrained weights, or None if there are none."""
+        """The input that the pretrained weights expect, or None without pretrained weights."""
         ...
 
     @property
     def revision(self) -> str | None:
-        """Identifies the pretrained weights: a repository's commit, or a digest of a folder's."""
+        """Identifies the pretrained weights: a repository's commit, or a digest of local files."""
         ...
 
     def module(self, *, dtype: DTypeLike = jnp.float32, remat: bool = False) -> nn.Module:
-        """A Linen module from standardised images [n, height, width, 3] to `Embeddings`.
+        """Returns a Linen module from standardised images [n, height, width, 3] to `Embeddings`.
 
-        It has "params" only, acts alike in training and evaluation, and declares its taps.
+        It computes in `dtype`, and with `remat` recomputes its blocks in the backward pass. It has
+        no variables but "params", behaves the same in training and evaluation, and declares its
+        taps for `with_taps`.
         """
         ...
 
@@ -67,5 +77,5 @@ class Encoder(Protocol):
         ...
 
     def record(self) -> Mapping[str, Any]:
-        """The architecture as JSON, from which `restore_encoder` rebuilds it without any file."""
+        """Returns the architecture as JSON data, from which `restore_encoder` rebuilds it."""
         ...

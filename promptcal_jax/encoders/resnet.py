@@ -1,7 +1,7 @@
 """Pretrained ResNets (He et al., 2016), in timm's and in transformers' layout.
 
 Batch norm keeps its pretrained statistics, which are folded into the convolutions. So the module
-has parameters only, acts alike in training and evaluation, and suits batches of any size.
+has only parameters, behaves the same in training and evaluation, and suits batches of any size.
 """
 
 import dataclasses
@@ -16,10 +16,10 @@ from jax.typing import DTypeLike
 from gcr_jax.backbones.base import Images, check_images, check_positive, rematerialised
 from gcr_jax.backbones.convolution import Conv
 from gcr_jax.backbones.layers import max_pool_3x3
-from gcr_jax.capture_linen import sow_as
+from gcr_jax.capture.linen import sow_as
 from promptcal_jax.encoders.family import Family, require, timm_arguments
 from promptcal_jax.encoders.weights import Weights
-from promptcal_jax.vit import Embeddings
+from promptcal_jax.models.vit import Embeddings
 
 EPSILON = 1e-5
 _TIMM_DEPTHS = {
@@ -41,7 +41,7 @@ class _Layer(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class ResNetShape:
-    """Each stage has `depths` blocks, which give `widths` channels."""
+    """A ResNet's architecture. Stage i has `depths[i]` blocks and `widths[i]` output channels."""
 
     stem_width: int
     widths: tuple[int, ...]
@@ -58,7 +58,7 @@ class ResNetShape:
         return _Layer(3, self.stem_width, 7, 2)
 
     def blocks(self, stage: int) -> Iterator[tuple[list[_Layer], _Layer | None]]:
-        """Each block's branch, and its shortcut if that changes the shape."""
+        """Yields each block's layers, and its shortcut layer, or None for an identity."""
         inputs, width = (self.stem_width, *self.widths)[stage : stage + 2]
         stride, inner = 2 if stage else 1, width // 4
         for _ in range(self.depths[stage]):
@@ -72,7 +72,7 @@ class ResNetShape:
 
 
 class PretrainedResNet(nn.Module):
-    """The embedding is the last stage's mean over positions. Taps are feature maps."""
+    """A ResNet whose embedding is the spatial mean of its last stage. Taps are feature maps."""
 
     shape: ResNetShape
     dtype: DTypeLike = jnp.float32
@@ -176,7 +176,11 @@ class ResNetEncoder(Family):
 
 
 def _fold(weights: Weights, layer: _Layer, conv: str, norm: str) -> dict[str, Any]:
-    """The kernel takes the deviation, so one learning rate suits checkpoints of any scale."""
+    """Folds a batch norm's statistics into its convolution.
+
+    The kernel is divided by the standard deviation, so that one learning rate suits checkpoints of
+    any scale.
+    """
     kernel = weights.kernel(conv, layer.size, layer.inputs, layer.outputs)
     affine = weights.norm(norm, layer.outputs)
     mean, variance = (weights.take(f"{norm}.running_{x}", layer.outputs) for x in ("mean", "var"))

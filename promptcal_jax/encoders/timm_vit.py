@@ -12,7 +12,7 @@ from promptcal_jax.encoders.family import require, timm_arguments
 from promptcal_jax.encoders.protocol import ImageFormat
 from promptcal_jax.encoders.vit import ViTEncoder
 from promptcal_jax.encoders.weights import Weights, unpack
-from promptcal_jax.vit import ViTShape
+from promptcal_jax.models.vit import ViTShape
 
 # timm's config gives only a name. These are its embed_dim, depth, num_heads and mlp_ratio.
 _SIZES = {
@@ -29,10 +29,10 @@ _QUICK_GELU = (
     r".*_clip_\d+\.(openai|dfn5b|metaclip_(400m|2pt5b))|vit_large_patch14_clip_224\.dfn2b"
     r"|vit_base_patch32_clip_224\.laion400m_e32|vit_huge_patch14_clip_224\.metaclip2_worldwide"
 )
-# A tower with another head than these has been fine-tuned, with the activation of its name.
+# A tower whose head has another width has been fine-tuned, with the activation in its name.
 _PROJECTIONS = (0, 512, 768, 1024)
-# DINOv2 was trained and evaluated at 224 px. timm gives it the size of its last training steps,
-# which has 28 times as many attention scores.
+# DINOv2 was trained and evaluated at 224 px. timm's config has the size of its last training steps
+# instead, which needs 28 times as many attention scores.
 _DINOV2_SIDE, _DINOV2_LAST_SIDE = 224, 518
 
 
@@ -91,7 +91,7 @@ class TimmViTEncoder(ViTEncoder):
 
     def convert(self, weights: Weights, config: Mapping[str, Any]) -> dict[str, Any]:
         shape, width = self.shape, self.shape.width
-        # Where the class token has no position, ours gets one of zeros.
+        # If the checkpoint has no position for the class token, ours gets a row of zeros.
         absent = int(bool(shape.registers) or config["architecture"].startswith("deit3"))
         positions = weights.take("pos_embed", 1, 1 - absent + shape.position_grid**2, width)[0]
         embedding = {

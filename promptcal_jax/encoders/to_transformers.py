@@ -1,7 +1,7 @@
-"""An encoder's parameters as a config and tensors that transformers' `AutoModel` loads.
+"""Converts an encoder's parameters to a config and tensors that transformers' `AutoModel` loads.
 
-The families' tables read transformers' layout. Running a table on the tensors' element numbers
-shows where each element goes, and so gives the way back without a second table.
+Each family's `convert` maps transformers' layout to ours. Running it on tensors that hold their own
+element numbers shows where each element goes, which inverts the mapping without a second table.
 """
 
 import dataclasses
@@ -19,10 +19,11 @@ from promptcal_jax.encoders.protocol import Encoder
 from promptcal_jax.encoders.resnet import EPSILON, ResNetEncoder
 from promptcal_jax.encoders.vit import ViTEncoder
 from promptcal_jax.encoders.weights import Weights
-from promptcal_jax.vit import ViTShape, resized_positions
+from promptcal_jax.models.vit import ViTShape, resized_positions
 
 _ACTIVATIONS = {"tanh_gelu": "gelu_pytorch_tanh"}
-# Our ResNets hold batch norm's statistics inside the other weights, so these change nothing.
+# Our ResNets fold batch norm's statistics into the other weights, so they export identity
+# statistics.
 _NEUTRAL = {"running_mean": 0.0, "running_var": 1 - EPSILON}
 
 
@@ -58,14 +59,14 @@ def to_transformers(
     if config["model_type"] == "vit":  # a pooler that passes the class token on
         tensors["pooler.dense.weight"] = np.eye(encoder.width, dtype=np.float32)
         tensors["pooler.dense.bias"] = np.zeros(encoder.width, np.float32)
-    if config["model_type"].startswith("dino"):  # unused, but transformers would miss it
+    if config["model_type"].startswith("dino"):  # unused, but transformers expects it
         leading = (1, 1) if config["model_type"] == "dinov3_vit" else (1,)
         tensors["embeddings.mask_token"] = np.zeros((*leading, encoder.width), np.float32)
     return config, tensors | numbered.constants
 
 
 class _Numbered(Weights):
-    """Gives each element its number. A bias that is not stored reads as 0, which none has."""
+    """Weights that hold their elements' numbers, from 1. A bias that is not stored reads as 0."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -129,13 +130,13 @@ def _vit_config(shape: ViTShape, image_size: int) -> tuple[type[Family], dict[st
 
 
 def _essence(shape: ViTShape) -> dict[str, Any]:
-    """What must agree once the positions have been fitted to one size of image."""
+    """Returns the fields that must match once the positions are resized for one image size."""
     names = {field.name for field in dataclasses.fields(ViTShape)}
     return {name: getattr(shape, name) for name in names - {"position_grid", "antialias_positions"}}
 
 
 def _fitted_embedding(shape: ViTShape, embedding: Mapping[str, Any], side: int) -> dict[str, Any]:
-    """Resizes the positions to the run's images, so that the model need not do so in its way."""
+    """Resizes the position table to the run's images, as transformers might resize differently."""
     if "positions" not in embedding:
         return dict(embedding)
     grid, classes = side // shape.patch_size, 0 if shape.attention_pool else 1

@@ -1,4 +1,4 @@
-"""Read a PyTorch state dict (`pytorch_model.bin`) into NumPy, without PyTorch.
+"""Reads a PyTorch state dict (`pytorch_model.bin`) into NumPy, without PyTorch.
 
 The file is a zip of raw buffers and a pickle that describes them. A pickle may name any function,
 so only the few that build a dict of tensors are honoured, each by a stand-in of our own.
@@ -26,7 +26,7 @@ _STORAGE_TYPES = {
 
 
 def read_state_dict(path: Path) -> dict[str, np.ndarray]:
-    """Return the named tensors of a file written by `torch.save` in PyTorch 1.6 or later."""
+    """Returns the named tensors of a file written by `torch.save` in PyTorch 1.6 or later."""
     try:
         with zipfile.ZipFile(path) as archive:
             state = _TensorUnpickler(archive).load()

@@ -13,7 +13,7 @@ from promptcal_jax.encoders.family import Family, require
 from promptcal_jax.encoders.image_formats import IMAGENET
 from promptcal_jax.encoders.protocol import ImageFormat
 from promptcal_jax.encoders.weights import Weights, unpack
-from promptcal_jax.vit import PromptedViT, ViTShape
+from promptcal_jax.models.vit import PromptedViT, ViTShape
 
 # transformers' names, and ours.
 _ACTIVATIONS = {"gelu_pytorch_tanh": "tanh_gelu", "gelu_new": "tanh_gelu", "swish": "silu"}
@@ -21,7 +21,7 @@ _VIT_PROCESSOR = ImageFormat(224, 224, (0.5,) * 3, (0.5,) * 3, "bilinear", stret
 
 _SIZES = {"small": (384, 12, 6, 1536), "base": (768, 12, 12, 3072)}
 _DINOV2 = {size: ViTShape(*sizes, 14, 37, layer_scale=True) for size, sizes in _SIZES.items()}
-# These can be planned for without a network, and get their authors' preprocessing.
+# These shapes are known without a network, for `plan`, and get their authors' preprocessing.
 WELL_KNOWN = {
     # DINO was trained with an epsilon of 1e-6, but its conversion kept transformers' default.
     **{
@@ -42,7 +42,11 @@ WELL_KNOWN = {
 
 
 class ViTEncoder(Family):
-    """A vision transformer, which can take prompts. Without a `source` it starts from scratch."""
+    """The `Encoder` of a vision transformer, whose module can take prompts.
+
+    `ViTEncoder(shape)` starts from scratch, with the architecture of a `ViTShape`. For pretrained
+    weights, use `load_encoder`.
+    """
 
     shape: ViTShape
 
@@ -73,7 +77,11 @@ class ViTEncoder(Family):
         prompts: int = 0,
         supervised_prompts: int = 2,
     ) -> PromptedViT:
-        """The Linen module. Its "prompts", if it has any, are not among `variables()`."""
+        """Returns a `PromptedViT` with this many `prompts` in each block.
+
+        The first `supervised_prompts` of them are averaged into the prompt embedding. `variables()`
+        does not include the "prompts" parameter, so take it from `init`.
+        """
         return PromptedViT(self.shape, prompts, supervised_prompts, dtype, remat)
 
     @classmethod
@@ -149,12 +157,12 @@ class ViTEncoder(Family):
                 "file yourself.\n  For Google's ViT: {}\n"
                 f"  For DINO or MAE: {json.dumps(dino | dino_statistics)}"
             )
-        is_certain = kind.startswith("dinov2")  # all take one input
+        is_certain = kind.startswith("dinov2")  # all DINOv2 models expect the same input
         return self.usual_format if is_certain else super()._assumed_format()
 
 
 def read_sizes(config: Mapping[str, Any], norm_epsilon: float, **options: Any) -> ViTShape:
-    """The shape under the keys that all of transformers' ViTs share, with `options` added."""
+    """Reads a shape from the config keys that all of transformers' ViTs share, plus `options`."""
     require(config, num_channels=3)
     activation = config.get("hidden_act", "gelu")
     return ViTShape(

@@ -15,10 +15,10 @@ Layer = dict[str, np.ndarray]
 
 
 class Weights:
-    """The tensors of `paths`, each read when it is taken. `prefix` is cut from their names.
+    """The tensors in the files `paths`, each read on request. `prefix` is cut from their names.
 
-    `asked` holds the name and shape of everything taken, so without any paths it lists what a
-    checkpoint must hold.
+    `asked` records the name and shape of every request. So a conversion that runs without any paths
+    lists what a checkpoint must hold.
     """
 
     def __init__(self, paths: Iterable[Path] = (), prefix: str = "") -> None:
@@ -32,13 +32,13 @@ class Weights:
 
     @classmethod
     def of(cls, tensors: Mapping[str, np.ndarray]) -> Self:
-        """The same for tensors that are already in memory."""
+        """Wraps tensors that are already in memory."""
         weights = cls()
         weights._left = {name: tensor.view for name, tensor in tensors.items()}
         return weights
 
     def take(self, name: str, *shape: int) -> np.ndarray:
-        """In float32. A missing or misshapen tensor is noted, and ones stand in for it."""
+        """Returns a tensor in float32. A missing or misshapen one is noted, and read as ones."""
         self.asked[name] = shape
         if name not in self._left:
             self._problems.append(f"missing: {name}")
@@ -49,7 +49,7 @@ class Weights:
         return np.broadcast_to(np.float32(1), shape)
 
     def dense(self, name: str, inputs: int, outputs: int, bias: bool = True) -> Layer:
-        """A layer that was stored without a bias gets one of zeros."""
+        """Returns a dense layer's parameters. Without a stored `bias`, it gets a bias of zeros."""
         kernel = self.take(f"{name}.weight", outputs, inputs).T
         return {"kernel": kernel, "bias": self._bias(name, outputs, bias)}
 
@@ -65,7 +65,7 @@ class Weights:
         return {"scale": self.take(f"{name}.weight", width), "bias": self._bias(name, width, True)}
 
     def problems(self, unused: str) -> list[str]:
-        """The mismatches, and the tensors left over whose names do not start as `unused` says."""
+        """Lists the mismatches, and the leftover tensors whose names do not match `unused`."""
         left = sorted(name for name in self._left if not re.match(unused, name))
         return self._problems + [f"unmapped: {name}" for name in left]
 

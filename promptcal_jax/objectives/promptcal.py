@@ -12,8 +12,8 @@ from jaxtyping import Array, ArrayLike, Float, Int, PRNGKeyArray
 
 from promptcal_jax.affinity import Affinity, diffusion_affinity
 from promptcal_jax.contrastive import affinity_contrastive_loss
-from promptcal_jax.heads import Branch
 from promptcal_jax.memory import Memory, update_memory
+from promptcal_jax.models.heads import Branch
 from promptcal_jax.negatives import contrast_sets
 from promptcal_jax.objectives.terms import (
     Objective,
@@ -25,9 +25,11 @@ from promptcal_jax.objectives.terms import (
 
 
 class AffinityObjective(NamedTuple):
-    """Stage 2's loss and, by branch, the memories for the next step and the pseudo-positives.
+    """The result of `affinity_objective`.
 
-    `terms` also has each branch's "positives_per_row".
+    `loss` and `terms` are as in `Objective`, and `terms` also has each branch's mean
+    "positives_per_row". For each branch, `memories` holds the updated memory for the next step, and
+    `guesses` the pseudo-positives before their correction by the labels.
     """
 
     loss: Float[Array, ""]
@@ -48,19 +50,23 @@ def warmup_objective(
     distill_weight: ArrayLike = 0.5,
     axis_name: str | None = None,
 ) -> Objective:
-    """Stage 1: (1 − α) L_self(z) + α L_sup(z) for each branch.
+    """PromptCAL's stage 1 loss: (1 − α) L_self(z) + α L_sup(z), summed over the branches.
+
+    L_self is `self_contrastive_loss`, and L_sup is `supervised_contrastive_loss`.
 
     Args:
-        student: `PromptCALModel`'s output for 2B rows.
+        student: `PromptCALModel`'s output for 2B rows, with each image's two views in adjacent
+            rows.
         labels: The B images' classes; -1 is unlabelled.
-        supervised_weight: α, the supervised term's share of a branch's loss.
-        prompt_weight: γ, the weight of the prompt branch beside the class token's.
-        self_temperature: That of L_self.
-        supervised_temperature: That of L_sup.
-        distilled: The student's and the pretrained model's `h` for other images. Their mean
-            squared difference is added, as the paper's INKD.
-        distill_weight: Its weight.
-        axis_name: A mapped axis over which the images are divided.
+        supervised_weight: α, the weight of the supervised term.
+        prompt_weight: γ, the weight of the "prompt" branch. The "class" branch has weight 1.
+        self_temperature: The temperature of L_self.
+        supervised_temperature: The temperature of L_sup.
+        distilled: The student's and the pretrained model's `h` for some other images. Their mean
+            squared difference is added to the loss, as in the paper's ImageNet knowledge
+            distillation (INKD).
+        distill_weight: The weight of that distillation term.
+        axis_name: The name of a mapped axis that divides the images among devices.
 
     >>> rows = jnp.repeat(jnp.eye(2), 2, axis=0)
     >>> found = warmup_objective({"class": Branch(rows, rows)}, jnp.array([-1, -1]))
@@ -102,29 +108,34 @@ def affinity_objective(
     guess: Callable[[Array, Memory], Affinity] | None = None,
     axis_name: str | None = None,
 ) -> AffinityObjective:
-    """Stage 2: (1 − α) [(1 − β) L_self(z) + β L_CAL(h)] + α L_sup(z) for each branch.
+    """PromptCAL's stage 2 loss: (1 − α) [(1 − β) L_self(z) + β L_CAL(h)] + α L_sup(z).
 
-    All three terms contrast the student with the teacher, through which no gradient flows.
+    The loss is summed over the branches. L_CAL is `affinity_contrastive_loss` on SemiAG's
+    pseudo-positives. All three terms contrast the student with the teacher, through which no
+    gradient flows. Pass the result's `memories` to the next step.
 
     Args:
-        key: Draws the negatives. Give every device the same.
-        student: `PromptCALModel`'s output for 2B rows.
-        teacher: That of its moving average, for the same rows.
-        memories: Earlier teacher embeddings, for each of the student's branches.
+        key: The random key for drawing negatives. Give every device the same key.
+        student: `PromptCALModel`'s output for 2B rows, with each image's two views in adjacent
+            rows.
+        teacher: The output of the student's moving average for the same rows.
+        memories: A `Memory` of earlier teacher embeddings for each of the student's branches.
         labels: The B images' classes; -1 is unlabelled.
-        neighbours: SemiAG's K. The paper takes the memory's size / (4 · classes).
-        quantile: SemiAG's threshold.
-        negatives: Each row's positives and negatives together.
-        affinity_weight: β, the affinity term's share of the rest. The paper raises it from 0 over
-            two epochs.
-        supervised_weight: α, the supervised term's share of a branch's loss.
-        prompt_weight: γ, the weight of the prompt branch beside the class token's.
-        self_temperature: That of L_self.
-        supervised_temperature: That of L_sup.
-        affinity_temperature: That of L_CAL.
-        guess: Replaces SemiAG's diffusion. It maps the teacher's `h` and a memory to
-            pseudo-positives, whose last columns are the memory's.
-        axis_name: A mapped axis over which the images are divided.
+        neighbours: SemiAG's number of neighbours, K. The paper takes the memory's size / (4 ·
+            classes).
+        quantile: Sets SemiAG's threshold, from 0 to 1; a higher value gives fewer positives.
+        negatives: Negatives are drawn until a row's positives and negatives together number this.
+        affinity_weight: β, the weight of L_CAL within the unsupervised part. The paper raises it
+            from 0 over two epochs.
+        supervised_weight: α, the weight of the supervised term.
+        prompt_weight: γ, the weight of the "prompt" branch. The "class" branch has weight 1.
+        self_temperature: The temperature of L_self.
+        supervised_temperature: The temperature of L_sup.
+        affinity_temperature: The temperature of L_CAL.
+        guess: A function that finds the pseudo-positives instead of `diffusion_affinity`. It takes
+            the teacher's `h` for each row's other view and a memory, and returns an `Affinity`
+            whose last M columns belong to the memory.
+        axis_name: The name of a mapped axis that divides the images among devices.
     """
 
     def diffusion(queries: Array, memory: Memory) -> Affinity:

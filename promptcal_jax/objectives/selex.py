@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from gcr_jax.arrays import as_labels, check_shape, dot_rows
-from gcr_jax.collectives import gather_rows
-from gcr_jax.mesh import on_mesh
+from gcr_jax._internal.arrays import as_labels, check_shape, dot_rows
+from gcr_jax._internal.collectives import gather_rows
+from gcr_jax._internal.mesh import on_mesh
 from promptcal_jax.objectives.terms import Objective, mean_of_devices
 
 
@@ -25,23 +25,29 @@ def selex_objective(
     supervised_temperature: float = 0.07,
     axis_name: str | None = None,
 ) -> Objective:
-    """(1 − λ) L_self + λ/2 (L_sup + Σ 2^−(l+1) L_l), with minus the distance as the similarity.
+    """SelEx's loss: (1 − λ) L_self + λ/2 (L_sup + Σ 2^−(l+1) L_l).
 
-    L_l contrasts the clusters of level l on the first 2^−(l+1) of z. L_self is InfoNCE between the
-    views, whose targets are smoothed by the levels.
+    All terms use the negative Euclidean distance as the similarity. L_l is a supervised contrastive
+    loss with the clusters of level l as labels, on the first fraction 2^−(l+1) of z's coordinates.
+    L_self is InfoNCE between the views, with targets that are smoothed according to the hierarchy
+    of clusters. As in the authors' code, the smoothing compares distances between raw class tokens
+    with radii between unit-length ones, so it is uniform if the tokens are far longer than 1.
 
     Args:
-        z: The projection head's output at unit length, for 2B rows.
-        tokens: The same rows' class tokens, not scaled. No gradient flows through them.
+        z: The projection head's output at unit length, for 2B rows, with each image's two views in
+            adjacent rows.
+        tokens: The same rows' class tokens, not normalised. No gradient flows through them.
         labels: The B images' classes; -1 is unlabelled.
-        groups: Each image's cluster at each level, the finest first.
-        radii: From the centre of that cluster to the nearest other centre of its level.
-        active_levels: How many of the levels count.
-        supervised_weight: λ.
-        smoothing: α, the share of L_self's targets that does not go to the other view.
-        self_temperature: That of L_self.
-        supervised_temperature: That of L_sup and of the levels.
-        axis_name: A mapped axis over which the images are divided.
+        groups: Each image's cluster at each level of the hierarchy, the finest level first.
+        radii: For each image and level, the distance from its cluster's centre to the nearest other
+            centre of that level.
+        active_levels: How many of the levels are used, starting from the finest.
+        supervised_weight: λ, the weight of the supervised terms.
+        smoothing: The fraction of L_self's target that is spread over other rows, instead of going
+            to the image's other view.
+        self_temperature: The temperature of L_self.
+        supervised_temperature: The temperature of L_sup and of each L_l.
+        axis_name: The name of a mapped axis that divides the images among devices.
 
     >>> rows, groups = jnp.repeat(jnp.eye(2), 2, axis=0), jnp.array([[0], [1]])
     >>> found = selex_objective(rows, rows, jnp.array([0, 1]), groups, jnp.ones((2, 1)))
@@ -71,16 +77,19 @@ def selex_objective(
     rows = jnp.arange(len(whole))
     targets = (1 - smoothing) * (rows[:, None] == rows ^ 1)
     targets += smoothing * beyond / jnp.maximum(beyond.sum(1), 1e-12)
-    own = -(targets * _log_shares(whole / self_temperature, rows[:, None] != rows)).sum(1).mean()
+    own = -(targets * _log_softmax(whole / self_temperature, rows[:, None] != rows)).sum(1).mean()
 
-    # Every device has the same values, and their mean lets `shard_map` know that.
+    # Every device already has the same values. Averaging them tells `shard_map` so.
     own, supervised, clusters = mean_of_devices(jnp.stack([own, supervised, clusters]), axis_name)
     loss = (1 - supervised_weight) * own + supervised_weight / 2 * (supervised + clusters)
     return Objective(loss, {"self": own, "supervised": supervised, "clusters": clusters})
 
 
 def _prefix_distances(rows: Array, widths: list[int], axis_name: str | None) -> list[Array]:
-    """Between all rows of the global batch, in their first coordinates. `widths` falls."""
+    """Returns the global batch's pairwise distances in the first w coordinates, for each width w.
+
+    `widths` must be in decreasing order.
+    """
     others, products, distances = gather_rows(rows, axis_name), jnp.zeros(()), []
     for start, stop in zip([0, *widths[:0:-1]], widths[::-1], strict=True):
         products += gather_rows(dot_rows(rows[:, start:stop], others[:, start:stop]), axis_name)
@@ -89,7 +98,7 @@ def _prefix_distances(rows: Array, widths: list[int], axis_name: str | None) -> 
     return distances[::-1]
 
 
-def _log_shares(distances: Array, candidates: Array) -> Array:
+def _log_softmax(distances: Array, candidates: Array) -> Array:
     """The log-softmax of minus the distances over each row's candidates, and 0 elsewhere."""
     return jnp.where(candidates, jax.nn.log_softmax(jnp.where(candidates, -distances, -1e9)), 0)
 
@@ -99,5 +108,5 @@ def _contrast(distances: Array, labels: Array) -> Array:
     has_label = labels >= 0
     candidates = has_label[:, None] & has_label & ~jnp.eye(len(labels), dtype=bool)
     positive = candidates & (labels[:, None] == labels)
-    losses = -(_log_shares(distances, candidates) * positive).sum(1)
+    losses = -(_log_softmax(distances, candidates) * positive).sum(1)
     return (losses / jnp.maximum(positive.sum(1), 1)).sum() / jnp.maximum(has_label.sum(), 1)

@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import ArrayLike, Float, Int
 
-from gcr_jax.arrays import as_labels, check_shape
-from gcr_jax.collectives import global_sum
-from gcr_jax.mesh import on_mesh
+from gcr_jax._internal.arrays import as_labels, check_shape
+from gcr_jax._internal.collectives import global_sum
+from gcr_jax._internal.mesh import on_mesh
 from promptcal_jax.objectives.terms import Objective, head_losses, mean_of_devices, other_view
 
 
@@ -24,22 +24,26 @@ def simgcd_objective(
     supervised_temperature: float = 0.07,
     axis_name: str | None = None,
 ) -> Objective:
-    """(1 − λ) (L_self + L_distil + ε L_ent) + λ (L_sup + L_ce).
+    """SimGCD's loss: (1 − λ) (L_self + L_distil + ε L_ent) + λ (L_sup + L_ce).
 
-    L_distil makes each view predict the other's sharpened prediction, and L_ent is the divergence
-    of the batch's mean prediction from the uniform one.
+    L_self and L_sup are the two contrastive losses, and L_ce is the cross-entropy of the labelled
+    images. L_distil makes each view predict the other view's sharpened prediction. L_ent is the KL
+    divergence of the batch's mean prediction from the uniform distribution.
 
     Args:
-        z: The projection head's output at unit length, for 2B rows.
-        cosines: Between each row's `h` and a prototype for every class, the known ones first.
+        z: The projection head's output at unit length, for 2B rows, with each image's two views in
+            adjacent rows.
+        cosines: The cosine similarity of each row's embedding with each class's prototype, the
+            known classes first.
         labels: The B images' classes; -1 is unlabelled.
-        supervised_weight: λ.
-        entropy_weight: ε.
-        student_temperature: That of the predictions.
-        teacher_temperature: That of the targets, which the paper lowers from 0.07 over 30 epochs.
-        self_temperature: That of L_self.
-        supervised_temperature: That of L_sup.
-        axis_name: A mapped axis over which the images are divided.
+        supervised_weight: λ, the weight of the supervised terms.
+        entropy_weight: ε, the weight of L_ent.
+        student_temperature: The softmax temperature of the predictions.
+        teacher_temperature: The softmax temperature of L_distil's targets. The paper lowers it from
+            0.07 over 30 epochs.
+        self_temperature: The temperature of L_self.
+        supervised_temperature: The temperature of L_sup.
+        axis_name: The name of a mapped axis that divides the images among devices.
 
     >>> rows = jnp.repeat(jnp.eye(2), 2, axis=0)
     >>> found = simgcd_objective(rows, jnp.zeros((4, 2)), jnp.array([0, -1]))

@@ -6,14 +6,14 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Float, Int
 
-from gcr_jax.arrays import check_shape
-from gcr_jax.mesh import on_mesh
+from gcr_jax._internal.arrays import check_shape
+from gcr_jax._internal.mesh import on_mesh
 from promptcal_jax.contrastive import self_contrastive_loss, supervised_contrastive_loss
-from promptcal_jax.heads import Factored, narrow_pair
+from promptcal_jax.models.heads import Factored, narrow_pair
 
 
 class Objective(NamedTuple):
-    """The loss to minimise, and its unweighted terms by name."""
+    """The result of an objective: the `loss` to minimise, and its unweighted `terms` by name."""
 
     loss: Float[Array, ""]
     terms: dict[str, Float[Array, ""]]
@@ -32,7 +32,7 @@ def head_losses(
     *,
     axis_name: str | None,
 ) -> tuple[Array, Array]:
-    """L_self and L_sup, each at its temperature."""
+    """Returns L_self and L_sup on a head's output, with `temperatures` in that order."""
     labels = jnp.asarray(labels)
     if keys is not None and isinstance(z, Factored) != isinstance(keys, Factored):
         raise ValueError("Student and teacher must both be `factored`, or neither.")

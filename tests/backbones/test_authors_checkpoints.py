@@ -1,6 +1,6 @@
 """State dicts that the papers' own model code writes give the same outputs here.
 
-Set GCR_CODE and PROMPTCAL_CODE to clones of the authors' repositories (see docs/tables.md).
+Set GCR_CODE and PROMPTCAL_CODE to clones of the authors' repositories (see docs/methods.md).
 """
 
 import importlib.util
@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from gcr_jax import create_model
-from graphprompt.methods.classifying.torch_checkpoint import MODELS, read_checkpoint
+from graphprompt.methods.base.classifying.torch_checkpoint import MODELS, read_checkpoint
 from promptcal_jax import load_encoder
 
 pytestmark = pytest.mark.parity

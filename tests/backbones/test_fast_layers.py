@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from gcr_jax import create_model
-from gcr_jax.arrays import gelu
-from gcr_jax.attention import attend
+from gcr_jax._internal.arrays import gelu
+from gcr_jax._internal.attention import attend
 from gcr_jax.backbones.batch_norm import BatchNorm
 from tests.backbones.test_convolution import assert_close
 from tests.kernels.plain import normal

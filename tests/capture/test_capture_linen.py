@@ -145,7 +145,7 @@ def test_a_scan_gives_one_tap_a_step(model):
 
 
 def test_a_scan_that_flax_no_longer_lets_us_extend_is_an_error(monkeypatch):
-    monkeypatch.setattr("gcr_jax.capture_linen.lift", object())
+    monkeypatch.setattr("gcr_jax.capture.linen.lift", object())
     with pytest.raises(ValueError, match=r"Cannot capture 'encoder'.*nn\.scan.*gcr_capture"):
         capture_shapes(Scanned(), "encoder")
 

@@ -1,9 +1,10 @@
-"""The example loops and the code of docs/own-model.md run as written."""
+"""The example loops and the code of docs/api.md run as written."""
 
 import re
 import runpy
 import sys
 
+import chex
 import jax
 import pytest
 from flax import nnx
@@ -25,16 +26,15 @@ def test_the_mesh_example_learns_on_four_devices():
 
 
 def test_the_manual(capsys):
-    code, page = manual.code("docs/own-model.md"), manual.run("docs/own-model.md")
+    code, page = manual.code("docs/api.md"), manual.run("docs/api.md")
     assert capsys.readouterr().out.splitlines() == re.findall(r"^# (.*)", code, re.M)
 
-    def losses(images, labels):
-        variables = page["model"].init(jax.random.key(0), images)
-        mapped = jax.pmap(page["device_loss"], "batch", in_axes=(None, 0, 0), out_axes=None)
-        return (
-            page["linen_loss"](variables, images, labels)[0],
-            page["nnx_loss"](page["MLP"](nnx.Rngs(0)), images, labels),
-            mapped(variables, images[None], labels[None])[0],
-        )
-
-    assert [x.shape for x in jax.eval_shape(losses, page["images"], page["labels"])] == [()] * 3
+    model, images = page["model"], jax.random.normal(jax.random.key(0), (8, 8, 8, 3))
+    variables, labels = jax.jit(model.init)(jax.random.key(0), images), page["labels"]
+    whole = jax.jit(jax.grad(lambda x: page["linen_loss"](x, images, labels)[0]))(variables)
+    mapped = jax.pmap(page["device_gradients"], "batch", in_axes=(None, 0, 0), out_axes=None)
+    divided = mapped(variables, images.reshape(4, 2, 8, 8, 3), labels.reshape(4, 2))
+    chex.assert_trees_all_close(*jax.device_get((divided, whole)), atol=1e-5)
+    assert (
+        jax.eval_shape(lambda: page["nnx_loss"](page["MLP"](nnx.Rngs(0)), images, labels)).ndim == 0
+    )

@@ -9,24 +9,25 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from graphprompt.methods.base.discovering.clusterers import find_clusterer
+from graphprompt.runtime.errors import UserError
 from graphprompt.testing.clusterers import LABELS, TRUTH, check_clusterer, draw
 from promptcal_jax import (
     Clusterer,
-    GraphClusterer,
     KMeansClusterer,
     PlainKMeansClusterer,
     cluster_accuracy,
     clusterers,
 )
+from promptcal_jax.clusterers.registry import BUILT_IN
 
-CLUSTERERS = [GraphClusterer(), KMeansClusterer(restarts=3), PlainKMeansClusterer(restarts=3)]
 KEY = jax.random.key(0)
 POINTS = draw(0)
 
 
-@pytest.fixture(scope="module", params=CLUSTERERS, ids=lambda one: type(one).__name__)
+@pytest.fixture(scope="module", params=BUILT_IN)
 def clusterer(request):
-    return request.param
+    return find_clusterer(request.param, restarts=3)
 
 
 @pytest.fixture(scope="module")
@@ -34,15 +35,22 @@ def found(clusterer):
     return clusterer.fit(KEY, POINTS, LABELS, 4)
 
 
-def test_every_clusterer_is_tested():
-    names = [module.name for module in pkgutil.iter_modules(clusterers.__path__)]
-    modules = [importlib.import_module(f"{clusterers.__name__}.{name}") for name in names]
+def test_every_clusterer_is_in_the_registry():
+    files = pkgutil.walk_packages(clusterers.__path__, f"{clusterers.__name__}.")
+    modules = [importlib.import_module(file.name) for file in files]
     classes = {
         kind for module in modules for _, kind in inspect.getmembers(module, inspect.isclass)
     }
-    assert {kind for kind in classes if hasattr(kind, "fit")} - {Clusterer} == {
-        type(clusterer) for clusterer in CLUSTERERS
-    }
+    assert {kind for kind in classes if hasattr(kind, "fit")} - {Clusterer} == {*BUILT_IN.values()}
+
+
+def test_a_misspelt_name_is_refused():
+    with pytest.raises(UserError, match=r"promptcal.clusterer 'grpah'\. Did you mean graph"):
+        find_clusterer("grpah")
+
+
+def test_two_instances_share_their_compiled_functions(clusterer):
+    assert len({type(clusterer)(), type(clusterer)()}) == 1
 
 
 def test_it_passes_the_checks_that_users_get(clusterer, found):

@@ -6,30 +6,20 @@ import pytest
 from sklearn.metrics import silhouette_samples
 
 from benchmarks.clustering.protocol import draw_labels, score
-from promptcal_jax import (
-    GraphClusterer,
-    choose_questions,
-    nearest_neighbours,
-    neighbour_graph,
-    spread_labels,
-    within_class_whitening,
-)
-from promptcal_jax.clusterers import dividing, neighbours
-from promptcal_jax.clusterers.neighbours import unit
-from tests import manual
+from benchmarks.clustering.synthetic import COLLECTIONS, classes
+from promptcal_jax import GraphClusterer
+from promptcal_jax.clusterers import neighbours
+from promptcal_jax.clusterers.graph import dividing
+from promptcal_jax.clusterers.graph.edges import neighbour_graph, spread_labels
+from promptcal_jax.clusterers.graph.whitening import within_class_whitening
+from promptcal_jax.clusterers.neighbours import nearest_neighbours, unit
+from promptcal_jax.clusterers.questions import choose_questions
 
 KEY = jax.random.key(0)
 
 
-def classes(sizes, width=64, noise=0.6, seed=0):
-    random, truth = np.random.default_rng(seed), np.repeat(range(len(sizes)), sizes)
-    centres = unit(random.normal(size=(len(sizes), width)))
-    points = centres[truth] + random.normal(0, noise / width**0.5, (len(truth), width))
-    return unit(points).astype(np.float32), truth
-
-
 def accuracy(points, truth, count, labels=None):
-    """All of the first rows, which `truth` describes."""
+    """The All accuracy of the first rows, for which `truth` gives the classes."""
     labels = draw_labels(truth, 0, 5) if labels is None else labels
     padded = np.pad(labels, (0, len(points) - len(truth)), constant_values=-1)
     found = GraphClusterer().fit(KEY, points, padded, count)
@@ -156,11 +146,18 @@ def test_bursts_count_as_one_image(lengths, count):
     np.testing.assert_array_equal(found[150:], found[:150].repeat(lengths))
 
 
+@pytest.mark.parametrize("sizes", [[1, 1], [2, 1], [2, 1, 1]], ids=str)
+def test_a_few_points_can_be_divided(sizes):
+    points, truth = classes(sizes)
+    found = GraphClusterer().fit(KEY, points, np.full(len(truth), -1), len(sizes))
+    assert len(set(found.assignments)) == len(sizes)
+
+
 def test_very_tight_classes_are_no_bursts():
     assert accuracy(*classes([20] * 15, noise=0.03), None) == 100
 
 
-def test_about_one_in_twenty_like_points_is_unfamiliar():
+def test_about_one_in_twenty_similar_points_is_unfamiliar():
     clusterer, flagged = GraphClusterer(), []
     for seed in range(4):  # one draw's threshold is noisy
         points, truth = classes([200] * 4, width=256, noise=1.5, seed=seed)
@@ -182,7 +179,7 @@ def test_cells_find_nearly_all_neighbours(monkeypatch):
     points, _ = classes([50] * 40, noise=1)
     exact = nearest_neighbours(points, 10)
     monkeypatch.setattr(neighbours, "_MOST_EXACT", 100)
-    monkeypatch.setattr(neighbours, "_POINTS_A_CELL", 40)
+    monkeypatch.setattr(neighbours, "_POINTS_PER_CELL", 40)
     found = nearest_neighbours(points, 10)
     assert np.mean((found.indices[:, :, None] == exact.indices[:, None]).any(1)) > 0.98
     cosines = np.einsum("nd,nkd->nk", points, points[found.indices])
@@ -226,18 +223,8 @@ def test_questions_go_where_the_doubt_is():
     assert sorted(every) == np.flatnonzero(~labelled).tolist()
 
 
-def test_the_manual():
-    points, truth = classes([40] * 4)
-    labels = draw_labels(truth, 0, 5)
-    page = manual.run("docs/clustering.md", embeddings=points, labels=labels, new=points[:3])
-    assert score(truth, page["shares"].argmax(1), labels < 0) == 100
-    assert score(truth, page["model"].labels_, labels < 0) == 100
-
-
 @pytest.mark.parametrize("seed", [2, 5, 8, 26, 34])
 def test_a_count_whose_clusters_refining_empties_gains_nothing(seed):
     """A high count can settle into the true division, and would then score as well as it."""
-    truth = np.repeat(range(3), [16, 16, 6])
-    points = np.eye(3)[truth] + np.random.default_rng(seed).normal(0, 0.005, (38, 3))
-    labels = np.where((np.arange(38) % 16 < 10) & (truth < 2), truth, -1)
+    points, _, labels = COLLECTIONS["tiny"](seed)
     assert GraphClusterer().fit(jax.random.key(seed), points, labels).num_clusters == 3

@@ -8,8 +8,8 @@ from graphprompt.config.schema import DataConfig
 from graphprompt.data import image_files, load_dataset
 from graphprompt.data.labels import LabelOptions
 from graphprompt.discovery.inputs import read_inputs
-from graphprompt.discovery.output import OutputFolder
 from graphprompt.discovery.project.contents import FileNotes
+from graphprompt.discovery.project.folder import OutputFolder
 from graphprompt.runs.training import evaluate, train
 from graphprompt.runtime.errors import UserError
 from tests.training import tiny
@@ -77,8 +77,8 @@ def test_a_layout_with_one_reading(tmp_path, write_images, train, test, unused):
         (["DCIM/100CANON/1", "DCIM/101CANON/2"], "100CANON", 1, ["100CANON", "101CANON"]),
         (["raw/1", "sorted/cat/2", "sorted/dog/3"], "cat, dog", 2, [None, "cat", "dog"]),
         (["train/1", "test_a/2", "sample/3"], "sample", 1, ["train", "test_a", "sample"]),
-        (["trainA/1", "trainB/2"], "not named like any", 1, ["trainA", "trainB"]),
-        (["batch_1/1", "batch_2/2"], "not named like any", 1, ["batch_1", "batch_2"]),
+        (["trainA/1", "trainB/2"], "not named like classes", 1, ["trainA", "trainB"]),
+        (["batch_1/1", "batch_2/2"], "not named like classes", 1, ["batch_1", "batch_2"]),
     ],
 )
 def test_two_readings_stop_both(tmp_path, write_images, names, cause, option, labels):

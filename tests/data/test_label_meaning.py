@@ -179,7 +179,7 @@ def test_a_file_of_several_labels_for_each_image_is_refused(read):
     ("columns", "cause"),
     [
         ({"type": ["train", "val"] * 3, "class_id": "000111"}, "type holds the parts of a split"),
-        ({"label": "abcdef", "animal": PETS}, "label holds another value in each row"),
+        ({"label": "abcdef", "animal": PETS}, "label holds a different value in each row"),
         ({"category": ["animal"] * 6, "animal": PETS}, "category holds one value in all rows"),
         ({"target": ["0.25", "1.5"] * 3}, "measurements"),
         ({"tag": ["2024-05-01", "2024-05-02"] * 3}, "dates"),

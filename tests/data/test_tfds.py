@@ -25,7 +25,7 @@ from graphprompt.data import (
 )
 from graphprompt.data.unreadable import left_out, readable_mask
 from graphprompt.methods import load_config
-from graphprompt.methods.discovering.benchmark import load_split
+from graphprompt.methods.base.discovering.benchmark import load_split
 from graphprompt.runs.tasks import create_task
 from graphprompt.runtime.errors import TrainingError, UserError
 

@@ -5,9 +5,9 @@ import pytest
 from PIL import Image
 
 from graphprompt.discovery import discover
-from graphprompt.discovery.output import OutputFolder
 from graphprompt.discovery.project.contents import FileNotes, content_of
-from graphprompt.discovery.thumbnails import Thumbnails
+from graphprompt.discovery.project.folder import OutputFolder
+from graphprompt.discovery.project.thumbnails import Thumbnails
 
 ALPHA = np.tri(12, dtype=np.uint8) * 255
 

@@ -14,10 +14,12 @@ from PIL import Image
 from benchmarks.random_checkpoint import write_checkpoint
 from graphprompt import cli, data
 from graphprompt.cli.predict import open_model
-from graphprompt.discovery import clustering, discover, embedding, load_predictor, settings
-from graphprompt.discovery.recipe import fitted_overrides
+from graphprompt.discovery import discover, load_predictor, settings
+from graphprompt.discovery.features import extractor
+from graphprompt.discovery.features.training_config import fitted_overrides
+from graphprompt.discovery.features.training_plan import _subset
+from graphprompt.discovery.fitting import clustering
 from graphprompt.discovery.settings import discovery_config
-from graphprompt.discovery.training import _subset
 from graphprompt.methods.promptcal.task import PromptCALTask
 from graphprompt.runs.exporting import export, load_export
 from graphprompt.runtime.errors import Interrupted, UserError
@@ -69,7 +71,7 @@ def test_only_new_and_changed_images_are_embedded(photos, out, tiny, capsys, mon
     found = run()
     assert "embedding 2 images at 8 px; 37 more are cached" in capsys.readouterr().out
     assert found.labels[found.paths.index("unlabelled/blue0.png")] == "red"
-    monkeypatch.setattr(embedding, "backbone_variables", None)
+    monkeypatch.setattr(extractor, "backbone_variables", None)
     np.testing.assert_array_equal(run().embeddings, found.embeddings)
 
 
@@ -85,7 +87,7 @@ def test_unreadable_files_are_listed_and_few_labels_do_not_train(photos, out, ti
     assert [path for path, _ in found.skipped] == ["empty.jpg", "late.jpg"]
     assert "late.jpg" in (out / "skipped.csv").read_text()
     assert (len(found.paths), found.class_names) == (38, ("novel_01", "novel_02", "novel_03"))
-    assert "not training: judging it takes" in capsys.readouterr().out
+    assert "not training: evaluating it needs" in capsys.readouterr().out
 
 
 @pytest.mark.usefixtures("no_report")
@@ -173,7 +175,7 @@ def test_training_resumes_is_judged_fairly_and_is_reused(
     def favour_training(embeddings, labels, held, *_):
         scored.append({path for path, chosen in zip(found.paths, held, strict=True) if chosen})
         right = np.full(held.sum(), not np.array_equal(embeddings.points, found.embeddings))
-        return clustering.Placed(right, np.ones(len(right)))
+        return clustering.HeldOutResult(right, np.ones(len(right)))
 
     monkeypatch.setattr(clustering, "place_held_out", favour_training)
     edit(sheet, {"unlabelled/blue0.png": {"label": "sky"}})
@@ -204,7 +206,7 @@ def test_held_out_labels_are_hidden_from_the_clustering():
     points, labels = np.repeat(np.eye(2), 4, 0), ["a", "a", "a", "b", "b", "b", None, None]
     held = np.isin(range(8), [2, 3])
     placed = clustering.place_held_out(
-        clustering.Embeddings(points), labels, held, 2, discovery_config([])
+        clustering.ClusterInput(points), labels, held, 2, discovery_config([])
     )
     assert placed.right.tolist() == [True, False]
 
@@ -227,6 +229,7 @@ def test_the_manual(photos, tiny, monkeypatch, no_report):
     monkeypatch.chdir(photos.parent)
     Path("labels.csv").write_text("path,label\nred/red7.png,red\ngreen/green7.png,green\n")
     embeddings = np.array([[1.0, 0, 0], [1, 0.1, 0], [0, 1, 0], [0, 0, 1]])
-    found = manual.run("docs/own-images.md", embeddings=embeddings)["found"]
-    assert list(found.labels) == ["cat", "cat", "dog", "novel_01"]
+    page = manual.run("docs/discover.md", embeddings=embeddings)
+    assert list(page["found"].labels) == ["cat", "cat", "dog", "novel_01"]
+    assert page["model"].labels_.tolist() == [0, 0, 1, 2]
     assert Path("result/assignments.csv").exists()

@@ -6,7 +6,8 @@ import shutil
 import numpy as np
 import pytest
 
-from graphprompt.discovery import clustering, discover, is_discovery, load_predictor
+from graphprompt.discovery import discover, is_discovery, load_predictor
+from graphprompt.discovery.fitting import clustering
 from graphprompt.runtime.errors import UserError
 
 pytestmark = [

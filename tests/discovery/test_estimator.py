@@ -12,9 +12,9 @@ TRUTH = np.arange(60) % 3
 POINTS = np.eye(3)[TRUTH] + np.random.default_rng(0).normal(0, 0.05, (60, 3))
 
 
-@pytest.mark.slow
 @parametrize_with_checks([CategoryDiscovery()])
-def test_scikit_learns_checks(estimator, check):
+def test_scikit_learns_checks(estimator, check, monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # without it, the array API check skips itself
     check(estimator)
 
 

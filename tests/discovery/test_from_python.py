@@ -10,9 +10,9 @@ from PIL import Image
 
 from graphprompt import UserError, cli, discover
 from graphprompt.discovery import load_predictor
-from graphprompt.discovery.output import OutputFolder
+from graphprompt.discovery.project.folder import OutputFolder
 from graphprompt.discovery.project.migration import open_store
-from graphprompt.discovery.stored import read_result
+from graphprompt.discovery.result_reading import read_result
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -47,7 +47,7 @@ def test_a_file_that_cannot_be_replaced_is_named(name, program, tmp_path, monkey
     def refuse(*_):
         raise PermissionError(13, "Access is denied")
 
-    monkeypatch.setattr("graphprompt.discovery.output.write_whole", refuse)
+    monkeypatch.setattr("graphprompt.discovery.project.folder.write_whole", refuse)
     with pytest.raises(UserError, match=rf"{name} \(Access is denied\).* open in {program}"):
         OutputFolder(tmp_path).write(tmp_path / name, b"")
 

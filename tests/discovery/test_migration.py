@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from graphprompt.discovery import discover, regroup
-from graphprompt.discovery.output import OutputFolder
+from graphprompt.discovery.project.folder import OutputFolder
 from graphprompt.discovery.project.migration import open_store
 from graphprompt.discovery.project.sheets import Sheets
 from graphprompt.methods.promptcal.task import PromptCALTask

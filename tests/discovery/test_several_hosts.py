@@ -10,11 +10,14 @@ from PIL import Image
 
 from graphprompt import data
 from graphprompt.data import batches
-from graphprompt.discovery import discover, embedding
-from graphprompt.discovery.assisting import prepare_job
-from graphprompt.discovery.embedding import Backbone, Collection
-from graphprompt.discovery.output import OutputFolder
+from graphprompt.discovery import discover
+from graphprompt.discovery.features import extractor
+from graphprompt.discovery.features.extractor import Extractor
+from graphprompt.discovery.features.host_jobs import TrainingJob, parse_job
+from graphprompt.discovery.features.image_set import ImageSet
+from graphprompt.discovery.features.other_hosts import prepare_job
 from graphprompt.discovery.project.contents import FileNotes
+from graphprompt.discovery.project.folder import OutputFolder
 from graphprompt.discovery.settings import discovery_config
 from graphprompt.runtime.errors import TrainingError, UserError
 from tests.training import tiny as runs
@@ -23,10 +26,11 @@ from tests.training import tiny as runs
 HOST = """
 import os, sys
 from graphprompt import cli
-from graphprompt.discovery import embedding, report
-from graphprompt.methods.discovering import embedder
+from graphprompt.discovery import report
+from graphprompt.discovery.features import extractor
+from graphprompt.methods.base.discovering import embedder
 
-embedding._SAVE_SECONDS, embedder._IMAGES_PER_DEVICE = 0, 2
+extractor._SAVE_SECONDS, embedder._IMAGES_PER_DEVICE = 0, 2
 report.write_discovery_report = lambda *_, **__: None
 forward, calls = embedder.Embedder.__call__, []
 
@@ -116,12 +120,13 @@ def test_workers_embed_the_same_and_report_damage(photos, tiny, monkeypatch):
 
 
 def test_a_host_checks_a_job_before_it_joins(photos, tiny, tmp_path):
-    images = Collection.of(photos, data.image_files(photos)[0], FileNotes(OutputFolder(tmp_path)))
-    backbone = Backbone.for_images(discovery_config(tiny), images)
-    job = {"images": images.to_job(), "backbone": backbone.to_job(), "out": str(tmp_path)}
-    job = json.loads(json.dumps(job))
-    assert Backbone.from_job(job["backbone"]).summary == backbone.summary
-    np.testing.assert_array_equal(Collection.from_job(job["images"]).contents, images.contents)
+    images = ImageSet.of(photos, data.image_files(photos)[0], FileNotes(OutputFolder(tmp_path)))
+    frozen = Extractor.for_images(discovery_config(tiny), images)
+    options = {"out": str(tmp_path), "overrides": tiny, "labels": [], "classes": 3}
+    sent = TrainingJob(images=images.to_job(), model=frozen.to_job(), **options)
+    received = parse_job(job := json.loads(json.dumps(sent.model_dump())))
+    assert Extractor.from_job(received.model).summary == frozen.summary
+    np.testing.assert_array_equal(ImageSet.from_job(received.images).contents, images.contents)
     with pytest.raises(UserError, match="that all hosts share"):
         prepare_job(job)
     photos.rename(tmp_path / "moved")
@@ -131,4 +136,4 @@ def test_a_host_checks_a_job_before_it_joins(photos, tiny, tmp_path):
 
 def test_an_image_that_only_a_loader_missed_is_not_called_damaged(photos):
     with pytest.raises(TrainingError, match="not damaged"):
-        embedding._why_unreadable(data.image_files(photos)[0], 0)
+        extractor._why_unreadable(data.image_files(photos)[0], 0)

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 from graphprompt import cli
 from graphprompt.discovery import discover
-from graphprompt.discovery.output import OutputFolder
+from graphprompt.discovery.project.folder import OutputFolder
 from graphprompt.discovery.project.migration import open_store
 from graphprompt.discovery.project.sheets import Sheets
-from graphprompt.methods.discovering import embedder
+from graphprompt.methods.base.discovering import embedder
 from graphprompt.runtime.errors import Interrupted, UserError
 from tests.discovery.format_1 import write_discovery
 
@@ -116,7 +116,7 @@ def test_garbled_names_are_no_edits(save):
 def test_names_that_lost_their_letters_are_refused(tmp_path):
     folder = OutputFolder(write_discovery(tmp_path, {"a.jpg": ("сова", False)}))
     folder.assignments.write_bytes(folder.assignments.read_text().encode("cp1252", "replace"))
-    with pytest.raises(UserError, match=r"made \?{4} of сова"):
+    with pytest.raises(UserError, match=r"turned сова into \?{4}"):
         Sheets(open_store(folder)).follow()
 
 

@@ -1,5 +1,6 @@
 """`discover`'s default training: from stored tokens, judged on held-out labels, and repeatable."""
 
+import functools
 import json
 import shutil
 
@@ -7,12 +8,15 @@ import numpy as np
 import pytest
 
 from benchmarks.random_checkpoint import write_checkpoint
+from examples.parts import Leaders
 from graphprompt import data
 from graphprompt.cli.predict import open_model
-from graphprompt.discovery import candidates, discover, judging
-from graphprompt.discovery.embedding import Backbone
-from graphprompt.discovery.judging import has_ample_labels, judge
-from graphprompt.discovery.recipe import fitted_overrides, stored_recipe
+from graphprompt.discovery import discover
+from graphprompt.discovery.features import candidates, judging
+from graphprompt.discovery.features.extractor import Extractor
+from graphprompt.discovery.features.judging import has_ample_labels, judge
+from graphprompt.discovery.features.training_config import fitted_overrides, stored_recipe
+from graphprompt.discovery.fitting.cluster_model import accepts_guide, discovery_clusterer
 from graphprompt.discovery.regrouping import regroup
 from graphprompt.discovery.settings import discovery_config
 from graphprompt.methods.promptcal.task import PromptCALTask
@@ -31,7 +35,7 @@ def two_blocks(tmp_path_factory):
 
 
 def planned(overrides, size=1200):
-    frozen = Backbone.frozen(discovery_config(overrides), data.Preprocessing(8))
+    frozen = Extractor.frozen(discovery_config(overrides), data.Preprocessing(8))
     recipe = stored_recipe(overrides, frozen.summary)
     fitted = fitted_overrides(discovery_config(overrides, recipe), size, 5)
     return discovery_config(overrides, [*recipe, *fitted])
@@ -143,6 +147,46 @@ def test_the_trained_model_finds_the_classes_only_if_asked(
     found = discover(photos, out=out, overrides=overrides, trained_classes=True)
     assert len(found.class_names) == len(before.class_names) + 1
     assert regroup(out).labels == found.labels
+
+
+class Guided(Leaders):
+    """Keeps the guide's clusters."""
+
+    def fit(self, key, points, labels, count=None, *, guide=None):
+        return super().fit(key, points, guide.assignments if guide else labels, count)
+
+
+GUIDED = f"{__name__}:Guided"
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("graph", True), ("kmeans", False), ("examples.parts:Leaders", False), (GUIDED, True)],
+)
+def test_any_clusterer_may_accept_a_guide(name, expected):
+    assert accepts_guide(discovery_clusterer(name)) == expected
+
+
+@pytest.mark.slow
+def test_an_own_clusterer_is_guided_and_a_needless_guide_is_removed(
+    photos, tmp_path, two_blocks, monkeypatch, capsys
+):
+    monkeypatch.setattr(judging, "_AMPLE_LABELS", 20)
+    out = tmp_path / "out"
+    overrides = [*two_blocks, "promptcal.stage2_epochs=1", f"promptcal.clusterer={GUIDED}"]
+    run = functools.partial(discover, photos, classes=3, out=out, overrides=overrides)
+    for options in ({"trained_classes": True}, {"train": False}):
+        found = run()
+        assert "within the frozen model's classes" in capsys.readouterr().out
+        assert regroup(out).labels == found.labels
+        assert (out / "frozen-embeddings.npy").exists()
+        run(**options)
+        assert not (out / "frozen-embeddings.npy").exists()
+        capsys.readouterr()
+
+    (out / "run/plan.json").write_text(json.dumps({"format_version": 1}))
+    with pytest.raises(UserError, match=r"plan\.json is damaged \(fitted: Field required"):
+        run()
 
 
 @pytest.mark.slow

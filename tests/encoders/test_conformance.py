@@ -12,8 +12,8 @@ from benchmarks.random_checkpoint import write_checkpoint
 from gcr_jax import with_taps
 from graphprompt import load_config
 from graphprompt.discovery.settings import discovery_config
-from graphprompt.runs.planning.shapes import imagined_data
-from graphprompt.runs.planning.steps import abstract_step
+from graphprompt.tools.planning.shapes import imagined_data
+from graphprompt.tools.planning.steps import abstract_step
 from promptcal_jax import ViTEncoder, ViTShape, load_encoder, restore_encoder
 from promptcal_jax.encoders.family import FAMILIES
 from tests.encoders.tiny import CONFIGS, saved

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from promptcal_jax import load_encoder, load_pretrained
+from promptcal_jax import load_encoder
 from promptcal_jax.encoders.files import ModelFiles
 from promptcal_jax.encoders.timm_vit import TimmViTEncoder
 from promptcal_jax.encoders.vit import WELL_KNOWN, ViTEncoder
@@ -226,9 +226,9 @@ def test_a_bin_written_by_pytorch(tmp_path):
     import torch
 
     random_model("vit").save_pretrained(tmp_path)
-    expected, path = load_pretrained(tmp_path)[1], tmp_path / "model.safetensors"
+    expected, path = load_encoder(tmp_path).variables()["params"], tmp_path / "model.safetensors"
     state = torch.nn.Module().state_dict()  # An OrderedDict with PyTorch's metadata.
     state.update(safetensors.torch.load_file(path))
     torch.save(state, tmp_path / "pytorch_model.bin")
     path.unlink()
-    chex.assert_trees_all_equal(load_pretrained(tmp_path)[1], expected)
+    chex.assert_trees_all_equal(load_encoder(tmp_path).variables()["params"], expected)

@@ -10,11 +10,11 @@ import pytest
 
 from graphprompt import UserError, load_config, load_export, train
 from graphprompt.data import Preprocessing
-from graphprompt.methods.pretrained import check_same_encoder
+from graphprompt.methods.base.pretrained import check_same_encoder
 from graphprompt.runs.exporting import export
-from graphprompt.runs.planning.shapes import imagined_data
 from graphprompt.runs.tasks import create_task
 from graphprompt.runs.training import evaluate
+from graphprompt.tools.planning.shapes import imagined_data
 from graphprompt.training.checkpoints import load_checkpoint, stored_summary
 from graphprompt.training.run_folder import RunFolder
 from graphprompt.training.task import DataSummary, variables_of
@@ -138,7 +138,8 @@ def test_joined_encoders_each_get_their_own_pixels_and_an_equal_share(tmp_path):
 
 
 def test_the_manual(tmp_path):
-    page = manual.run("docs/encoders.md", name=saved(tmp_path, "dinov2"))
+    page = manual.run("docs/models.md", name=saved(tmp_path, "dinov2"))
+    assert list(page["features"]) == list(page["backbone"].default_taps)
     assert (page["embeddings"].shape, list(page["taps"])) == ((2, 16), ["block_1"])
 
 

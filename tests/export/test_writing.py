@@ -13,7 +13,7 @@ import safetensors.numpy
 from gcr_jax import list_models
 from graphprompt.data import Preprocessing
 from graphprompt.methods import load_config
-from graphprompt.methods.classifying.classifier import Classifier
+from graphprompt.methods.base.classifying.classifier import Classifier
 from graphprompt.runs.exporting import export, folder, is_export, load_export, writing
 from graphprompt.runs.exporting.program import trace_program
 from graphprompt.runs.prediction import Predictor

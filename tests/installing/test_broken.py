@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from graphprompt.cli import main
-from graphprompt.runs.doctor import machine
 from graphprompt.runtime import installation
+from graphprompt.tools.doctor import machine
 
 
 def run_beside(folder, command):

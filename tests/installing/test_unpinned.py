@@ -19,7 +19,7 @@ from sklearn.datasets import load_digits
 from graphprompt.cli.arguments import parsers
 from graphprompt.config.tables import load_table
 from graphprompt.methods import load_config
-from graphprompt.runs.table import TableRuns
+from graphprompt.tools.table import TableRuns
 from tests.encoders.tiny import saved
 from tests.manual import ROOT
 from tests.training import tiny

@@ -9,8 +9,8 @@ import pytest
 from jax.sharding import Mesh, PartitionSpec
 
 import promptcal_jax as cal
-from graphprompt.runs.planning.collectives import count_collectives
-from promptcal_jax.heads import Factored
+from graphprompt.tools.planning.collectives import count_collectives
+from promptcal_jax.models.heads import Factored
 from promptcal_jax.objectives.terms import head_losses
 from tests.kernels.plain import assert_close, blobs, normal
 

@@ -184,3 +184,7 @@ def test_a_token_mask_that_fits_no_tap_is_named():
     for mask in (real[:, :8], {"block": real}, {2: real}):
         with pytest.raises(ValueError, match="token_mask"):
             gcr.gcr_loss(taps, LOGITS, LABELS, token_mask=mask)
+
+
+def test_taps_are_placed_from_the_mapping_that_lists_them():
+    assert gcr.place_taps(dict.fromkeys("abcd"), "late") == {"c": 0.75, "d": 1.0}

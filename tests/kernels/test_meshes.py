@@ -16,8 +16,8 @@ from jax.sharding import PartitionSpec as P
 
 import gcr_jax as gcr
 import promptcal_jax as cal
-from graphprompt.runs.planning.collectives import count_collectives
-from promptcal_jax.heads import Factored
+from graphprompt.tools.planning.collectives import count_collectives
+from promptcal_jax.models.heads import Factored
 from tests.kernels.plain import assert_close, normal, unit
 
 # The second device has no labelled sample, and the last no real one.
@@ -212,7 +212,6 @@ def test_every_public_kernel_has_a_case():
         x for x in functions if inspect.isfunction(x) and "Array" in str(x.__annotations__)
     } - {kernel for own in CASES.values() for kernel in own.kernels}
     on_the_host = {cal.cluster_accuracy, cal.class_count_curve, cal.estimate_num_classes}
-    on_the_host |= {x for x in kernels if x.__module__.startswith("promptcal_jax.clusterers")}
     assert kernels - on_the_host == {cal.semi_supervised_kmeans}  # which has a test below
 
 

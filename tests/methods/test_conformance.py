@@ -5,7 +5,7 @@ import ast
 import pytest
 
 from graphprompt.methods import load_config
-from graphprompt.methods.protocol import embeds
+from graphprompt.methods.base.protocol import embeds
 from graphprompt.methods.registry import BUILT_IN
 from graphprompt.runs.exporting import export
 from graphprompt.runs.prediction import Predictor

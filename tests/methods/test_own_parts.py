@@ -17,6 +17,7 @@ from graphprompt import (
     Dataset,
     DiscoveryMethod,
     Examples,
+    Method,
     Optimizer,
     Stage,
     UserError,
@@ -25,9 +26,9 @@ from graphprompt import (
     train,
 )
 from graphprompt.cli import main
-from graphprompt.discovery.output import OutputFolder
+from graphprompt.discovery.project.folder import OutputFolder
 from graphprompt.discovery.project.migration import open_store
-from graphprompt.discovery.stored import read_result
+from graphprompt.discovery.result_reading import read_result
 from graphprompt.methods import is_idle
 from graphprompt.runs.tasks import create_task
 from graphprompt.runtime import imports
@@ -37,6 +38,7 @@ from graphprompt.training.first_state import first_state
 from graphprompt.training.metrics import read_metrics
 from graphprompt.training.run_folder import RunFolder
 from promptcal_jax import Clustering, load_encoder
+from tests import manual
 from tests.encoders.tiny import saved
 from tests.training import tiny
 
@@ -123,7 +125,7 @@ def swap_all(found, labels):
         (lambda found, _: {"num_clusters": 5}, "not the 4 asked for"),
         (lambda found, _: {"fitted": {**found.fitted, "model": object()}}, "array of numbers"),
         (lambda found, _: {"fitted": {**found.fitted, "params": np.ones(1)}}, "name 'params'"),
-        (lambda found, _: {"fitted": {"centres": found.fitted["centres"][:3]}}, "4 shares"),
+        (lambda found, _: {"fitted": {"centres": found.fitted["centres"][:3]}}, "4 probabilities"),
         (lambda x, _: {"fitted": {"centres": x.fitted["centres"][[0, 1, 3, 2]]}}, "other numbers"),
         (swap_all, "other numbers"),
     ],
@@ -274,6 +276,15 @@ class Idle(DiscoveryMethod):
     pass
 
 
+class Taskless(Method):
+    stage = probabilities = None
+
+
+def test_a_method_without_a_task_is_refused():
+    with pytest.raises(UserError, match=r"is incomplete\. Define its create_task\."):
+        tiny.config("own_discovery", f"method={__name__}:Taskless")
+
+
 def test_a_discovery_method_without_a_loss_is_refused():
     with pytest.raises(UserError, match="Define its loss"):
         create_task(tiny.config("own_discovery", f"method={__name__}:Idle"))
@@ -295,7 +306,7 @@ def test_a_sweep_compares_methods(tmp_path, monkeypatch, capsys):
             run.begin(config, {})
             run.finish({"all": config.train.epochs / 100})
 
-    monkeypatch.setattr("graphprompt.runs.cells.train", train)
+    monkeypatch.setattr("graphprompt.tools.cells.train", train)
     monkeypatch.setattr(jax, "clear_caches", lambda: None)
     line = f"sweep method=promptcal,simgcd simgcd.head_hidden=8 --out {tmp_path}"
     assert main(line.split()) == 0
@@ -303,5 +314,22 @@ def test_a_sweep_compares_methods(tmp_path, monkeypatch, capsys):
     assert "| promptcal | 10.00 |" in said.out
     assert "| simgcd | 50.00 |" in said.out  # from its own preset
     assert "ignores" not in said.err
+    assert "method=promptcal ignores simgcd.head_hidden" in said.out
+    assert "method=simgcd ignores" not in said.out
     assert main(f"sweep method=promptcal,gcr --out {tmp_path}/other".split()) == 2
     assert "needs another method than gcr" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("override", ["promptcal.clusterer=graph", "promptcal.num_classes=6"])
+def test_evaluate_refuses_a_key_that_the_runs_method_ignores(override, tmp_path, capsys):
+    with (run := RunFolder(tmp_path)).lock():
+        run.begin(tiny.config("simgcd"), {})
+    assert main(["evaluate", str(tmp_path), override]) == 2
+    assert f"method=simgcd ignores {override.partition('=')[0]}" in capsys.readouterr().err
+
+
+def test_the_manuals_method_trains(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "manual_method.py").write_text(manual.code("docs/extending.md"))
+    results = train(tiny.config("simgcd", "method=manual_method:SimCLR"), tmp_path / "run")
+    assert 0 < results["final_loss"] < 10

@@ -17,8 +17,8 @@ from graphprompt import data
 from graphprompt.config import StoreConfig
 from graphprompt.data.augment import RandomCrop
 from graphprompt.data.images import UnreadableImage
-from graphprompt.methods.discovering.token_store import TokenStore
-from graphprompt.methods.protocol import sharded
+from graphprompt.methods.base.discovering.token_store import TokenStore
+from graphprompt.methods.base.protocol import sharded
 from graphprompt.runs.prediction import Predictor
 from graphprompt.runs.tasks import create_task
 from graphprompt.runs.training import train

@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 
-from graphprompt.runs.planning.collectives import count_collectives
+from graphprompt.tools.planning.collectives import count_collectives
 
 
 def counted(function, *shape, dtype=np.float32):

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from graphprompt.methods import load_config
-from graphprompt.runs.planning import format_plan
-from graphprompt.runs.planning.figures import find_remedies, plan_for, step_figures
 from graphprompt.runtime.errors import UserError
+from graphprompt.tools.planning import format_plan
+from graphprompt.tools.planning.figures import find_remedies, plan_for, plan_stage
 
 MODEL = """
 import flax.linen as nn
@@ -34,13 +34,13 @@ def product():
 
 
 def test_figures_are_for_one_device(product):
-    figures, matrix = step_figures(product, 4, 1 << 20), 64 * 64 * 4
+    figures, matrix = plan_stage(product, 4, 1 << 20), 64 * 64 * 4
     assert figures["flops"] == pytest.approx(2 * 64**3, rel=0.02)
     assert figures["flops_all_devices"] == 4 * figures["flops"]
     assert figures["collective_bytes"] == matrix
     assert 2 * matrix <= figures["memory_bytes"] < 4 * matrix
-    assert step_figures(product, 4, figures["memory_bytes"])["fits"]
-    assert not step_figures(product, 4, figures["memory_bytes"] - 1)["fits"]
+    assert plan_stage(product, 4, figures["memory_bytes"])["fits"]
+    assert not plan_stage(product, 4, figures["memory_bytes"] - 1)["fits"]
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_figures_are_for_one_device(product):
 def test_a_refusal_for_memory_is_a_result(product, refusal, wanted):
     error = jax.errors.JaxRuntimeError(f"RESOURCE_EXHAUSTED: {refusal}")
     with mock.patch.object(jax.stages.Lowered, "compile", side_effect=error):
-        figures = step_figures(product, 4, 1 << 34)
+        figures = plan_stage(product, 4, 1 << 34)
     assert (figures["fits"], figures["memory_bytes"], figures["flops"]) == (False, wanted, None)
 
 
@@ -66,14 +66,14 @@ def test_other_failures_of_the_compiler_are_not_hidden(product):
     error = jax.errors.JaxRuntimeError("INTERNAL: a fault")
     patched = mock.patch.object(jax.stages.Lowered, "compile", side_effect=error)
     with patched, pytest.raises(jax.errors.JaxRuntimeError, match="a fault"):
-        step_figures(product, 4, 1 << 34)
+        plan_stage(product, 4, 1 << 34)
 
 
 @pytest.mark.parametrize(("reported", "seconds"), [(1.5, 1.5), (-2.75, 0.25)])
 def test_untimed_operations_do_not_make_the_time_negative(product, reported, seconds):
     cost = {"flops": 1.0, "optimal_seconds": reported}
     with mock.patch.object(jax.stages.Compiled, "cost_analysis", return_value=cost):
-        assert step_figures(product, 4, 1 << 34)["optimal_seconds"] == seconds
+        assert plan_stage(product, 4, 1 << 34)["optimal_seconds"] == seconds
 
 
 @pytest.mark.parametrize(

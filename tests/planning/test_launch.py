@@ -10,8 +10,8 @@ import pytest
 
 from graphprompt.cli import main
 from graphprompt.methods import Config, load_config
-from graphprompt.runs.planning import format_plan, plan
 from graphprompt.runtime.errors import TrainingError, UserError
+from graphprompt.tools.planning import format_plan, plan
 
 needs_libtpu = pytest.mark.skipif(
     importlib.util.find_spec("libtpu") is None, reason="needs the `tpu` extra"
@@ -34,7 +34,7 @@ def worker(monkeypatch):
 
 
 def test_importing_the_planner_imports_no_jax():
-    script = "import sys, graphprompt.runs.planning; sys.exit('jax' in sys.modules)"
+    script = "import sys, graphprompt.tools.planning; sys.exit('jax' in sys.modules)"
     assert (
         subprocess.run([sys.executable, "-c", script], cwd=Path(__file__).parents[2]).returncode
         == 0

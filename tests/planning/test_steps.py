@@ -7,10 +7,10 @@ import pytest
 from graphprompt import data
 from graphprompt.config import list_presets
 from graphprompt.methods import load_config
-from graphprompt.runs.planning.collectives import count_collectives
-from graphprompt.runs.planning.shapes import imagined_data
-from graphprompt.runs.planning.steps import abstract_step, stage_names
 from graphprompt.runtime.errors import UserError
+from graphprompt.tools.planning.collectives import count_collectives
+from graphprompt.tools.planning.shapes import imagined_data
+from graphprompt.tools.planning.steps import abstract_step, stage_names
 
 TINY_VIT = "model.options={width: 8, depth: 1, heads: 2}"
 TINY = {

@@ -48,8 +48,8 @@ def original(tmp_path_factory):
     return home
 
 
-def _discover(model, photos, out, classes=4, **options):
-    overrides = [f"model.name={model / 'model'}", "data.image_size=32"]
+def _discover(model, photos, out, classes=4, overrides=(), **options):
+    overrides = [f"model.name={model / 'model'}", "data.image_size=32", *overrides]
     with pytest.MonkeyPatch.context() as patch:  # the report has its own tests, and is slow
         patch.setattr("graphprompt.discovery.report.write_discovery_report", lambda *_, **__: None)
         return discover(

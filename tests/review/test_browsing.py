@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from examples.parts import Leaders
 from graphprompt.cli import main
 from graphprompt.data.images import UnreadableImage
 from graphprompt.discovery import discover
-from graphprompt.discovery.output import OutputFolder
 from graphprompt.discovery.project.contents import content_of
-from graphprompt.discovery.thumbnails import Thumbnails
+from graphprompt.discovery.project.folder import OutputFolder
+from graphprompt.discovery.project.thumbnails import Thumbnails
 
 
 def stems(tab, rows):
@@ -53,7 +54,7 @@ def test_the_two_orders(tab, sheet):
 
 @pytest.mark.parametrize("tree_rows", [20, 1000])
 def test_alike_images_stand_together(tab, monkeypatch, tree_rows):
-    monkeypatch.setattr("graphprompt.review.grouping._TREE_ROWS", tree_rows)
+    monkeypatch.setattr("graphprompt.review.snapshot._TREE_ROWS", tree_rows)
     tab.edit("move", *tab.images, to="all")
     runs = itertools.groupby(name[:-2] for name in listed(tab, name="all", order="alike"))
     assert [len(list(run)) for _, run in runs] == [30] * 4
@@ -76,6 +77,17 @@ def test_a_mixed_class_splits_by_colour(tab):
     assert [colours(stems(tab, rows)) for rows in halves] == [{"red"}, {"blue"}]
     tab.move("yellow00", "alone")
     assert len(tab.get("/api/halves", name="alone").json["halves"]) == 1
+
+
+def test_a_class_is_split_by_the_users_own_clusterer(tab, discover_again, monkeypatch):
+    discover_again(overrides=["promptcal.clusterer=examples.parts:Leaders"])
+    tab.look()
+    tab.edit("suggest", *(f"blue{n:02}" for n in range(10)), to="red")
+    counts, fit = [], Leaders.fit
+    monkeypatch.setattr(Leaders, "fit", lambda *given: counts.append(given[-1]) or fit(*given))
+    halves = tab.get("/api/halves", name="red").json["halves"]
+    assert [colours(stems(tab, rows)) for rows in halves] == [{"red"}, {"blue"}]
+    assert counts == [2]
 
 
 def test_questions_leave_out_what_is_answered_or_skipped(tab):

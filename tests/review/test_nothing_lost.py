@@ -9,8 +9,8 @@ import urllib.request
 
 import pytest
 
-from graphprompt.discovery.grouping import Grouping
-from graphprompt.discovery.output import OutputFolder
+from graphprompt.discovery.cluster_step import ClusterStep
+from graphprompt.discovery.project.folder import OutputFolder
 from graphprompt.review.folder import DiscoveryFolder
 
 pytestmark = pytest.mark.filterwarnings("ignore:Your corrections")
@@ -149,7 +149,7 @@ def test_a_name_in_another_case_means_the_class_and_junk_the_mark(tab):
 
 @pytest.mark.parametrize("is_before_the_result", [True, False])
 def test_a_class_can_be_named_during_a_regrouping(tab, monkeypatch, is_before_the_result):
-    novel, cluster = tab["blue00"][0], Grouping.cluster
+    novel, cluster = tab["blue00"][0], ClusterStep.cluster
     tab.edit("suggest", "blue29", to="red")  # which the regrouping puts back
     stale = type(tab)(tab.client.application)
 
@@ -159,7 +159,7 @@ def test_a_class_can_be_named_during_a_regrouping(tab, monkeypatch, is_before_th
             stale.rename(novel, "sky", *BLUES[:3])
         return outcome
 
-    monkeypatch.setattr(Grouping, "cluster", cluster_while_the_user_names)
+    monkeypatch.setattr(ClusterStep, "cluster", cluster_while_the_user_names)
     assert tab.regroup() is None
     if not is_before_the_result:
         assert (
@@ -374,7 +374,7 @@ def test_a_broken_sheet_is_reported_and_kept(tab, sheet, found):
 
 @pytest.mark.parametrize("by_page", [True, False])
 def test_edits_made_while_clustering_are_kept(tab, discover_again, monkeypatch, by_page):
-    calls, cluster = [], Grouping.cluster
+    calls, cluster = [], ClusterStep.cluster
 
     def cluster_while_the_user_edits(*arguments, **options):
         other = type(tab)(tab.client.application)
@@ -383,7 +383,7 @@ def test_edits_made_while_clustering_are_kept(tab, discover_again, monkeypatch, 
         calls.append(1)
         return cluster(*arguments, **options)
 
-    monkeypatch.setattr(Grouping, "cluster", cluster_while_the_user_edits)
+    monkeypatch.setattr(ClusterStep, "cluster", cluster_while_the_user_edits)
     assert tab.regroup() is None if by_page else discover_again()
     assert len(calls) == 1  # or a busy user would never get a result
     assert (tab.look()["blue00"], tab["yellow00"]) == (("red", True), ("green", False))
@@ -391,7 +391,7 @@ def test_edits_made_while_clustering_are_kept(tab, discover_again, monkeypatch, 
 
 
 def test_an_edit_undone_while_clustering_does_not_come_back(tab, monkeypatch):
-    before, edits, cluster = tab["blue00"], [tab.move("blue00", "red")], Grouping.cluster
+    before, edits, cluster = tab["blue00"], [tab.move("blue00", "red")], ClusterStep.cluster
 
     def cluster_while_the_user_undoes(*arguments):
         outcome = cluster(*arguments)
@@ -399,7 +399,7 @@ def test_an_edit_undone_while_clustering_does_not_come_back(tab, monkeypatch):
             type(tab)(tab.client.application).undo(edits.pop())
         return outcome
 
-    monkeypatch.setattr(Grouping, "cluster", cluster_while_the_user_undoes)
+    monkeypatch.setattr(ClusterStep, "cluster", cluster_while_the_user_undoes)
     assert tab.regroup() is None
     assert tab["blue00"] == before
 

@@ -102,7 +102,7 @@ def test_search_full_size_and_similar_images(page, tab):
     saved(page, "Confirmed 1 image")
     assert tab.look()["blue11"][1]
     press(page, "l")
-    expect(page.locator("h1")).to_have_text("Most like this image")
+    expect(page.locator("h1")).to_have_text("Most similar to this image")
     expect(page.locator(".tile").first).to_contain_text("blue12.png")
     press(page, "End")
     expect(page.locator(".reference img")).to_be_in_viewport()
@@ -215,6 +215,15 @@ def test_a_full_disk_is_shown(page, full_disk):
         expect(page.locator("#selected")).to_have_text("30 selected")
     press(page, "c")
     saved(page, "Confirmed 30 images")
+
+
+def test_redo_reaches_the_server_although_the_page_has_not_heard_of_the_undo(page):
+    open_class(page, "red")
+    pick(page, "n", "rose")
+    saved(page, "Renamed red to rose")
+    page.route("**/api/state*", lambda route: route.abort())
+    press(page, "Control+z", "Control+Shift+z")
+    expect(page.locator(".toast span")).to_have_text("Redone: Renamed red to rose", timeout=15_000)
 
 
 def test_the_command_from_start_to_stop(command, visit, sheet):

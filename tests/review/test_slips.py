@@ -118,7 +118,7 @@ def test_back_returns_to_the_same_place(page):
     grid, chosen = page.locator(".grid"), page.locator(".tile[aria-selected=true]")
     row, top = chosen.get_attribute("data-row"), grid.evaluate("grid => grid.scrollTop")
     press(page, "l")
-    expect(page.locator("h1")).to_have_text("Most like this image")
+    expect(page.locator("h1")).to_have_text("Most similar to this image")
     page.go_back()
     expect(chosen).to_have_attribute("data-row", row)
     expect(grid).to_have_js_property("scrollTop", top)

@@ -14,7 +14,7 @@ from PIL import Image
 from graphprompt.cli import main
 from graphprompt.config import dump_config, list_presets
 from graphprompt.methods import load_config, method_class, parse_config, stored_config
-from graphprompt.methods.discovering.names import cluster_names
+from graphprompt.methods.base.discovering.names import cluster_names
 from graphprompt.methods.idle import check_keys_are_read, given_keys
 from graphprompt.runs.prediction import Predictor
 from graphprompt.runs.tasks import create_task
@@ -150,7 +150,7 @@ def test_help_and_config_errors_do_without_jax():
 @pytest.mark.parametrize("preset", list_presets())
 def test_presets_are_valid_and_survive_being_stored(preset):
     config = load_config(preset)
-    (method := method_class(config.method)).task.check(method, config)
+    method_class(config.method).task.check(config)
     assert parse_config(dump_config(config), preset) == config
 
 

@@ -6,8 +6,8 @@ from graphprompt.cli import main
 from graphprompt.config.loading import MOST_BASES
 from graphprompt.config.parsing import MOST_LEVELS, parse
 from graphprompt.methods import load_config, parse_config
-from graphprompt.runs.sweep import parse_grid
 from graphprompt.runtime.errors import UserError
+from graphprompt.tools.sweep import parse_grid
 
 
 def anchors(first, count, repeats):

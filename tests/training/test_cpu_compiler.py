@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from graphprompt.data import Preprocessing
-from graphprompt.methods.discovering.encoder import Encoding
+from graphprompt.methods.base.discovering.encoder import Encoding
 from graphprompt.methods.promptcal.method import PromptCAL
 from graphprompt.runs.training import train
 from graphprompt.runtime import cpu_compiler
@@ -24,9 +24,7 @@ def test_only_large_vits_are_tuned(width, side, expected):
     summary = DataSummary(
         (), 0, 0, pixels, "", ViTEncoder(ViTShape(width, 1, 6, 8, 16, 2)).record()
     )
-    assert (
-        PromptCAL.task.tuned_for(PromptCAL(tiny.config("promptcal"), summary), double) is not double
-    ) == expected
+    assert (PromptCAL(tiny.config("promptcal"), summary).compile(double) is not double) == expected
 
 
 def test_this_xla_takes_the_options():

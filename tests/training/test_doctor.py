@@ -11,9 +11,9 @@ import pytest
 
 from graphprompt.cli import main
 from graphprompt.data.on_device import DeviceImages
-from graphprompt.runs.doctor import kernels, machine, rates
 from graphprompt.runs.tasks import create_task
 from graphprompt.runtime.files import as_path
+from graphprompt.tools.doctor import kernels, machine, rates
 from graphprompt.training.checkpoints import CheckpointWriter
 from tests.training import tiny
 
@@ -32,7 +32,7 @@ def test_a_failed_check_is_a_row_and_the_others_still_run(tmp_path, monkeypatch,
     def refuse(*_):
         raise OSError("403 | no access")
 
-    monkeypatch.setattr("graphprompt.runs.doctor.kernels.KERNELS", {"sum": total})
+    monkeypatch.setattr("graphprompt.tools.doctor.kernels.KERNELS", {"sum": total})
     monkeypatch.setattr(CheckpointWriter, "save", refuse)
     (tmp_path / "mine.txt").touch()
     with pytest.raises(SystemExit, match="failed: checkpoint"):
@@ -108,7 +108,7 @@ def test_a_loader_that_lags_is_slow(monkeypatch):
 def test_two_hosts_print_one_table_and_name_the_host_that_fails(tmp_path):
     """Each host works in a folder of its own, so the second cannot find the checkpoint."""
     script = (
-        "import os, sys; from graphprompt.cli import main; from graphprompt.runs import doctor;"
+        "import os, sys; from graphprompt.cli import main; from graphprompt.tools import doctor;"
         "doctor.rates._SECONDS = 0.1; os.chdir(os.path.join(sys.argv[1], sys.argv[-1]));"
         "sys.exit(main(sys.argv[2:]))"
     )

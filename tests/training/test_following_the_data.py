@@ -35,7 +35,7 @@ def begun(folder, config, side=224):
 
 def options(side, *overrides):
     config = load_config(None, overrides)
-    return method_class(config.method).task.fitted(config, summary(side)).model.options
+    return method_class(config.method).task.fit_to_data(config, summary(side)).model.options
 
 
 @pytest.mark.parametrize(

@@ -12,17 +12,17 @@ import numpy as np
 import pytest
 from jax.sharding import PartitionSpec
 
-from gcr_jax.attention import attend
-from gcr_jax.fused_attention import fused_attention
+from gcr_jax._internal.attention import attend
+from gcr_jax._internal.fused_attention import fused_attention
 from graphprompt.data import Preprocessing
 from graphprompt.methods import load_config
-from graphprompt.methods.classifying.classifier import Classifier
+from graphprompt.methods.base.classifying.classifier import Classifier
 from graphprompt.runs.exporting.program import trace_program
-from graphprompt.runs.planning.shapes import imagined_data
-from graphprompt.runs.planning.steps import abstract_step
 from graphprompt.runs.prediction import Predictor
 from graphprompt.runtime.devices import compute_dtype, use_most_gpu_memory
 from graphprompt.runtime.flops import count_flops
+from graphprompt.tools.planning.shapes import imagined_data
+from graphprompt.tools.planning.steps import abstract_step
 from graphprompt.training.task import DataSummary
 from tests.kernels.plain import normal
 

@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 
 from graphprompt.methods import load_config
+from graphprompt.methods.base.pair_scores import cohesion
 from graphprompt.methods.gcr.config import GCRConfig
-from graphprompt.methods.gcr.pseudo_pairs import guess_pairs
-from graphprompt.methods.pair_scores import cohesion
+from graphprompt.methods.gcr.pseudo_pairs import find_pairs
 from graphprompt.methods.promptcal.affinity import AffinityStage
 from graphprompt.runs.tasks import create_task
 from graphprompt.runs.training import train_task
@@ -66,7 +66,7 @@ def test_semiag_pairs_the_members_of_clear_clusters():
     settings = GCRConfig(unlabelled="semiag", memory_size=60, neighbours=8)
 
     def guess(x, images):
-        return guess_pairs(settings, np.zeros((8, 4)), x, np.full(8, -1), images, memory).mask
+        return find_pairs(settings, np.zeros((8, 4)), x, np.full(8, -1), images, memory).mask
 
     images = np.arange(16).reshape(2, 8) % 15  # the first and the last row show one image
     mask = jax.jit(jax.vmap(guess, axis_name=AXIS))(points[:16].reshape(2, 8, 8), images)

@@ -7,7 +7,7 @@ from flax import nnx
 
 from gcr_jax import list_taps, with_taps
 from graphprompt import UserError, load_export, train
-from graphprompt.methods.classifying.classifier import build_network
+from graphprompt.methods.base.classifying.classifier import build_network
 from graphprompt.runs.exporting import export
 from graphprompt.runs.tasks import create_task
 from graphprompt.runtime.devices import AXIS

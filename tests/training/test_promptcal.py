@@ -5,8 +5,8 @@ import pytest
 
 import promptcal_jax as kernels
 from graphprompt.methods import load_config
-from graphprompt.methods.discovering import scores
-from graphprompt.methods.pair_scores import pair_quality
+from graphprompt.methods.base.discovering import scores
+from graphprompt.methods.base.pair_scores import pair_quality
 from graphprompt.methods.promptcal.affinity import affinity_sizes
 from graphprompt.runs.prediction import Predictor
 from graphprompt.runs.tasks import create_task
@@ -35,7 +35,7 @@ def pretrained(monkeypatch):
     model = kernels.PromptedViT(shape, num_prompts=0)
     params = jax.jit(model.init)(jax.random.key(5), np.zeros((1, 8, 8, 3)))["params"]
     encoder = kernels.ViTEncoder(shape)
-    monkeypatch.setattr("graphprompt.methods.pretrained.load_encoder", lambda *_: encoder)
+    monkeypatch.setattr("graphprompt.methods.base.pretrained.load_encoder", lambda *_: encoder)
     monkeypatch.setattr(kernels.ViTEncoder, "variables", lambda _: {"params": params})
     image_format = kernels.ImageFormat(8, 8, (0.5,) * 3, (0.5,) * 3)
     monkeypatch.setattr(kernels.ViTEncoder, "image_format", image_format)

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from graphprompt.discovery.output import OutputFolder
+from graphprompt.discovery.project.folder import OutputFolder
 from graphprompt.methods import stored_config
 from graphprompt.runs.prediction import Predictor
 from graphprompt.runs.tasks import create_task

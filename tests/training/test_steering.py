@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from gcr_jax.platforms import by_platform
+from gcr_jax._internal.platforms import by_platform
 from graphprompt.cli import main
 from graphprompt.runs.tasks import create_task
 from graphprompt.runs.training import train, train_task

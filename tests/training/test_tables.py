@@ -11,9 +11,9 @@ import scipy.stats
 from graphprompt.cli import main
 from graphprompt.config.tables import list_tables, load_table
 from graphprompt.methods import stored_config
-from graphprompt.runs import cells
-from graphprompt.runs.table import TableRuns
 from graphprompt.runtime.errors import Diverged
+from graphprompt.tools import cells
+from graphprompt.tools.table import TableRuns
 from graphprompt.training.run_folder import RunFolder
 from tests import manual
 from tests.training import tiny
@@ -71,12 +71,12 @@ def test_built_in_tables_are_valid_and_in_the_manual(name, tmp_path):
     runs = TableRuns(table, ["seed=0"], str(tmp_path))
     assert len({cell.config.model_dump_json() for cell in runs.cells}) == len(runs.cells)
     count = len(runs.cells) * len(table.seeds)
-    assert re.search(rf"^\| `{name}` .* {count} \|$", manual.read("docs/tables.md"), re.M)
+    assert re.search(rf"^\| `{name}` .* {count} \|$", manual.read("docs/training.md"), re.M)
 
 
 def test_the_manuals_table_file(tmp_path):
     file = tmp_path / "table.yaml"
-    file.write_text(re.search(r"```yaml\n(.*?)```", manual.read("docs/tables.md"), re.S)[1])
+    file.write_text(re.search(r"```yaml\n(title.*?)```", manual.read("docs/training.md"), re.S)[1])
     runs = TableRuns(load_table(str(file)), [], str(tmp_path))
     assert runs.cells[-1].config.gcr.placement == ("stem", "pool")
     assert "| 68.32 | +2.37 |" in runs.text()
@@ -141,6 +141,13 @@ def test_a_gain_counts_only_the_seeds_that_both_arms_finished(trained, tmp_path,
     assert status("table own.yaml --out t --no-train") == 0
     assert not trained
     assert re.search(r"narrow \| late \| 3 of 3 \|.*\| \+1.50 ± ", capsys.readouterr().out)
+
+
+def test_a_table_can_be_looked_at_without_a_folder(trained, capsys):
+    assert status("table own.yaml") == 2
+    assert status("table own.yaml --no-train") == 0
+    assert "| narrow | plain | 0 of 3 |" in capsys.readouterr().out
+    assert not trained
 
 
 def test_a_changed_recipe_is_stated_and_never_mixed_with_another(trained, capsys):

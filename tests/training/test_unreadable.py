@@ -12,7 +12,7 @@ from PIL import Image
 from graphprompt import Benchmark, cli, data
 from graphprompt.config import DataConfig
 from graphprompt.data.images import UnreadableImage
-from graphprompt.methods.discovering.benchmark import load_split
+from graphprompt.methods.base.discovering.benchmark import load_split
 from graphprompt.runs.exporting import evaluate_export, export, load_export
 from graphprompt.runs.listing import Listing, parts_of, run_outputs
 from graphprompt.runs.prediction import Predictor

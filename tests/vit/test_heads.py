@@ -7,7 +7,7 @@ import pytest
 from scipy.special import erf
 
 from promptcal_jax import PromptCALModel, PromptedViT, ViTShape
-from promptcal_jax.heads import ProjectionHead
+from promptcal_jax.models.heads import ProjectionHead
 
 KEY = jax.random.key(0)
 SHAPE = ViTShape(width=8, depth=1, heads=2, mlp_width=8, patch_size=2, position_grid=2)

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from promptcal_jax import load_encoder, load_pretrained
+from promptcal_jax import load_encoder
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +41,7 @@ def test_all_mismatches_are_reported_together(checkpoint):
     checkpoint.weights["encoder.layer.0.mlp.fc1.weight"] = np.zeros((8, 16), np.float32)
     checkpoint.weights["encoder.layer.3.norm1.bias"] = np.zeros(8, np.float32)
     with pytest.raises(ValueError, match="do not fit") as error:
-        load_pretrained(checkpoint.save())
+        load_encoder(checkpoint.save()).variables()
     assert str(error.value).split("\n  ")[1:] == [
         "misshapen: encoder.layer.0.mlp.fc1.weight is (8, 16), not (16, 8)",
         "missing: encoder.layer.1.norm2.bias",
@@ -50,12 +50,14 @@ def test_all_mismatches_are_reported_together(checkpoint):
 
 
 def test_a_classifier_in_bfloat16_gives_its_backbone_in_float32(checkpoint):
-    _, exact = load_pretrained(checkpoint.save())
+    exact = load_encoder(checkpoint.save()).variables()["params"]
     weights = {f"dinov2.{name}": x for name, x in checkpoint.weights.items()}
     weights["classifier.bias"] = np.zeros(10)
     checkpoint.weights = {name: x.astype(jnp.bfloat16) for name, x in weights.items()}
     expected = jax.tree.map(lambda x: x.astype(jnp.bfloat16).astype(np.float32), exact)
-    chex.assert_trees_all_equal(load_pretrained(checkpoint.save())[1], expected, strict=True)
+    chex.assert_trees_all_equal(
+        load_encoder(checkpoint.save()).variables()["params"], expected, strict=True
+    )
 
 
 @pytest.mark.parametrize(
@@ -74,7 +76,7 @@ def test_a_classifier_in_bfloat16_gives_its_backbone_in_float32(checkpoint):
 def test_an_unusable_config(checkpoint, change, message):
     checkpoint.config |= change
     with pytest.raises(ValueError, match=f"Cannot use .*config.json: .*{message}"):
-        load_pretrained(checkpoint.save())
+        load_encoder(checkpoint.save()).variables()
 
 
 @pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
@@ -82,20 +84,20 @@ def test_a_truncated_or_missing_file(checkpoint, name):
     path = checkpoint.save() / name
     path.write_bytes(path.read_bytes()[:-20])
     with pytest.raises(ValueError, match=f"Cannot (use|read) .*{name}"):
-        load_pretrained(checkpoint.folder)
+        load_encoder(checkpoint.folder).variables()
     path.unlink()
     with pytest.raises(ValueError, match=f"has no {name}"):
-        load_pretrained(checkpoint.folder)
+        load_encoder(checkpoint.folder).variables()
 
 
 def test_a_name_is_downloaded_once(checkpoint, downloads, monkeypatch):
-    expected = load_pretrained(checkpoint.save())[1]
-    chex.assert_trees_all_equal(load_pretrained("lab/tiny")[1], expected)
+    expected = load_encoder(checkpoint.save()).variables()["params"]
+    chex.assert_trees_all_equal(load_encoder("lab/tiny").variables()["params"], expected)
     assert set(downloads) == {"config.json", "model.safetensors"}
     downloads.clear()
     cached = checkpoint.folder.joinpath
     monkeypatch.setattr(hub, "try_to_load_from_cache", lambda _, n, revision: str(cached(n)))
-    chex.assert_trees_all_equal(load_pretrained("lab/tiny")[1], expected)
+    chex.assert_trees_all_equal(load_encoder("lab/tiny").variables()["params"], expected)
     assert not downloads
 
 
@@ -112,7 +114,7 @@ def test_a_gated_model_says_how_to_get_access():
 
 
 def test_shards_load_as_one_file(checkpoint):
-    expected = load_pretrained(checkpoint.save())[1]
+    expected = load_encoder(checkpoint.save()).variables()["params"]
     (checkpoint.folder / "model.safetensors").unlink()
     homes = {name: f"{i % 2}.safetensors" for i, name in enumerate(checkpoint.weights)}
     for file in set(homes.values()):
@@ -120,13 +122,13 @@ def test_shards_load_as_one_file(checkpoint):
         safetensors.numpy.save_file(shard, checkpoint.folder / file)
     index = json.dumps({"weight_map": homes})
     (checkpoint.folder / "model.safetensors.index.json").write_text(index)
-    chex.assert_trees_all_equal(load_pretrained(checkpoint.folder)[1], expected)
+    chex.assert_trees_all_equal(load_encoder(checkpoint.folder).variables()["params"], expected)
 
 
 def test_a_repository_without_safetensors_is_asked_for_its_bin(checkpoint, downloads):
     (checkpoint.save() / "model.safetensors").unlink()
     with pytest.raises(ValueError, match=r"has no .* or pytorch_model\.bin"):
-        load_pretrained("lab/tiny")
+        load_encoder("lab/tiny").variables()
     assert downloads[-1] == "pytorch_model.bin"
 
 
@@ -136,7 +138,7 @@ def test_a_repository_without_safetensors_is_asked_for_its_bin(checkpoint, downl
 )
 def test_an_unknown_source_names_the_known_ones(source, message):
     with pytest.raises(ValueError, match=f"{message}.*facebook/dinov2-small"):
-        load_pretrained(source)
+        load_encoder(source).variables()
 
 
 def test_a_well_known_shape_needs_no_download(downloads):

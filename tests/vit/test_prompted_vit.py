@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 
 from gcr_jax import with_taps
-from promptcal_jax import PromptedViT, ViTShape, load_pretrained
-from promptcal_jax.vit import Tokens
+from promptcal_jax import PromptedViT, ViTShape, load_encoder
+from promptcal_jax.models.vit import Tokens
 
 SHAPE = ViTShape(width=8, depth=2, heads=2, mlp_width=16, patch_size=2, position_grid=2)
 KEY = jax.random.key(0)
@@ -51,7 +51,8 @@ def pillow_bicubic(table, rows, columns):
     indirect=["checkpoint"],
 )
 def test_matches_the_plain_implementation(checkpoint, num_prompts, size, resize):
-    shape, params = load_pretrained(checkpoint.save())
+    encoder = load_encoder(checkpoint.save())
+    shape, params = encoder.shape, encoder.variables()["params"]
     images, prompts = normal(2, *size, 3), normal(shape.depth, num_prompts, shape.width)
     if num_prompts:
         params["prompts"] = prompts
@@ -124,7 +125,8 @@ def test_bad_arguments(build, message):
 
 
 def test_pretrained_weights_refuse_images_of_other_channels(checkpoint):
-    shape, params = load_pretrained(checkpoint.save())
+    encoder = load_encoder(checkpoint.save())
+    shape, params = encoder.shape, encoder.variables()["params"]
     with pytest.raises(ValueError, match=r"weights are for 3 channels.*\(2, 3, 6, 6\)"):
         PromptedViT(shape, 0).apply({"params": params}, normal(2, 3, 6, 6))
 

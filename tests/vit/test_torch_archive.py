@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from promptcal_jax import load_pretrained
+from promptcal_jax import load_encoder
 from promptcal_jax.encoders.torch_archive import read_state_dict
 
 
@@ -35,11 +35,11 @@ def write(path, entries, storages, byteorder="little"):
 
 
 def test_a_bin_gives_the_same_parameters_as_safetensors(checkpoint):
-    expected, weights = load_pretrained(checkpoint.save())[1], checkpoint.weights
+    expected, weights = load_encoder(checkpoint.save()).variables()["params"], checkpoint.weights
     (checkpoint.folder / "model.safetensors").unlink()
     entries = {n: tensor(n, x.shape, tuple(s // 4 for s in x.strides)) for n, x in weights.items()}
     write(checkpoint.folder / "pytorch_model.bin", entries, weights)
-    chex.assert_trees_all_equal(load_pretrained(checkpoint.folder)[1], expected)
+    chex.assert_trees_all_equal(load_encoder(checkpoint.folder).variables()["params"], expected)
 
 
 def test_a_strided_view_in_bfloat16(tmp_path):

@@ -1,4 +1,5 @@
-# docs/gcr-study.md. The rows read different data sets, so train each with --rows and its data.path.
+# The GCR study in benchmarks/README.md. The rows read different data sets, so train each row
+# separately, with --rows and its data.path.
 title: Our study of GCR, at the size of one CPU core
 seeds: [1, 2, 3, 4]
 figures: [accuracy, cohesion, separation]

@@ -1,9 +1,10 @@
-"""Each image's label, from its folder, a label file or a sequence. None is unlabelled.
+"""Reads each image's label from its folder, a label file or a sequence. None means unlabelled.
 
-An input with one sensible reading is read so. One with two is refused, with the option that settles
-it. For a label file, `formats` makes cells, `columns` and `label_column` find the paths and the
-labels, `verdicts` the rows that are denied, and `matching` each row's image. `folders` reads
-sub-folders. Whatever their source, `classes` decides which labels name a class.
+An input with one sensible interpretation is accepted. An ambiguous input is refused, and the error
+names the option that settles it. For a label file, `formats` reads the cells, `columns` and
+`label_column` find the paths and the labels, `verdicts` finds the rejected rows, and `matching`
+finds each row's image. `folders` reads labels from sub-folders. For every source, `classes` decides
+which labels name a class.
 """
 
 from graphprompt.data.labels.classes import settle_classes

@@ -32,9 +32,11 @@ def is_missing(name: str) -> bool:
 def settle_classes(
     labels: Labels, origin: str, options: LabelOptions, are_cells: bool = False
 ) -> tuple[Labels, dict[str, str]]:
-    """Returns each label's class, and by heading, what was read otherwise than it is written.
+    """Turns labels as written into class names, with None for those that mean "no label".
 
-    Stops at a name that may or may not be a class.
+    Also returns notes for the user, by heading, on which labels were dropped or merged. Raises a
+    `UserError` for a label that may or may not be a class, such as `unknown`. `are_cells` says that
+    the labels come from a file, where a cell may hold a list of keywords.
     """
     texts = collections.Counter(filter(None, labels))
     names, sizes = {text: _name(text, options) for text in texts}, collections.Counter[str]()
@@ -71,12 +73,14 @@ def _name(text: str, options: LabelOptions) -> str | None:
 
 
 def _is_doubtful(name: str, names: KeysView[str]) -> bool:
-    if name in ("-1", "-1.0"):  # one of -1 and 1, or on a scale
+    """Whether `name` could be either a class or a way to write "no label", given all `names`."""
+    if name in ("-1", "-1.0"):  # a class in a -1/+1 coding, or a point on a scale
         return bool(names & {"-2", "-2.0", "+1"}) or {*names} - {name} in ({"1"}, {"1.0"})
     if name in ("NA", "na"):  # Namibia or North America, or a syllable
         pattern = "[A-Z]{2}" if name == "NA" else "[a-z]{1,2}|[a-z]{2}[iu]"
         return len(names) > 2 and all(re.fullmatch(pattern, other) for other in names)
-    if is_missing(name):  # a sign among signs, or among letters and digits
+    # a symbol such as "-" may be a class if the other classes are symbols or single characters
+    if is_missing(name):
         is_alphabet = len(name) == 1 and len(names) > 12 and all(len(x) == 1 for x in names)
         return not name[0].isalnum() and (is_alphabet or bool(names & {"+", "!", "/", "="}))
     if name == "0":  # what a spreadsheet's lookup makes of an empty cell
@@ -87,9 +91,10 @@ def _is_doubtful(name: str, names: KeysView[str]) -> bool:
 
 
 def keyword_lists(free: list[str], names: KeysView[str]) -> list[str]:
-    """Returns the labels that are made of parts which also occur otherwise.
+    """Returns the labels in `free` that look like lists, since their parts also occur elsewhere.
 
-    The names of a taxonomy such as `felidae;lynx` share parts too, but each part keeps its place.
+    The names of a taxonomy such as `felidae;lynx` share parts too, but each part keeps its
+    position.
     """
     parts = {name: [*filter(None, re.split(" ?[,;|] ?", name))] for name in free}
     uses: dict[str, set[int | str]] = collections.defaultdict(set)
@@ -112,7 +117,11 @@ def keyword_lists(free: list[str], names: KeysView[str]) -> list[str]:
 def _joined(
     names: list[str], sizes: collections.Counter[str], origin: str, options: LabelOptions
 ) -> dict[str, str]:
-    """Gives `Roe deer` and `roe_deer` the commoner spelling. `A` and `a` may be two classes."""
+    """Maps each rarer spelling, such as `roe_deer`, to the commonest one, such as `Roe deer`.
+
+    Spellings that differ in a word of one or two letters, such as `A` and `a`, are refused, since
+    they may be two classes.
+    """
     spellings = collections.defaultdict(list)
     for name in sorted(names, key=lambda name: -sizes[name]):
         key = re.sub(r"(?<=[^\W\d])[ _-](?=[^\W\d])", " ", folded(name))

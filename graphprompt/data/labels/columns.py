@@ -28,7 +28,7 @@ _SAMPLE_ROWS = 2000
 
 
 class MissingColumn(UserError):
-    """A column that the user named is not in the file."""
+    """The label file has no column with the name that the user gave."""
 
 
 def cell(cells: Sequence[str], column: int) -> str:
@@ -43,10 +43,10 @@ class Columns:
     """The header and the data rows of one table.
 
     Attributes:
-        header: the header's cells; empty if there is none.
-        records: the data rows, also those that sorting has put above the header.
-        matches: how many different images each column names, in a sample of the rows.
-        given, check: the further columns of assignments.csv, if this is that sheet.
+        header: The header's cells; empty if there is no header.
+        records: The data rows, including any that sorting has put above the header.
+        matches: For each column, how many different images it names in a sample of the rows.
+        given, check: The positions of these columns if the file is an assignments.csv, else None.
     """
 
     def __init__(
@@ -115,7 +115,7 @@ class Columns:
         )
 
     def paths(self) -> list[int]:
-        """Returns the column that names the image, after any that name its folders."""
+        """Returns the columns that make up a path: any folder columns, then the file's column."""
         if self.options.path_column:
             chosen = self.chosen(self.options.path_column)
         else:
@@ -123,7 +123,7 @@ class Columns:
         return chosen if len(chosen) > 1 else [*self._folder_column(chosen[0]), *chosen]
 
     def _has_row_names(self) -> bool:
-        """R puts a number or a name before each row, and nothing for it before the header."""
+        """Whether each row starts with a row name that has no header cell, as R writes tables."""
         is_numbered = self.matches.keys() - {0} and "".join(self.values(0)).isdecimal()
         is_unnamed = is_numbered or key_of(self.header[0]) not in PATH_HEADERS
         return bool(is_unnamed and self.header[-2:-1] != [""] and all(self.values(self.width - 1)))
@@ -136,7 +136,7 @@ class Columns:
         return +counts
 
     def _named_header(self, records: Sequence[Record]) -> int | None:
-        """Finds the first row with the user's names, or with the usual ones for path and label."""
+        """Finds the first row with the column names that the user gave, or else the usual names."""
         given = filter(None, (self.options.path_column, self.options.label_column))
         wanted = [{key_of(x), key_of(x.split(",")[0])} for x in given if not x[0].isdecimal()]
         for position, (_, cells) in enumerate(records):
@@ -147,7 +147,11 @@ class Columns:
         return None
 
     def _path_column(self) -> int:
-        """Numbers may be a tool's own ids, which match 1.jpg by chance, so names outrank them."""
+        """Finds the column that names the images.
+
+        A column of file names is preferred to a column of numbers, which may be a tool's own ids
+        and match 1.jpg by chance.
+        """
         sample, named = _sample(self.records), self.named(*PATH_HEADERS)
         texts = [[cell(cells, at).strip() for _, cells in sample] for at in range(self.width)]
         most = max(self.matches.values(), default=0)
@@ -178,7 +182,8 @@ class Columns:
                     raise self.unclear("path", why)
                 return usual[0]
         if not by_name and named and best not in [*named, *files]:
-            return named[0]  # a count or an age, which fits 1.jpg
+            # `best` holds numbers such as counts or ages, which match 1.jpg by chance
+            return named[0]
         return best
 
     def no_rows(self) -> UserError:
@@ -192,7 +197,11 @@ class Columns:
         )
 
     def _folder_column(self, path: int) -> list[int]:
-        """Returns a folder column that fits the images, or any that tells namesakes apart."""
+        """Returns the column of folders that completes the file names, or an empty list.
+
+        It is either a column with a usual header whose paths match images, or any column that tells
+        images of the same name apart.
+        """
         sample, find = _sample(self.records), self.images.find
 
         def identified(columns: list[int], is_anywhere: bool = False) -> set[int]:

@@ -1,4 +1,4 @@
-"""Labels from the names of the images' folders, and the parts of a split above the classes."""
+"""Reads labels from the images' folders, and recognises split folders such as train/ and test/."""
 
 import collections
 import itertools
@@ -36,14 +36,17 @@ _Folders = tuple[str, ...]
 
 
 class Layout(NamedTuple):
-    """Each image's label as written, and its top folder if that is a part of a split."""
+    """Each image's label as written, and its top folder if the top folders are a split."""
 
     labels: Labels
     parts: list[str | None]
 
 
 def split_of(name: str, is_plain: bool = True) -> str | None:
-    """Returns the part of a split that `Training`, `val2017` or, unless plain, `seg_test` is."""
+    """Returns "train", "test", "val" or "predict" for a name such as `Training` or `val2017`.
+
+    Other names give None. Unless `is_plain`, the name may have further words, as `seg_test` has.
+    """
     words = [w for w in words_of(name) if not w.isdecimal() and w not in {*CONTAINERS, "set"}]
     if is_plain and len(words) != 1:
         return None
@@ -51,10 +54,11 @@ def split_of(name: str, is_plain: bool = True) -> str | None:
 
 
 def folder_layout(names: Sequence[str], options: LabelOptions, are_classes: bool = True) -> Layout:
-    """Takes the folder at `options.label_level`, or by default the first that can be a class.
+    """Finds each image's class folder and split folder.
 
-    It stops where the classes could be other folders. Unless the folders `are_classes`, only the
-    parts count.
+    The class is the folder at `options.label_level`, or by default the first that can be a class.
+    Raises a `UserError` if it is unclear which level holds the classes. With `are_classes` false,
+    the labels come from a file, and only the result's `parts` are meaningful.
     """
     folders = [name.rpartition("/")[0] for name in names]
     whole = {x: tuple(filter(None, map(clean_label, x.split("/")))) for x in {*folders}}
@@ -115,7 +119,7 @@ def _is_split(tree: set[_Folders], wrappers: int, has_level: bool, options: Labe
 
 
 def _below_splits(tree: dict[str, _Folders], options: LabelOptions) -> dict[str, _Folders]:
-    """Drops each part's folder and what wraps all of it, as in test/test/ or test/images/."""
+    """Strips each split folder, and any wrapper inside it, as in test/test/ or test/images/."""
     by_top = collections.defaultdict[str, dict[str, _Folders]](dict)
     for folder, parts in tree.items():
         if parts and split_of(parts[0], False):
@@ -133,7 +137,7 @@ def _below_splits(tree: dict[str, _Folders], options: LabelOptions) -> dict[str,
 
 
 def _check_classes(tree: set[_Folders], deeper: int, options: LabelOptions) -> None:
-    """Stops if the folders are named like no classes, or if their sub-folders could be them."""
+    """Refuses folders that are not named like classes, or whose sub-folders could be classes."""
     tops = {parts[0] for parts in tree}
     pairs = {x[:2] for x in tree if x[1:] and not (_is_no_class(x[1]) or split_of(x[1]))}
     counts = collections.Counter(inner for _, inner in pairs)
@@ -154,8 +158,8 @@ def _check_classes(tree: set[_Folders], deeper: int, options: LabelOptions) -> N
         if len(odd) == len(tops) and not options.in_config:
             remedy = "--labels none"
         raise UserError(
-            f"The folders {_some(odd)} would be classes, and are not named like any. {keep} If "
-            f"their images are unlabelled, add {remedy}."
+            f"The folders {_some(odd)} would become classes, but are not named like classes. "
+            f"{keep} If their images are unlabelled, add {remedy}."
         )
 
 

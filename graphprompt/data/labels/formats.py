@@ -27,7 +27,8 @@ SUPPORTED = "Labels are read from CSV, a workbook, Parquet, JSON Lines or COCO's
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _CSV = """header=false, all_varchar=true, null_padding=true, parallel=false, comment='', quote='"',
     escape='"', max_line_size=$size, buffer_size=$size"""
-_END = "end"  # a last row, since DuckDB drops all that follows an open quote in silence
+# an extra last row: DuckDB silently drops all after an open quote, so its absence reveals one
+_END = "end"
 _FILE_AND_REST = re.compile(
     rf"(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})):?\s+(.*)|(\S*)\s*(.*)", re.IGNORECASE
 )
@@ -58,7 +59,8 @@ def readings(file: Path) -> Iterator[dict[str, list[Record]]]:
         return
     if re.search("\0[^\0\x1a]", text := decode(raw)):
         raise UserError(f"{file} is not a text file, or holds a NUL. {SUPPORTED}")
-    text = re.sub("[\0\x1a\ufeff]", "", re.sub("\r\n?", "\n", text))  # as joined files have them
+    # concatenated files contain these
+    text = re.sub("[\0\x1a\ufeff]", "", re.sub("\r\n?", "\n", text))
     if re.match(r"\s*<[?!]?\w+[\s>]", text):
         raise UserError(
             f"{file} is XML, such as CVAT's or Pascal VOC's annotations. Export them as COCO, or "
@@ -81,7 +83,7 @@ def _database() -> Any:
 
 
 def _rows(file: Path, content: bytes, query: str, **values: Any) -> Iterator[tuple]:
-    """Runs a query on a copy of the content, since DuckDB takes a path for a pattern."""
+    """Runs a query on a temporary copy of the content, since DuckDB treats a path as a glob."""
     import duckdb
 
     with tempfile.TemporaryDirectory() as folder, _database().cursor() as cursor:
@@ -113,7 +115,10 @@ def _check_unpacked(file: Path, size: int) -> None:
 
 
 def _separated(file: Path, text: str) -> Iterator[list[Record]]:
-    """DuckDB's guess at the separator is wrong where labels hold another, so the rest follow."""
+    """Yields the rows for each possible separator, starting with DuckDB's guess.
+
+    The guess can be wrong if the labels contain another separator.
+    """
     content, lines, guess, failure = f"{text}\n{_END}".encode(), text.split("\n"), ",", None
     with contextlib.suppress(UserError):
         sniff = f"select Delimiter from sniff_csv($file, strict_mode=false, {_CSV})"
@@ -137,7 +142,8 @@ def _separated(file: Path, text: str) -> Iterator[list[Record]]:
 def _listed(lines: Sequence[str]) -> list[Record]:
     """Reads lines such as `my cat.jpg tabby cat`, in which only the suffix ends the file's name.
 
-    What follows is several cells if a header names each, or if one is a number or part of a split.
+    The rest of a line is one label, or several cells if the file has a header, or if one position
+    always holds a number or a split's name.
     """
     found = {at: _FILE_AND_REST.match(x.strip()[:5000]) for at, x in enumerate(lines, 1)}
     rows = {at: (x[1] or x[3], x[2] or x[4] or "") for at, x in found.items() if x and x[0]}
@@ -154,7 +160,7 @@ def _listed(lines: Sequence[str]) -> list[Record]:
 
 
 def _numbered(file: Path, rows: Iterable[tuple], lines: Sequence[str]) -> list[Record]:
-    """Finds each row's line. DuckDB leaves out empty lines, and a cell may hold several."""
+    """Pairs each row with its line number. DuckDB skips empty lines, and cells may span lines."""
     records, line = [], 0
     for row in rows:
         while line < len(lines) and not lines[line]:
@@ -197,7 +203,7 @@ def _worksheets(file: Path, raw: bytes) -> dict[str, list[Record]]:
 
 
 def _check_extent(file: Path, book: zipfile.ZipFile) -> None:
-    """calamine allocates every cell up to the last one with a value, so look at those first."""
+    """Refuses an oversized workbook before calamine allocates every cell up to the last value."""
     if "xl/workbook.bin" in book.namelist():
         raise UserError(f"{file} is a binary workbook. Save it as .xlsx or CSV.")
     parts = [part for part in book.infolist() if part.filename.endswith(".xml")]

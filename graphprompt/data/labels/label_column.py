@@ -1,4 +1,4 @@
-"""Which columns hold the labels. A header proposes one, and its values must bear that out."""
+"""Finds the columns of labels. The header suggests a column, and its values must confirm it."""
 
 import collections
 import re
@@ -16,7 +16,7 @@ _OTHER_FACTS = {
     *("split", "partition", "fold", "width", "height", "size", "confidence", "license", "note"),
 }
 _ALSO_CLASS_NAMES = ("tag", "type", "species", "breed")
-_MANY = 5  # rows, from which on all alike or all different is no accident
+_MANY = 5  # from this many rows on, labels that are all equal or all different are suspicious
 _NO_CLASSES = {
     "measurements": re.compile(r"-?\d*[.,]\d*[1-9]\d*(e-?\d+)?"),
     "dates or times": re.compile(r"\d{4}[-/:]\d\d[-/:]\d\d.*|\d\d?[/.]\d\d?[/.]\d{4}.*|\d+:\d\d.*"),
@@ -26,7 +26,7 @@ _NO_CLASSES = {
 
 
 def label_columns(columns: Columns, paths: Sequence[int]) -> list[int]:
-    """Returns the column of labels, or the one-hot columns. If there is a choice, stops."""
+    """Returns the column of labels, or the one-hot columns. Refuses an unclear choice."""
     if columns.options.label_column:
         return columns.chosen(columns.options.label_column)
     named = [at for at in columns.named(*LABEL_HEADERS) if at not in paths]
@@ -59,7 +59,10 @@ def label_columns(columns: Columns, paths: Sequence[int]) -> list[int]:
 
 
 def _doubt(cells: Sequence[str], many: int) -> str | None:
-    """Says why a column's values are no classes, if they are not."""
+    """Describes what a column holds if its values cannot be classes, and otherwise returns None.
+
+    A column with a single value is doubted if it has at least `many` rows.
+    """
     counts = collections.Counter(cells)
     values = [value for value in counts if value and not is_missing(value)]
     rows = sum(counts[value] for value in values)
@@ -68,7 +71,7 @@ def _doubt(cells: Sequence[str], many: int) -> str | None:
     if len(counts.keys() - {""}) == 1 and rows >= many:
         return "one value in all rows"
     if len(values) == rows >= _MANY and not keyword_lists(values, counts.keys()):
-        return "another value in each row"
+        return "a different value in each row"
     if all(split_of(value) for value in values):
         return "the parts of a split"
     if all(map(is_file_name, values)) or max(map(len, values)) > 1000:
@@ -78,7 +81,7 @@ def _doubt(cells: Sequence[str], many: int) -> str | None:
 
 
 def _determines(first: Sequence[str], second: Sequence[str]) -> bool:
-    """Whether the second column only repeats the first, under other names or more coarsely."""
+    """Whether the second column only repeats the first, under other names or in coarser classes."""
     pairs, names = {pair for pair in zip(first, second, strict=True) if pair[1]}, {*first}
     is_renaming = len(pairs) == len(dict(pairs)) and all(a for a, _ in pairs)
     return is_renaming and not any(a != b and b in names for a, b in pairs)

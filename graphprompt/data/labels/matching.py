@@ -29,7 +29,7 @@ from graphprompt.runtime.errors import UserError
 
 
 class LabelFile(NamedTuple):
-    """Each image's label, the entries by image, and by heading, how the file was understood."""
+    """Each image's label, the file's entry for each image, and notes on how it was read."""
 
     labels: Labels
     entries: dict[int, Entry]
@@ -39,7 +39,7 @@ class LabelFile(NamedTuple):
 def read_label_file(
     file: Path, images: ImageIndex, options: LabelOptions | None = None, root: Path | None = None
 ) -> LabelFile:
-    """Reads the labels of `images`, which lie in `root`. Lists the rows that give none."""
+    """Reads the labels of `images`, which lie in `root`. Warns of the rows that it cannot use."""
     options = options or LabelOptions()
     table = read_table(file, images, options)
     entries = interpret(table.rows, file)
@@ -64,7 +64,7 @@ def read_label_file(
             f"{listing('The rows', missing)[0]}\n{table.columns.listing()}"
         )
     labels, facts = [options.label(entry.label) for _, entry in matched], dict[str, str]()
-    if table.columns.check is None:  # the names in a discovery's own sheet are settled
+    if table.columns.check is None:  # class names in an assignments.csv need no cleaning
         labels, facts = settle_classes([x.label for _, x in matched], str(file), options, True)
     named = collections.defaultdict(list)
     for (image, entry), label in zip(matched, labels, strict=True):
@@ -84,7 +84,10 @@ def read_label_file(
 def _matches(
     file: Path, paths: Sequence[str], images: ImageIndex, options: LabelOptions, root: Path | None
 ) -> tuple[list[Sequence[int]], str]:
-    """Returns each path's images, and a folder that some paths name in place of the images'."""
+    """Returns the images that each path could mean, and the paths' commonest leading folders.
+
+    The caller suggests those folders as `path_prefix` if nothing matches.
+    """
     matches = [images.find(path) for path in paths]
     pairs = list(zip(paths, matches, strict=True))
     if options.path_prefix:
@@ -94,7 +97,8 @@ def _matches(
     prefixes = collections.Counter(match.prefix for match in matches if match.images)
     possible = [prefix for prefix in prefixes if not _is_elsewhere(prefix, file, root)]
     own = {prefix for prefix in possible if images.is_own(Match([], prefix))}
-    # A folder called `images` or `photos` has no name that the rows' one folder could contradict.
+    # If all rows lie in one folder, and it or the images' folder has a generic name such as
+    # `images`, the two are taken to be the same.
     ends = {folded(prefix[-1]) for prefix in prefixes if prefix}
     if not own and len(ends) == 1 and {*ends, images.root_name} & CONTAINERS:
         own = {*possible}
@@ -122,7 +126,10 @@ def _within(prefix: str, path: str, match: Match, images: ImageIndex) -> Sequenc
 
 
 def _home(file: Path, matches: Sequence[Match], images: ImageIndex, root: Path | None) -> str:
-    """Returns the folder of namesakes that the file lies in, or is named after."""
+    """Returns the sub-folder to prefer when a name matches several images, or an empty string.
+
+    It is the folder that the label file lies in, or that it is named after, as train.csv is.
+    """
     if all(len(match.images) < 2 for match in matches):
         return ""
     folders = {name.rpartition("/")[0] for name in images.names}
@@ -140,7 +147,10 @@ def _home(file: Path, matches: Sequence[Match], images: ImageIndex, root: Path |
 
 
 def _is_elsewhere(prefix: tuple[str, ...], file: Path, root: Path | None) -> bool:
-    """Whether these folders lead to another folder that exists, or to a sibling such as siteB."""
+    """Whether a path's leading folders point away from `root`.
+
+    They do if they name another existing folder, or a sibling of `root`, as siteB is of siteA.
+    """
     if not prefix or not root:
         return False
     place = "/".join(prefix)
@@ -174,7 +184,7 @@ def _namesakes(
 def _without_conflicts(
     file: Path, named: dict[int, list[Entry]], images: ImageIndex, options: LabelOptions
 ) -> dict[int, Entry]:
-    """An image has a label if its rows give just one, and none of them denies that."""
+    """Chooses an entry for each image. An image whose rows disagree stays unlabelled."""
     chosen, conflicts = {}, []
     for image, entries in named.items():
         entries = [entry for entry in entries if entry.edited] or entries

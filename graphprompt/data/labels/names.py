@@ -1,4 +1,4 @@
-"""Spelling the names of classes, columns and paths alike, and listing them in messages."""
+"""Normalises the names of classes, columns and paths for comparison, and lists them in messages."""
 
 import itertools
 import re
@@ -17,11 +17,12 @@ _LISTED = 10
 
 
 def clean_label(text: str) -> str | None:
-    """Drops stray spaces, and composes accents as keyboards type them. None if empty."""
+    """Drops stray spaces and normalises Unicode to NFC. Returns None if nothing is left."""
     return " ".join(unicodedata.normalize("NFC", text).strip("\ufeff\u200b").split()) or None
 
 
 def folded(text: str) -> str:
+    """Returns a form of the text for comparisons that ignore case and Unicode composition."""
     return unicodedata.normalize("NFC", text.casefold())
 
 
@@ -41,7 +42,7 @@ def path_parts(path: str) -> list[str]:
 
 
 def listing(problem: str, cases: Sequence[str]) -> list[str]:
-    """One message, if there are any cases, with their count and the first of them."""
+    """Returns one message that counts the cases and shows the first few, or none without cases."""
     lines = [f"{problem} ({len(cases):,}):", *(case[:300] for case in cases[:_LISTED])]
     lines += [f"and {len(cases) - _LISTED:,} more"] if len(cases) > _LISTED else []
     return ["\n  ".join(lines)] if cases else []

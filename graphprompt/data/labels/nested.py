@@ -15,7 +15,7 @@ Record = tuple[int, list[str]]  # the line on which a row starts, and its cells
 
 _OPENINGS = ('{"', "[{", '["', "['", "{}", "[]", *(f"[{digit}" for digit in range(10)))
 _MAX_KEYS = 200
-_OTHER_TOOLS = {  # by a key that only their files have
+_OTHER_TOOLS = {  # by a key that only that tool's files have
     "detection_categories": "MegaDetector's output. Export a CSV with each file's class",
     "_via_settings": "a project of VGG's VIA. Export its annotations as CSV",
     "imagePath": "LabelMe's shapes of one image. Convert the folder to COCO",
@@ -56,7 +56,7 @@ def _objects_within(file: Path, whole: dict[str, Any]) -> list[Any]:
         return [{"path": path, "label": label} for label in whole for path in whole[label]]
     if len(lists) == len(values) > 1 and len({*map(len, lists)}) == 1 and not tables:
         return [dict(zip(whole, row, strict=True)) for row in zip(*lists, strict=True)]
-    if tables:  # with all that have such rows, as `train` and `test` do
+    if tables:  # join all lists with the same kind of rows, such as `train` and `test`
         keys = {*max(tables, key=len)[0]}
         return [x for rows in tables if keys <= {*rows[0]} or keys >= {*rows[0]} for x in rows]
     return next((rows for rows in lists if rows and isinstance(rows[0], list)), [whole])

@@ -14,17 +14,18 @@ FILE_OPTIONS = ("path_column", "label_column", "path_prefix", "where")
 
 @dataclasses.dataclass(frozen=True)
 class LabelOptions:
-    """How to read labels. None leaves the choice to the reader.
+    """The user's options for reading labels. An option that is None is detected from the input.
 
     Attributes:
-        path_column: the name, or the number from 1, of the column that names the images.
-        label_column: the same for the column of labels.
-        label_level: which folder below the images' own is the class, counted from 1.
-        no_label: cells and folder names that mean unlabelled, in any case.
-        keep_label: those that are classes as written. `*` keeps lists and spellings apart.
-        path_prefix: the folders that the file's paths lack, or have in front of the images' names.
-        where: conditions such as `status=done,checked`, which a row must meet to give a label.
-        in_config: whether messages name config keys instead of flags.
+        path_column: The column that names the images, by name or by number from 1.
+        label_column: The column of labels, by name or by number from 1.
+        label_level: Which folder below the image folder is the class, counted from 1.
+        no_label: Cells and folder names that mean unlabelled, ignoring case.
+        keep_label: Cells and folder names that are classes exactly as written. `*` keeps similar
+            spellings apart, and accepts labels that look like lists.
+        path_prefix: The folders that the file's paths lack, or have in front of the images' names.
+        where: Conditions such as `status=done,checked`, which a row must meet to give a label.
+        in_config: Whether messages name config keys instead of flags.
     """
 
     path_column: str | None = None
@@ -52,7 +53,7 @@ class LabelOptions:
         return {name: value for name, value in options.items() if value and name != "in_config"}
 
     def label(self, text: str | None) -> str | None:
-        """Returns a cell or folder name without stray spaces, unless it is one of `no_label`."""
+        """Returns a cell or folder name without stray spaces, or None if it is in `no_label`."""
         label = clean_label(text or "")
         return None if label and label.casefold() in self._no_label else label
 

@@ -26,7 +26,7 @@ class Match(NamedTuple):
 
 
 class ImageIndex:
-    """Finds images by their paths, in any case, with either slash, and with or without suffix."""
+    """Finds images by their paths, ignoring case, the kind of slash and a missing suffix."""
 
     def __init__(self, names: Sequence[str], root_name: str = "") -> None:
         self.names, self.root_name = names, folded(root_name)
@@ -57,7 +57,7 @@ class ImageIndex:
         return Match(self._endings.get(name) or self._uploads.get(_sanitised(name), []))
 
     def is_own(self, match: Match) -> bool:
-        """Whether a path's further folders, if it has any, end in the images' own."""
+        """Whether a path has no extra leading folders, or they end in the image folder's name."""
         return not match.prefix or folded(match.prefix[-1]) == self.root_name
 
     def _find(self, path: str, partial: bool = True) -> Match:
@@ -66,18 +66,19 @@ class ImageIndex:
         keys = folded("/".join(parts)).split("/")
         if partial and (images := self._endings.get("/".join(keys))):
             return Match(self._whole(parts, images) or images)
-        # A longer path is cut below the images' own folder if it names that, or else anywhere.
+        # Try dropping leading folders: first up to the image folder's name, then at any point.
         cuts = sorted(range(1, len(parts)), key=lambda at: keys[at - 1] != self.root_name)
-        for first in (0,) if parts[0].startswith("#") else (0, *cuts):  # or it is commented out
+        # a leading # may comment the row out
+        for first in (0,) if parts[0].startswith("#") else (0, *cuts):
             if images := self._whole(parts[first:], self._endings.get("/".join(keys[first:]), [])):
                 return Match(images, tuple(parts[:first]))
         return Match([])
 
     def _whole(self, parts: list[str], images: list[int]) -> list[int]:
-        """Returns those of the images whose whole name this is, in its own case if one has that."""
+        """Returns the images whose whole path is `parts`, preferring an exact match of case."""
         if (name := "/".join(parts)) in self._exact:
             return [self._exact[name]]
-        # The shallowest come first, and thousands of folders may have a namesake.
+        # `images` is sorted by depth. Stop early, as thousands of folders may hold the same name.
         return list(itertools.takewhile(lambda image: self._depths[image] == len(parts), images))
 
     @functools.cached_property
@@ -122,6 +123,6 @@ def without_url_syntax(path: str) -> str:
 
 
 def _sanitised(name: str) -> str:
-    """Upload forms put `_` or `-` for spaces and brackets, or drop the brackets."""
+    """Reduces a file name to its words, since upload forms replace or drop spaces and brackets."""
     stem, _, suffix = name.rpartition(".")
     return "_".join(re.findall(r"[^\W_]+", stem)) + f".{suffix}"

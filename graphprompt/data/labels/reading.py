@@ -31,7 +31,7 @@ def check_options(options: LabelOptions, has_file: bool, has_folders: bool) -> N
 
 
 def read_folders(root: Path, images: ImageIndex, options: LabelOptions) -> LabelFile:
-    """Reads the labels from the sub-folders of `root`, unless a file in it gives others."""
+    """Reads the labels from the sub-folders of `root`. Stops if a label file there disagrees."""
     written = folder_layout(images.names, options).labels
     labels, facts = settle_classes(written, f"the sub-folders of {printable(str(root))}", options)
     if (options.label_level or 1) > 1 and not any(written):
@@ -61,7 +61,7 @@ def _is_result(file: Path) -> bool:
 
 
 def _contradicts(file: Path, root: Path, images: ImageIndex, labels: Labels) -> bool:
-    """Whether a file is a label file which does more than call the same classes by other names."""
+    """Whether a file is a label file that groups the images differently from `labels`."""
     with warnings.catch_warnings(action="ignore"):
         try:
             others = read_label_file(file, images, LabelOptions(), root).labels
@@ -72,7 +72,7 @@ def _contradicts(file: Path, root: Path, images: ImageIndex, labels: Labels) -> 
 
 
 def describe_labels(labels: Labels, origin: str, file_facts: dict[str, str]) -> dict[str, str]:
-    """Returns what was understood, as a sentence for each heading."""
+    """Summarises the labels for the user, as a line of text for each heading."""
     sizes = collections.Counter(label for label in labels if label)
     if not sizes:
         return {"Labels": "none", **file_facts}

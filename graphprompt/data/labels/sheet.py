@@ -1,7 +1,7 @@
-"""assignments.csv, and which of its rows the user has changed.
+"""Writes assignments.csv, and finds the rows that the user has changed.
 
-Each row carries a checksum of what was written. So any copy of the file, of any age, tells its
-own edits from suggestions, and replacing a name throughout the sheet leaves the evidence alone.
+Each row carries a checksum of what was written. So the user's edits can be told from suggestions in
+any copy of the file, of any age, even after a name was replaced throughout the sheet.
 """
 
 import codecs
@@ -24,13 +24,12 @@ _YES, _NO = ("yes", "y", "true", "1", "x"), ("no", "n", "false", "0", "")
 class Entry(NamedTuple):
     """One row of the sheet.
 
-    `label` is what the user vouches for. `suggestion` is one that they have left alone.
+    `label` is the label that the user gave or confirmed, and None for an unchanged suggestion.
     """
 
     row: Row
     label: str | None
     edited: bool = False
-    suggestion: str | None = None
 
 
 def assignments_csv(
@@ -66,7 +65,10 @@ def check(path: str, label: str | None, given: bool, stamp: str = "") -> str:
 
 
 def interpret(rows: Sequence[Row], origin: object) -> list[Entry]:
-    """Decides which rows are labels: all of a plain file; of the sheet, given and changed ones."""
+    """Decides which rows give labels.
+
+    In a plain label file all rows do. In assignments.csv only the given and the changed rows do.
+    """
     if not rows or rows[0].check is None:
         return [Entry(row, row.label) for row in rows]
     return [_entry(row, origin) for row in _without_reformatting(rows, origin)]
@@ -89,7 +91,7 @@ def _entry(row: Row, origin: object) -> Entry:
         return Entry(row, row.label, edited=was_given or row.label is not None)
     if is_given:
         return Entry(row, row.label, edited=not was_given)
-    return Entry(row, None, edited=was_given, suggestion=row.label)
+    return Entry(row, None, edited=was_given)
 
 
 def was_written(row: Row, label: str | None) -> bool:

@@ -22,7 +22,7 @@ class Row(NamedTuple):
     """One row of a label file.
 
     `given` and `check` are None unless the file has these columns of assignments.csv.
-    `denied_by` names a column which says that the label is not right.
+    `denied_by` names the column that marks this row's label as rejected, if there is one.
     """
 
     line: int
@@ -44,7 +44,7 @@ class Table(NamedTuple):
 def read_table(
     file: Path, images: ImageIndex, options: LabelOptions | None = None, *, literal: bool = False
 ) -> Table:
-    """Reads a label file. A discovery's own, which is `literal`, is taken as it is written."""
+    """Reads a label file. With `literal`, for `discover`'s own files, cells are taken as is."""
     columns = _columns(file, images, options or LabelOptions(), literal)
     if columns.named("given") and columns.named("confidence") and columns.check is None:
         raise UserError(
@@ -66,7 +66,8 @@ def read_table(
         path, given, check = path_of(cells, paths), None, None
         if columns.given is not None and columns.check is not None:
             given, check = (cell(cells, x).strip().lower() for x in (columns.given, columns.check))
-        if labels[row]:  # several make a row each, which then conflict
+        # each of several labels gets its own row, so they are later found to conflict
+        if labels[row]:
             rows += [Row(line, path, x, given, check, denied.get(row)) for x in labels[row]]
         elif path.strip():
             rows.append(Row(line, path, None, given, check))
@@ -103,7 +104,7 @@ def _columns(file: Path, images: ImageIndex, options: LabelOptions, literal: boo
 
 
 def _names_files(columns: Columns, most: int) -> bool:
-    """A legend's numbers may match 1.jpg by chance, beside a worksheet that names the images."""
+    """Whether a worksheet really names images. A legend's numbers may match 1.jpg by chance."""
     at, count = columns.matches.most_common(1)[0]
     return count == most or not "".join(columns.values(at)).isdecimal()
 

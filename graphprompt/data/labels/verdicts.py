@@ -1,4 +1,4 @@
-"""Columns that deny a row, such as Prodigy's `answer` or Open Images' `Confidence` of 0."""
+"""Finds columns that reject a row's label, such as Prodigy's `answer` or a `Confidence` of 0."""
 
 import functools
 import re
@@ -37,7 +37,10 @@ def is_verdict(header: str, values: Iterable[str]) -> bool:
 
 
 def denied_rows(columns: Columns, labels: Sequence[object], used: Sequence[int]) -> dict[int, str]:
-    """Returns the reason for each row with a label that another column denies."""
+    """Returns the name of the rejecting column for each labelled row that is rejected.
+
+    A column rejects a row by its own meaning, or because the row fails a `where` condition.
+    """
     rows, wanted = [row for row, label in enumerate(labels) if label], {}
     denied: dict[int, str] = {}
     for condition in columns.options.where:
@@ -70,7 +73,7 @@ def denied_rows(columns: Columns, labels: Sequence[object], used: Sequence[int])
 
 
 def _verdicts(header: str, values: set[str]) -> dict[str, bool | None]:
-    """Says of each value whether it accepts its row, denies it or may do either.
+    """Maps each value to True if it accepts its row, False if it rejects it, or None if unclear.
 
     The result is empty for a column that is about something else.
     """
@@ -83,10 +86,11 @@ def _verdicts(header: str, values: set[str]) -> dict[str, bool | None]:
     if _DENYING.fullmatch(subject) or (_UNDECIDED.fullmatch(subject) and are_bits):
         marked = False if are_bits and _DENYING.fullmatch(subject) else None
         return {x: True if not x or truths[x] is False else marked for x in values}
-    if words == ["is", "valid"] or len(values) > 100:  # fastai marks its validation rows so
+    if words == ["is", "valid"] or len(values) > 100:  # fastai's `is_valid` marks validation rows
         return {}
     if are_bits:
-        if subject in ("valid", "correct", "ok", "good"):  # of a split, a prediction or a product?
+        # may describe a split, a prediction or a product instead of the label
+        if subject in ("valid", "correct", "ok", "good"):
             return {value: truth or None for value, truth in truths.items()}
         return truths if any(values) and _ACCEPTING.fullmatch(subject) else {}
     kinds = {_ACCEPTING: True, _DENYING: False, _UNDECIDED: None}
@@ -94,7 +98,8 @@ def _verdicts(header: str, values: set[str]) -> dict[str, bool | None]:
     if not found.keys() - {"valid"}:
         return {}
     if _STATUS & {*words}:
-        # Beside `accepted`, another value may or may not accept. Beside only `rejected`, it does.
+        # If the column uses `accepted`, an unknown value is unclear. If it uses only words such as
+        # `rejected`, an unknown value accepts.
         return {x: found.get(x, None if True in found.values() else True) for x in values}
     if values - found.keys() - {""} or {"present", "absent", "good"} & {*map(key_of, found)}:
         return {}

@@ -34,7 +34,8 @@ def list_sources() -> list[str]:
 def load_dataset(data: DataConfig, has_begun: bool = False) -> Dataset:
     """The whole data set that `data.source` and `data.path` name, in its official order.
 
-    A run that `has_begun` cannot change its config, so keys that the source ignores may stay.
+    Label keys that the source would ignore are refused, unless the run `has_begun` and so cannot
+    change its config any more.
     """
     keys = [f"data.{key}" for key in LABEL_KEYS if getattr(data, key)]
     if keys and data.source != "folder" and not has_begun:

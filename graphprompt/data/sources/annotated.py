@@ -80,7 +80,7 @@ def _matlab(path: Path, variable: str) -> np.ndarray:
 
 @contextlib.contextmanager
 def annotations(path: Path) -> Iterator[None]:
-    """Turns whatever damaged annotations raise into a message that names them."""
+    """Turns any error from parsing annotations into a `UserError` that names the path."""
     try:
         yield
     except Exception as error:
@@ -91,14 +91,14 @@ def annotations(path: Path) -> Iterator[None]:
 
 
 def read_pairs(path: Path) -> dict[str, str]:
-    """Each line's first word, with the rest of the line."""
+    """Maps each line's first word to the rest of the line."""
     with annotations(path):
         rows = (line.strip() for line in path.read_text("utf-8-sig").splitlines())
         return dict(row.split(maxsplit=1) for row in rows if row)
 
 
 def listed(folder: Path, names: Sequence[str], labels: Sequence[int]) -> Examples:
-    """Examples from a list of files. None may be missing, as published splits count positions."""
+    """Examples from a list of files. All must exist, since published splits go by position."""
     missing = [name for name in names if not os.path.isfile(os.path.join(folder, name))]
     if missing:
         raise UserError(

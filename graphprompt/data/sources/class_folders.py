@@ -1,4 +1,4 @@
-"""Benchmarks with one folder a class. Folders, then files, are sorted as strings."""
+"""Benchmarks with a folder for each class. Folders, then files, are sorted as strings."""
 
 import dataclasses
 import re

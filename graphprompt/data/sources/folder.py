@@ -57,7 +57,10 @@ def folder(root: Path, data: DataConfig) -> Dataset:
 def _split(
     names: Sequence[str], given: labels.Labels, parts: Sequence[str | None], is_by_folders: bool
 ) -> tuple[_Labelled, _Labelled]:
-    """Returns the training part, and the first test or validation folder with its classes."""
+    """Returns the training images and the test images, each as a mapping from name to label.
+
+    The test part is the first test or validation folder that has images of the expected classes.
+    """
     classes = collections.defaultdict(set)
     for top, label in zip(parts, given, strict=True):
         classes[top].add(label)

@@ -17,7 +17,8 @@ from graphprompt.data.images import UnreadableImage, decode_image
 from graphprompt.runtime.errors import TrainingError, UserError
 from graphprompt.runtime.files import with_retries
 
-# ArrayRecord raises one type for everything. Any other message is the storage's, not the file's.
+# ArrayRecord raises one type for all errors. These messages mean a damaged file, and any other a
+# storage failure.
 _DAMAGE = re.compile(r"(Corrupted|Truncated) Riegeli|should be at least 64KB")
 _SCANNED_AT_ONCE, _REQUESTS_AT_ONCE = 256, 32
 
@@ -58,7 +59,8 @@ class Records:
             try:
                 return self._source.__getitems__(positions) if positions else []
             except Exception as error:
-                if _is_passing(error):  # a reader that has failed stays failed; a copy has none
+                # a reader stays broken after a failure; a copy opens its files again
+                if _is_passing(error):
                     self._source = copy.copy(self._source)
                 raise
 
@@ -79,11 +81,13 @@ def _is_passing(error: Exception) -> bool:
 
 
 def _allow_many_open_files() -> None:
-    """Lifts the usual limit of 1,024: each file stays open, with three descriptors in a bucket.
+    """Lifts the usual limit of 1,024 open files. Each shard in a bucket takes three descriptors.
 
-    A shuffled batch touches so many files that closing any would mean reading its index again.
+    Shards stay open, since a shuffled batch touches so many that closing any would mean reading its
+    index again.
     """
-    with contextlib.suppress(ImportError, ValueError):  # Windows has no limit, macOS no highest
+    # Windows has no limit, and macOS refuses its own hard limit
+    with contextlib.suppress(ImportError, ValueError):
         import resource
 
         highest = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
@@ -140,7 +144,7 @@ class RecordImages:
     def loaders(self, indices: Sequence[int]) -> list[Loader]:
         try:
             contents = self._fetch(indices)
-        except UnreadableImage:  # one at a time, to find which
+        except UnreadableImage:  # load them one at a time, to find the damaged record
             return [functools.partial(self.load, index) for index in indices]
         names = (self._names[index] for index in indices)
         return [functools.partial(decode_image, *x) for x in zip(contents, names, strict=True)]

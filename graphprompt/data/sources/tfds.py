@@ -21,7 +21,7 @@ INDEX_FILE = "graphprompt_index.json"
 
 _SOURCES = {"cars196": "stanford_cars", "imagenet2012": "imagenet"}
 _NAME_FEATURES = ("id", "file_name", "image/filename", "filename")
-# These store no id, but their keys were 0, 1, 2..., so TFDS's shuffle can be worked out.
+# These store no id, but their examples had the keys 0, 1, 2..., so TFDS's shuffle can be inverted.
 _NUMBERED = ("mnist", "fashion_mnist", "kmnist", "emnist")
 
 
@@ -37,7 +37,8 @@ class Part(TypedDict):
 class Index(TypedDict):
     """The names and labels of a prepared data set.
 
-    All that a run needs but the pixels. Stored with the data, it saves reading every record.
+    It holds all that a run needs except the pixels. It is stored with the data, so that a run can
+    start without reading every record.
     """
 
     source: str
@@ -203,7 +204,7 @@ def _scan_split(
 
 
 def _cub_ranks(folder: epath.Path) -> dict[str, int]:
-    """CUB's order, which its file names do not tell, from the archive that TFDS unpacked."""
+    """Returns each CUB file's position in the official order, or nothing without an images.txt."""
     unpacked = folder.parent.parent.glob("downloads/extracted/*/CUB_200_2011/images.txt")
     for path in (folder / "images.txt", *unpacked):
         if path.exists():
@@ -212,7 +213,7 @@ def _cub_ranks(folder: epath.Path) -> dict[str, int]:
 
 
 def _own_name(dataset: str, key: Any) -> Any:
-    """What the official layout calls this image."""
+    """Converts a TFDS key to the image's name in the data set's official layout."""
     if dataset in ("caltech_birds2011", "cats_vs_dogs"):
         return "/".join(key.split("/")[-2:])
     if dataset == "imagenet2012" and key.startswith("n"):

@@ -1,4 +1,4 @@
-"""Telling images apart by their bytes, and finding them again after they have moved."""
+"""Identifies images by a digest of their bytes, and finds them again after they have moved."""
 
 import collections
 import contextlib
@@ -14,7 +14,7 @@ import numpy as np
 
 from graphprompt.data.images import FileImages, UnreadableImage
 from graphprompt.data.prefetching import usable_cores
-from graphprompt.discovery.output import OutputFolder
+from graphprompt.discovery.project.folder import OutputFolder
 from graphprompt.discovery.project.state import NONE, UNKNOWN_CONTENT, State
 from graphprompt.runtime.devices import progress_bar
 from graphprompt.runtime.errors import UserError
@@ -24,7 +24,7 @@ _ROOT_SAMPLE = 20
 
 
 class FileNotes:
-    """Each file's content and shape. It is read again only if its size or time has changed."""
+    """Caches each file's digest and aspect ratio, until its size or modification time changes."""
 
     def __init__(self, folder: OutputFolder) -> None:
         self._folder, self._file = folder, folder.cache / "files.json"
@@ -37,7 +37,7 @@ class FileNotes:
         return name in self._notes and self._notes[name][:2] == _stamp(os.path.join(root, name))
 
     def content(self, root: Path, name: str) -> int:
-        """A digest of the file's bytes, or UNKNOWN_CONTENT if it cannot be read."""
+        """Returns the digest of the file's bytes, or UNKNOWN_CONTENT if it cannot be read."""
         if not self.is_known(root, name):
             stamp, image = _stamp(root / name), FileImages(root, [name])
             try:
@@ -48,7 +48,7 @@ class FileNotes:
         return self._notes[name][2]
 
     def contents(self, root: Path, names: Sequence[str]) -> np.ndarray:
-        """As `content`, for many files. What it has read is kept, also if it is stopped."""
+        """Returns the digests of many files. The cache is saved even if this is interrupted."""
         found: list[int] = []
         bar = progress_bar(total=len(names), desc="reading images", delay=2, leave=False)
         try:
@@ -65,7 +65,7 @@ class FileNotes:
         return np.array(found, np.int64)
 
     def aspect_ratio(self, name: str) -> float:
-        """The long side over the short one, of a file whose content has been asked for."""
+        """Returns the long side divided by the short side, for a file that `content` has read."""
         return self._notes[name][3] if name in self._notes else 1.0
 
 
@@ -74,15 +74,15 @@ def content_of(content: bytes) -> int:
 
 
 def row_contents(points: np.ndarray) -> np.ndarray:
-    """What stands for the content of ready-made embeddings."""
+    """Returns a digest of each ready-made embedding, which identifies it as a file's would."""
     return np.fromiter((content_of(row.tobytes()) for row in points), np.int64, len(points))
 
 
 def match(old: Sequence[tuple[str, int]], new: Sequence[tuple[str, int]]) -> np.ndarray:
-    """For each new path and content, the place of the same image among the old, or NONE.
+    """For each new (path, digest), returns the index of the same image in `old`, or NONE.
 
-    Copies of one file stay apart: each goes to the old one whose path is most like its own.
-    An old image whose content is unknown can only be found at its path.
+    Identical files are matched one to one, each to the old file with the most similar path. An old
+    image whose digest is unknown is matched only by its exact path.
     """
 
     def ending(parts: int) -> Callable[[str, int], object]:
@@ -108,13 +108,14 @@ def match(old: Sequence[tuple[str, int]], new: Sequence[tuple[str, int]]) -> np.
 
 
 def file_name(root: Path, path: str) -> str:
-    """The name on disk of a stored path, which spells bytes that are not UTF-8 as %XX."""
+    """Returns the name on disk of a stored path, in which non-UTF-8 bytes are written as %XX."""
     if "%" not in path or (root / path).exists():
         return path
     return re.sub("%([89A-F][0-9A-F])", lambda x: chr(0xDC00 + int(x[1], 16)), path)
 
 
 def set_root(draft: State, folder: OutputFolder, root: Path | None) -> None:
+    """Stores the path of the images' folder, both relative to the output folder and absolute."""
     draft.facts.roots = [str(root)] if root else []
     with contextlib.suppress(ValueError):  # on Windows, no path leads to another drive
         if root:
@@ -122,7 +123,7 @@ def set_root(draft: State, folder: OutputFolder, root: Path | None) -> None:
 
 
 def find_root(state: State, folder: OutputFolder) -> Path | None:
-    """The images' folder: where it lies relative to the output folder, or else where it was."""
+    """Returns the images' folder. The relative path is preferred if the images are there."""
     roots = [Path(os.path.normpath(folder.path.resolve() / root)) for root in state.facts.roots]
     if not roots or roots[0] == roots[-1].resolve():
         return roots[-1] if roots else None
@@ -138,7 +139,7 @@ def holds_images(state: State, folder: OutputFolder, root: Path) -> bool:
 
 
 def is_same(found: int, known: int) -> bool:
-    """Whether a file can be the stored image."""
+    """Whether a file with the digest `found` can be the stored image with the digest `known`."""
     return found != UNKNOWN_CONTENT and known in (found, UNKNOWN_CONTENT)
 
 

@@ -1,4 +1,4 @@
-"""Taking what `discover` was given into a draft: the images' places, and their labels."""
+"""Puts the paths and labels that `discover` was given into a draft of the store."""
 
 import collections
 import functools
@@ -16,12 +16,12 @@ from graphprompt.discovery.project.store import Store
 
 
 def identify(draft: State, paths: Sequence[str], contents: np.ndarray) -> np.ndarray:
-    """Returns each file's image, and adds those that are new."""
+    """Returns the store's id for each file, and adds the files that are new to the draft."""
     files = list(zip(paths, contents.tolist(), strict=True))
     images, is_absent = np.full(len(files), NONE), draft.images["row"] == NONE
     for old in (np.flatnonzero(~is_absent), np.flatnonzero(is_absent)):
         rows = np.flatnonzero(images == NONE)
-        images[rows] = np.append(old, NONE)[match(draft.files(old), [files[x] for x in rows])]
+        images[rows] = np.r_[old, NONE][match(draft.files(old), [files[x] for x in rows])]
     new = np.flatnonzero(images == NONE)
     images[new] = draft.add_images([paths[row] for row in new.tolist()])
     draft.images["content"][images[new]] = contents[new]
@@ -31,10 +31,11 @@ def identify(draft: State, paths: Sequence[str], contents: np.ndarray) -> np.nda
 def follow_new_names(
     draft: State, images: np.ndarray, labels: Labels, paths: Sequence[str] | None
 ) -> dict[str, str]:
-    """Notes the classes that the user's files now call otherwise, and returns their new names.
+    """Detects classes that have a new name in the user's folders or label file.
 
-    The files may have caught up with a renaming. If the labels are the folders of `paths`, a
-    renamed folder renames its class.
+    The user may have updated the files to match a renaming in the store, which only changes the
+    class's `source`. Or, if the labels are the folders of `paths`, the user may have renamed a
+    folder, which renames its class. Returns the renamed classes, from old name to new.
     """
     given, sources = draft.images["given"][images], draft.classes["source"]
     have_moved = draft.paths[images] != np.array(paths or draft.paths[images], object)
@@ -64,9 +65,10 @@ def follow_new_names(
 
 
 def own_sheet_entries(store: Store, images: np.ndarray, sheet: SheetRows) -> dict[int, Entry]:
-    """What a sheet of this store gives as a label file, by the place of each of the images.
+    """Reads a copy of this store's own sheet as a label file. The keys are indices into `images`.
 
-    Its names are made today's. A row that is older than an edit of its image gives nothing new.
+    Class names are updated to the current ones. A row that is older than the last edit of its image
+    keeps the given label that is already stored.
     """
     state, entries = store.state, {}
     names_since, given = functools.cache(store.names_since), state.names[state.images["given"]]
@@ -82,9 +84,10 @@ def own_sheet_entries(store: Store, images: np.ndarray, sheet: SheetRows) -> dic
 
 
 def set_given(draft: State, images: np.ndarray, labels: Labels, *, are_current: bool) -> None:
-    """Stores the given labels. Each stands for its class, whatever that is called by now.
+    """Stores the given labels. A label keeps pointing to its class after the class is renamed.
 
-    Labels that `are_current`, as in a sheet written from the store, go by today's names first.
+    If the labels `are_current`, as in a sheet written from the store, they are looked up among the
+    classes' current names first.
     """
     entries: dict[str | None, int] = {name: at for at, name in enumerate(draft.classes["source"])}
     if are_current:
@@ -93,7 +96,7 @@ def set_given(draft: State, images: np.ndarray, labels: Labels, *, are_current: 
         entries[name] = draft.add_class(name, name)
     fields, new = draft.images, np.array([entries[name] if name else NONE for name in labels])
     old = fields["given"][images]
-    if are_current:  # such a sheet shows no given label beneath a correction
+    if are_current:  # such a sheet shows corrections, not the given labels beneath them
         is_shown = (draft.names[old] == draft.names[new]) | draft.corrected()[images]
         new = np.where(is_shown, old, new)
     is_lost = (old > JUNK_CLASS) & (new == NONE) & (fields["edit"][images] == NONE)
@@ -104,7 +107,10 @@ def set_given(draft: State, images: np.ndarray, labels: Labels, *, are_current: 
 
 
 def revise(draft: State, images: np.ndarray, entries: Mapping[int, Entry]) -> None:
-    """Takes the edits of a copy of the sheet, where the row shows the image's last correction."""
+    """Updates the corrections that the user edited in a copy of the sheet given as a label file.
+
+    A row counts only if it was written with the image's last correction, or has this store's stamp.
+    """
     labels, corrected = draft.marks().labels, draft.corrected()
     wanted = {}
     for row, entry in entries.items():

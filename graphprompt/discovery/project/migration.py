@@ -1,7 +1,11 @@
-"""Opening a discovery's store, after making it from the files of format 1 if need be.
+"""Opens a discovery's store, and first builds it if the folder still has format 1.
 
-Those files are copied to format-1/ first, and change only after the store is whole. Writing
-discovery.json is the one step that ends a migration, so a kill before it starts the next anew.
+The old files are copied to format-1/ first, and are changed only once the store is complete.
+Writing discovery.json commits the migration, so one that is killed earlier simply starts again.
+
+`discover`, `review` and `sort` migrate a folder, while `predict` and `export` read it as it is. If
+the sheet was edited and format 1's copy of it in cache/ is missing, the order of the last result is
+lost, and `discover` must run before `review` can. The first release kept no such copy.
 """
 
 import contextlib
@@ -19,9 +23,10 @@ from graphprompt.data.images import is_deep_image
 from graphprompt.data.labels import ImageIndex, Labels
 from graphprompt.data.labels.sheet import interpret
 from graphprompt.data.labels.table import CHECK, read_table
-from graphprompt.discovery.output import FORMAT_VERSION, OutputFolder, array_digest, digest
 from graphprompt.discovery.project import intake
 from graphprompt.discovery.project.contents import FileNotes, file_name, row_contents, set_root
+from graphprompt.discovery.project.folder import OutputFolder, array_digest, digest
+from graphprompt.discovery.project.record import FORMAT_VERSION, Record
 from graphprompt.discovery.project.state import JUNK_CLASS, NONE, WITHDRAWN, State
 from graphprompt.discovery.project.store import SeenRow, Store, locked
 from graphprompt.runtime.devices import say
@@ -31,15 +36,14 @@ from graphprompt.training.run_folder import DISCOVERY_PLAN
 _EDITS, _WRITTEN, _LAST = "edits.json", "cache/assignments-as-written.csv", "cache/last-labels.json"
 _PLAN = f"run/{DISCOVERY_PLAN}"
 _KEPT = ("discovery.json", "assignments.csv", "corrections.csv", _PLAN)
-_MOVED_KEYS = ("format_version", "assignments", "pending", "anchors", "last_novel_number")
 
 
 def open_store(folder: OutputFolder) -> Store:
     with locked(folder):
         record = folder.record()
-        if record["format_version"] < FORMAT_VERSION:
+        if record.format_version < FORMAT_VERSION:
             _Migration(folder, record).run()
-        elif "kept" not in record and not folder.store.exists():
+        elif not record.kept and not folder.store.exists():
             with Store.creating(folder):
                 pass
         with (store := Store(folder)).locked():
@@ -47,14 +51,14 @@ def open_store(folder: OutputFolder) -> Store:
 
 
 def format_1_stamps(root: Path, names: Iterable[str]) -> np.ndarray:
-    """The keys under which format 1 cached the embeddings of these files."""
+    """Returns the keys under which format 1 cached the embeddings of these files."""
     stamps = []
     for name in names:
         stamps.append(0)
         with contextlib.suppress(OSError):
             status = os.stat(file := os.path.join(root, name))
             text = ascii((name, status.st_size, status.st_mtime_ns)).encode()
-            # The first release decoded deep images darker, so its cache must not serve them.
+            # The first release decoded images of over 8 bits too dark, so make them miss its cache.
             if not name.lower().endswith((".jpg", ".jpeg")) and is_deep_image(file):
                 text += b"deep"
             stamps[-1] = int.from_bytes(hashlib.sha256(text).digest()[:8])
@@ -70,7 +74,7 @@ class _Written(NamedTuple):
 
 
 class _Migration:
-    def __init__(self, folder: OutputFolder, record: dict[str, Any]) -> None:
+    def __init__(self, folder: OutputFolder, record: Record) -> None:
         self._folder, self._record = folder, record
         self._edits, self._last, self._plan = (
             folder.read_json(folder.path / name) for name in (_EDITS, _LAST, _PLAN)
@@ -79,11 +83,11 @@ class _Migration:
         file, index = folder.corrections, ImageIndex(list(self._written))
         rows = read_table(file, index, literal=True).rows if file.exists() else []
         self._corrections = {_stored_name(row.path, index): row.label for row in rows}
-        # These came from the sheet as it is now, and typing the old label takes them back.
+        # These edits came from the current sheet, so typing the old label must still undo them.
         self._pending = {
             path: edit
-            for path, edit in record.get("pending", {}).items()
-            if self._corrections.get(path, "") == edit["label"]
+            for path, edit in record.format_1.pending.items()
+            if self._corrections.get(path, "") == edit.label
             and path not in self._edits.get("superseded", {})
         }
         self._paths = list(self._written | self._corrections)
@@ -101,19 +105,19 @@ class _Migration:
         state, labels = store.state, store.state.stated()
         if self._plan:
             folder.write_json(folder.path / _PLAN, self._plan | self._plan_contents(state))
-        merged = [self._ids[path] for path in self._record.get("merges", ()) if path in self._ids]
-        record = {key: value for key, value in self._record.items() if key not in _MOVED_KEYS}
-        merges = [[image, int(labels[image])] for image in merged if labels[image] != NONE]
-        folder.write_record(record | {"merges": merges})
+        merged = [self._ids[path] for path in self._record.format_1.merges if path in self._ids]
+        merges = tuple((image, int(labels[image])) for image in merged if labels[image] != NONE)
+        changes = {"format_version": FORMAT_VERSION, "merges": merges}
+        folder.write_record(self._record.model_copy(update=changes))
         for name in (_EDITS, _WRITTEN, _LAST):
             (folder.path / name).unlink(missing_ok=True)
 
     def _read_sheet(self) -> tuple[dict[str, _Written], bool]:
-        """Returns the rows as written, and whether they are all there, in their order."""
+        """Returns the rows as they were written, and whether they are complete and in order."""
         sheet = self._folder.assignments
         for file in (self._folder.path / _WRITTEN, sheet):
             content = file.read_bytes() if file.exists() else b""
-            if digest(content) == self._record.get("assignments"):
+            if digest(content) == self._record.format_1.assignments:
                 _, *rows = csv.reader(io.StringIO(content.decode(), newline=""))
                 return {
                     unescape_cell(path): _Written(unescape_cell(label), given == "yes", float(sure))
@@ -133,7 +137,7 @@ class _Migration:
         listed, fields = np.arange(len(written)), draft.images
         corrections = {k: v for k, v in self._corrections.items() if k not in self._pending}
         for edit in self._pending.values():
-            corrections |= edit["earlier"]
+            corrections |= edit.earlier
         confirmed = {k: v.label for k, v in written.items() if v.is_given and k not in corrections}
         given = [self._last.get("uncorrected", confirmed).get(path) for path in written]
         intake.set_given(draft, listed, given, are_current=False)
@@ -147,19 +151,19 @@ class _Migration:
         )
         fields["was_labelled"][listed] = [row.is_given for row in written.values()]
         fields["confidence"][listed] = [row.confidence for row in written.values()]
-        fields["is_anchor"][listed] = [path in record.get("anchors", ()) for path in written]
-        for name in record.get("class_names", ()):
+        fields["is_anchor"][listed] = [path in record.format_1.anchors for path in written]
+        for name in record.class_names:
             draft.entry(name)
 
-        # Rows of format 1 count as revision 0, so an edit that the sheet lacks is newer than they.
-        facts.no_label = list(record.get("label_options", {}).get("no_label", ()))
+        # Rows of format 1 have revision 0, so an edit that the sheet does not show is numbered 1.
+        facts.no_label = list(record.label_options.no_label)
         marks = zip(*draft.marks(listed), written.values(), strict=True)
         fields["edited"][listed] = [(name, is_given) != row[:2] for name, is_given, row in marks]
         has_moved = draft.names[fields["clustered"][listed]] != draft.marks(listed).names
         facts.last_edit = int(fields["edited"].any() or has_moved.any())
-        facts.last_novel_number = max(record.get("last_novel_number", 0), facts.last_novel_number)
+        facts.last_novel_number = max(record.format_1.last_novel_number, facts.last_novel_number)
         if not self._pending:
-            facts.sheets[self._folder.assignments.name] = record.get("assignments", ""), 0
+            facts.sheets[self._folder.assignments.name] = record.format_1.assignments, 0
         if (file := self._folder.corrections).exists():
             facts.sheets[file.name] = digest(file.read_bytes()), NONE
         self._add_result(draft)
@@ -172,13 +176,13 @@ class _Migration:
         with contextlib.suppress(OSError, ValueError, EOFError):  # `discover` makes them again
             points = np.load(self._folder.embeddings)
             draft.facts.embeddings = array_digest(points)
-            if record.get("kept") == "embeddings":
+            if record.kept == "embeddings":
                 contents = row_contents(points)
                 for image, path in enumerate(self._paths):
                     if path.isdecimal() and int(path) < len(points):
                         fields["content"][image] = contents[int(path)]
-        if record.get("kept") in ("frozen", "trained"):
-            root = Path(record["source"])
+        if record.kept in ("frozen", "trained"):
+            root = Path(record.source)
             if not root.is_dir() and (beside := self._folder.path.parent / root.name).is_dir():
                 root = beside
             set_root(draft, self._folder, root)
@@ -186,7 +190,7 @@ class _Migration:
             fields["content"] = FileNotes(self._folder).contents(root, names)
 
     def _add_pending(self, store: Store) -> None:
-        """Also notes the rows that have been read, so that they do not count again."""
+        """Stores the pending edits, and marks their rows as read so that none counts twice."""
         sheet, draft, number = (
             self._folder.assignments,
             store.state.draft(),
@@ -203,7 +207,7 @@ class _Migration:
             for path, (check, label) in self._edits.get(kind, {}).items()
             if check in checks and path in self._ids
         }
-        labels = {path: edit["label"] for path, edit in self._pending.items()}
+        labels = {path: edit.label for path, edit in self._pending.items()}
         seen |= {(self._ids[k], 0): SeenRow(v, True, number) for k, v in labels.items()}
         self._correct(draft, labels)
         text = f"{sheet.name} was edited" if labels else ""
@@ -218,7 +222,7 @@ class _Migration:
         ]
 
     def _plan_contents(self, state: State) -> dict[str, Any]:
-        """What the plan of a training now knows its images by."""
+        """Returns the keys that a `TrainingPlan` needs to identify its images by digest."""
         contents = dict(state.files())
         return {
             "contents": [contents.get(printable(name), 0) for name in self._plan["images"]],

@@ -1,7 +1,8 @@
-"""Making one edit of the rows that the user has changed in a sheet.
+"""Turns the rows that the user has changed in a sheet into one edit of the store.
 
-A spreadsheet saves the same rows again and again, also long after the page has changed their
-images. So a row counts once, and only if its image has not been edited since it was written.
+A spreadsheet that stays open saves the same rows again and again, even after the review page has
+changed their images. A changed row therefore counts only once, and only if its image has not been
+edited since the row was written.
 """
 
 import collections
@@ -11,22 +12,22 @@ import numpy as np
 
 from graphprompt.data.labels.names import listing
 from graphprompt.data.labels.sheet import Entry
-from graphprompt.discovery.naming import JUNK, counted, is_novel
 from graphprompt.discovery.project import editing
+from graphprompt.discovery.project.class_names import JUNK, counted, is_novel
 from graphprompt.discovery.project.editing import grouped
 from graphprompt.discovery.project.sheet_rows import SheetRows
 from graphprompt.discovery.project.state import NONE
 from graphprompt.discovery.project.store import Changes, SeenRow, SeenRows, Store, changes_between
 from graphprompt.discovery.project.undoing import restore
 
-_ROWS_FOR_A_CLASS = 3  # from this many on, the same change can be meant for the whole class
+_ROWS_FOR_A_CLASS = 3  # the same change in this many rows may be meant for the whole class
 _UNCHANGED = SeenRow(None, False, NONE)
 
 
 def take_back(store: Store, file: str, sheet: SheetRows, written: int) -> None:
-    """Undoes the edits of rows that now say something else, such as their old label.
+    """Undoes the edits made by rows that the user has changed again, such as to the old label.
 
-    That ends when the file is written again, which it last was at the revision `written`.
+    This applies only to rows of the file's latest writing, whose revision is `written`.
     """
     draft, seen = store.state.draft(), store.seen_rows(file)
     number, changed = draft.facts.version + 1, {}
@@ -46,7 +47,7 @@ def take_back(store: Store, file: str, sheet: SheetRows, written: int) -> None:
         held |= {x for x, (_, (name, _)) in changes.classes.items() if draft.names[x] != name}
         own = {image: changes.images[image] for image in changes.images.keys() & {*images}}
         restore(draft, Changes(own, {x: y for x, y in changes.classes.items() if x not in held}))
-        # A label that was typed back leaves such a class.
+        # If the class keeps its new name, an image whose old label was retyped must leave it.
         for image in images[np.isin(entries[images], [*changes.classes.keys() & held])]:
             if (entry := sheet.rows[image][0]).label and not entry.edited:
                 editing.move(draft, np.array([image]), entry.label)
@@ -57,11 +58,11 @@ def take_back(store: Store, file: str, sheet: SheetRows, written: int) -> None:
 
 
 class SheetEdit:
-    """The store's state with the changes of one sheet.
+    """Applies the changed rows of one sheet to a draft.
 
     Attributes:
-        draft: that state.
-        seen: the rows that the store must remember with it.
+        draft: The store's state with the changes applied.
+        seen: The changed rows, which the store must remember so that they do not count again.
     """
 
     def __init__(self, store: Store, file: str, sheet: SheetRows) -> None:
@@ -86,7 +87,7 @@ class SheetEdit:
         editing.forget(self.draft, np.flatnonzero(was_listed))
 
     def text(self) -> str:
-        """Says what has changed. Empty if nothing has."""
+        """Describes the changes for the log. Empty if there are none."""
         changes, in_use = (
             changes_between(self._store.state, self.draft),
             self._store.state.names_in_use(),
@@ -125,11 +126,11 @@ class SheetEdit:
                 self._stale.append("{}: {}, not {}".format(*shown))
 
     def _current_name(self, name: str, revision: int) -> str:
-        """A typed name means the class that had it when the row was written."""
+        """Returns the current name of the class that was called `name` at `revision`."""
         return self._names_since(revision).get(name, name)
 
     def _replaced_classes(self) -> dict[str, str]:
-        """The classes all of whose images have been given one other name, as by Replace All."""
+        """Returns the classes whose images all got one new name, as by Replace All, old to new."""
         present = self.draft.present()
         members = grouped(zip(self.draft.marks(present).names, present.tolist(), strict=True))
         fates = {
@@ -144,7 +145,7 @@ class SheetEdit:
         }
 
     def _follow_typed_names(self) -> None:
-        """A name that is typed into several rows of a novel cluster is meant for all of it."""
+        """Renames a whole novel cluster if the user typed one name into several of its rows."""
         seen, fields = self._earlier | self.seen, self.draft.images
         typed = {
             image: entry.label
@@ -161,7 +162,7 @@ class SheetEdit:
             is_clear = count >= _ROWS_FOR_A_CLASS and 2 * count > len(images)
             if is_clear and is_novel(old) and old not in confirmed:
                 clusters[old] = [image for image in images.tolist() if typed[image] == label]
-        # Among many corrections of single images, three strays of one cluster meet by chance.
+        # Among many single corrections, three from one cluster may agree by chance.
         singles = len(typed) - sum(map(len, clusters.values()))
         for old, rows in clusters.items():
             new = next(filter(None, map(self._wanted.get, rows)), None)

@@ -1,7 +1,7 @@
-"""Which image each row of a sheet is about, whatever a spreadsheet has done to it.
+"""Finds the image that each row of a sheet refers to, even if a spreadsheet has altered the row.
 
-A row's `check` ends in a stamp: the image, the last edit that the row shows, and two short seals.
-One ties the stamp to this store, and the other to the path that was written beside it.
+A row's `check` cell ends in a stamp, which holds the image's id, the sheet's revision and two short
+checksums called seals. One seal ties the stamp to this store, and the other to the row's path.
 """
 
 import collections
@@ -26,13 +26,15 @@ _SHOWN = ("clustered", "given", "suggestion")  # the classes that an old row may
 
 
 class Stamp(NamedTuple):
+    """A row's image and revision, and whether the row still has the path it was written with."""
+
     image: int
     revision: int
     has_own_path: bool = True
 
 
-class Finder(NamedTuple):
-    """Finds images by typed paths. `images` has the id of each of the `paths`."""
+class ImageFinder(NamedTuple):
+    """Looks up images by a path that the user typed. `images` has the id of each of the `paths`."""
 
     paths: ImageIndex
     images: np.ndarray
@@ -62,18 +64,18 @@ def read_stamp(row: Row, state: State) -> Stamp | None:
 
 
 class SheetRows:
-    """A sheet's rows by image.
+    """A sheet's rows, matched to the store's images.
 
     Attributes:
-        rows: each image's entry, and the last edit that its row shows.
-        revision: the last edit that the whole sheet shows.
-        notes: what was not read, or was read otherwise than it stands.
+        rows: Each image's parsed row and that row's revision, by image id.
+        revision: The oldest revision of any row.
+        notes: Warnings about rows and columns that were ignored or repaired.
     """
 
     def __init__(
-        self, file: Path, table: Table, state: State, finder: Finder, written: int
+        self, file: Path, table: Table, state: State, finder: ImageFinder, written: int
     ) -> None:
-        """`written` is the file's revision, in case no row tells it."""
+        """`written` is the file's revision, which is used if no row has a stamp."""
         self._file, self._state, self._finder = file, state, finder
         self._marks = state.marks()
         self._restored: list[str] = []
@@ -109,7 +111,7 @@ class SheetRows:
         ]
 
     def _add(self, entry: Entry, stamp: Stamp) -> None:
-        """Of an image's rows, an edited one counts."""
+        """Adds a row. If an image has several rows, the edited one wins."""
         if stamp.image == NONE:
             if entry.edited:
                 count = len(self._finder.find(entry.row.path))
@@ -156,19 +158,26 @@ class SheetRows:
         return is_own and not self._marks.confirmed[image] and self._marks.names[image] == row.label
 
     def _check_alignment(self, row: Row, stamp: Stamp, listed: set[int]) -> None:
-        """A changed path is Replace All's doing, unless the check has slipped to another row."""
+        """Handles a row whose path has changed since it was written.
+
+        If the path is now another image's, the columns were sorted separately, which is an error.
+        Otherwise Replace All has changed the path, and the original is restored.
+        """
         named = {*self._finder.find(row.path, partial=False)}
         if named - listed - {stamp.image} and not was_written(row, row.label):
             raise UserError(
                 f"Line {row.line} of {self._file} has the `check` of another image, as when only "
                 "some columns are sorted. Undo that, or empty `check` and set `given` to yes in "
-                "the rows that you vouch for, and delete the others."
+                "the rows whose labels are right, and delete the others."
             )
         if stamp.image not in named:
             self._restored.append(f"{row.path} is read as {self._state.paths[stamp.image]}")
 
     def _place_by_path(self, rows: Sequence[Row]) -> list[tuple[Row, Stamp]]:
-        """Rows of format 1 have a checksum of file name and label, which finds a changed path."""
+        """Matches rows without a stamp, as in format 1, to images by their paths.
+
+        If a path has changed, the row's checksum of file name and label still finds the image.
+        """
         if not rows:
             return []
         fields, names, known = self._state.images, self._state.names, self._state.paths
@@ -195,14 +204,14 @@ class SheetRows:
         return placed
 
     def _check_encoding(self) -> None:
-        """Refuses names that lost letters when the sheet was saved in a small character set."""
+        """Refuses class names that lost characters because the sheet was saved as Windows-1252."""
         names = {*self._state.names[:-1]}
         lost = {n.encode("cp1252", "replace").decode("cp1252"): n for n in sorted(names)}
         for entry, _ in self.rows.values():
             if entry.edited and entry.label in lost and entry.label not in names:
                 raise UserError(
-                    f"{self._file} was saved in another encoding, which made {entry.label} of "
-                    f"{lost[entry.label]}. Save it again as CSV UTF-8, or type the name anew."
+                    f"{self._file} was saved in another encoding, which turned {lost[entry.label]} "
+                    f"into {entry.label}. Save it again as CSV UTF-8, or type the name anew."
                 )
 
 

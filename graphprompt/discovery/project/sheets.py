@@ -13,14 +13,14 @@ import numpy as np
 from graphprompt.data.labels import ImageIndex
 from graphprompt.data.labels.sheet import assignments_csv
 from graphprompt.data.labels.table import read_table
-from graphprompt.discovery.output import OutputFolder, digest
+from graphprompt.discovery.project.folder import OutputFolder, digest
 from graphprompt.discovery.project.sheet_edits import SheetEdit, take_back
-from graphprompt.discovery.project.sheet_rows import Finder, SheetRows, stamps
+from graphprompt.discovery.project.sheet_rows import ImageFinder, SheetRows, stamps
 from graphprompt.discovery.project.state import State
 from graphprompt.discovery.project.store import Store
 from graphprompt.runtime.errors import UserError
 
-_QUIET_SECONDS = 0.5  # after which a spreadsheet program has finished saving
+_QUIET_SECONDS = 0.5  # a file that is unchanged for this long has been saved completely
 
 
 def assignments(state: State) -> bytes:
@@ -37,21 +37,24 @@ def corrections(state: State) -> bytes:
     marks, paths = state.marks(images), state.paths[images]
     labels = np.where(marks.confirmed, marks.names, "")
     content = assignments_csv(paths, labels, marks.confirmed, stamps(state, images))
-    # The header still tells the file's age when the user has deleted every row.
+    # The header holds the revision too, in case the user deletes every row.
     return content.replace(b"check", b"check,after edit %d" % state.facts.last_edit, 1)
 
 
 class Sheets:
-    """The two files of a store. `finder` knows the images, if they are not the last result's."""
+    """Keeps assignments.csv and corrections.csv in step with a store, in both directions.
 
-    def __init__(self, store: Store, finder: Finder | None = None) -> None:
+    `finder` looks up the paths that the user types. By default it knows the last result's images.
+    """
+
+    def __init__(self, store: Store, finder: ImageFinder | None = None) -> None:
         self._store, self._folder, self._finder = store, store.folder, finder
         self._files = self._folder.corrections, self._folder.assignments
         self._read_at: dict[Path, object] = {}
         self._problems: dict[Path, UserError] = {}
 
     def follow(self) -> str:
-        """Makes edits of the user's changes, and says what they were. Quick if there are none."""
+        """Stores the user's changes in the files as edits, and returns a description of them."""
         with self._store.locked():
             texts = [self._follow(file) for file in self._files]
         for problem in self._problems.values():
@@ -59,14 +62,14 @@ class Sheets:
         return "; ".join(filter(None, texts))
 
     def update(self, *, only_corrections: bool = False) -> bool:
-        """Writes the files that lack an edit. Says whether the sheet did."""
+        """Rewrites the files that are out of date. Returns whether assignments.csv was written."""
         with self._store.locked():
             self.follow()
             self._write(self._folder.corrections)
             return not only_corrections and self._write(self._folder.assignments)
 
     def write(self) -> None:
-        """Writes both files, as a new result needs."""
+        """Rewrites both files unconditionally, as is needed after a new result."""
         with self._store.locked():
             for file in self._files:
                 self._write(file, always=True)
@@ -90,7 +93,7 @@ class Sheets:
         return True
 
     def _follow(self, file: Path) -> str:
-        """A full disk is an error, and the next call tries again."""
+        """Reads a file if it has changed. After an OSError, the next call reads it again."""
         if (stamp := _stamp(file)) == self._read_at.get(file, ()):
             return ""
         self._problems.pop(file, None)
@@ -134,9 +137,9 @@ class Sheets:
         return text or (f"{file.name} took back changes" if has_edits else "")
 
 
-def _result_finder(state: State) -> Finder:
+def _result_finder(state: State) -> ImageFinder:
     images, root = state.present(), Path(state.facts.roots[-1] if state.facts.roots else "")
-    return Finder(ImageIndex(state.paths[images].tolist(), root.name), images)
+    return ImageFinder(ImageIndex(state.paths[images].tolist(), root.name), images)
 
 
 def warn_about_other_sheets(folder: OutputFolder, label_file: Path | None) -> None:
@@ -152,7 +155,7 @@ def warn_about_other_sheets(folder: OutputFolder, label_file: Path | None) -> No
 
 
 def _keep_copy(folder: OutputFolder, file: Path, content: bytes) -> None:
-    """Copies a sheet, for whatever else was typed into it, such as a column of notes."""
+    """Keeps a copy of an edited sheet, since it may hold more than labels, such as notes."""
     for number in itertools.count(1):
         copy = folder.edited / f"{file.stem}-{number}.csv"
         if not copy.exists():
@@ -171,7 +174,7 @@ def _stamp(file: Path) -> tuple[int, ...] | None:
 
 
 def _wait_until_saved(file: Path) -> None:
-    """Waits while a file is being written. In half a sheet, a cut label would look like an edit."""
+    """Waits until a file stops changing. In a half-saved sheet, a cut label looks like an edit."""
     with contextlib.suppress(FileNotFoundError):
         while 0 <= (age := time.time() - file.stat().st_mtime) < _QUIET_SECONDS:
             time.sleep(_QUIET_SECONDS - age)

@@ -8,23 +8,23 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from graphprompt.data.labels import LabelOptions
-from graphprompt.discovery.naming import JUNK, last_number
+from graphprompt.discovery.project.class_names import JUNK, last_number
 
 NONE, WITHDRAWN = -1, -2
 UNKNOWN_CONTENT = 0
 
-# An image's id is its place. Images are never removed, since they may come back.
+# An image's id is its index. Images are never removed, since their files may come back.
 _IMAGE_FIELDS = {
     "content": (np.int64, UNKNOWN_CONTENT),
-    "row": (np.int64, NONE),  # in the last result
-    # Three classes, the strongest first.
-    "edit": (np.int64, NONE),  # the user's; WITHDRAWN overrules the given one with none
+    "row": (np.int64, NONE),  # its row in the last result, or NONE if it was absent
+    # Three class entries. The first that is set is the image's class.
+    "edit": (np.int64, NONE),  # the user's correction; WITHDRAWN cancels the given label
     "given": (np.int64, NONE),  # from its folder or the label file
     "suggestion": (np.int64, NONE),
     "is_junk": (bool, False),
-    "is_checked": (bool, False),  # the user has seen that its label looks wrong, and kept it
-    "edited": (np.int64, 0),  # the version of the user's last edit of it
-    # What the last result made of it.
+    "is_checked": (bool, False),  # the user has checked this suspect label, and kept it
+    "edited": (np.int64, 0),  # the number of the user's last edit of this image
+    # The rest describes the image in the last result.
     "clustered": (np.int64, NONE),
     "was_labelled": (bool, False),
     "confidence": (np.float64, 0.0),
@@ -35,25 +35,26 @@ _IMAGE_FIELDS = {
 IMAGE = np.dtype([(name, kind) for name, (kind, _) in _IMAGE_FIELDS.items()])
 EDITABLE = ["edit", "is_junk", "is_checked", "suggestion"]
 
-# `source` is the folder name or label that stands for the class in the user's own files. Entries
-# of one name are one class, so a merge only renames an entry, and can be undone.
+# `source` is the class's name in the user's own folders or label file. Entries with the same name
+# form one class, so a merge only renames an entry, and can be undone.
 CLASS = np.dtype([("name", object), ("source", object), ("is_merged", bool)])
 JUNK_CLASS = 0
 
 
 @dataclasses.dataclass
 class Facts:
-    """What the store knows besides images and classes.
+    """What the store holds besides images and classes.
 
     Attributes:
-        version: grows with each change. An edit's number is the version that it made.
-        last_edit: the number of the user's last edit.
-        clustered_edit: the last edit that the result has used.
-        result, moved, numbering: the versions of the last result, of the last that moved an
-            image, and of the last that changed the rows.
-        embeddings: the digest of the last result's.
-        roots: the images' folder relative to the output folder, and in full. Empty for embeddings.
-        sheets: for each CSV file, its digest as last read or written, and `last_edit` as written.
+        version: Increases with every save. An edit's number is the version that it created.
+        last_edit: The number of the user's last edit.
+        clustered_edit: The number of the last edit that the last clustering took into account.
+        result: The version that saved the last result.
+        moved: The version of the last result that moved any image to another class.
+        numbering: The version of the last result that changed which image is in which row.
+        embeddings: The digest of the last result's embeddings.
+        roots: The images' folder, relative to the output folder and absolute. Empty for embeddings.
+        sheets: For each CSV file, its digest when last read or written, and its revision.
     """
 
     id: str = dataclasses.field(default_factory=lambda: uuid.uuid4().hex)
@@ -71,7 +72,7 @@ class Facts:
 
 
 class Marks(NamedTuple):
-    """For some images, each one's class name and whether the user vouches for it."""
+    """The class name of each of some images, and whether it is a label and not a suggestion."""
 
     names: np.ndarray
     confirmed: np.ndarray
@@ -83,10 +84,11 @@ class Marks(NamedTuple):
 
 @dataclasses.dataclass(eq=False)
 class State:
-    """The store's content. Only a `draft` may be changed, so threads can share the others.
+    """Everything in the store. Only a `draft` may be changed, so threads can share other states.
 
     Attributes:
-        paths: where each image was last seen, below the root.
+        images, classes: Structured arrays of the types IMAGE and CLASS.
+        paths: Where each image was last seen, relative to the images' folder.
     """
 
     images: np.ndarray
@@ -100,7 +102,7 @@ class State:
 
     @property
     def names(self) -> np.ndarray:
-        """Each class entry's name, and last None, which is what NONE indexes."""
+        """Each entry's name, followed by None, so that indexing with NONE gives None."""
         return np.append(self.classes["name"], np.array(None))
 
     @property
@@ -108,23 +110,23 @@ class State:
         return LabelOptions(no_label=tuple(self.facts.no_label))
 
     def present(self) -> np.ndarray:
-        """The images of the last result, in its order."""
+        """Returns the ids of the last result's images, in its row order."""
         images = np.flatnonzero(self.images["row"] != NONE)
         return images[np.argsort(self.images["row"][images], kind="stable")]
 
     def files(self, images: np.ndarray | slice = slice(None)) -> list[tuple[str, int]]:
-        """Each image's path and content."""
+        """Returns each image's path and digest."""
         return list(zip(self.paths[images], self.images["content"][images].tolist(), strict=True))
 
     def stated(self) -> np.ndarray:
-        """The entry that the user vouches for in each image, or NONE, whether or not it is junk."""
+        """Returns the entry of each image's label, or NONE, disregarding junk marks."""
         edit, options = self.images["edit"], self.options
         entries = np.maximum(np.where(edit == NONE, self.images["given"], edit), NONE)
         is_class = np.array([bool(options.label(name)) for name in self.names])
         return np.where(is_class[entries], entries, NONE)
 
     def entries(self) -> tuple[np.ndarray, np.ndarray]:
-        """The entry in which each image is shown, and whether the user vouches for that."""
+        """Returns each image's current entry, and whether that is a label and not a suggestion."""
         stated = np.where(self.images["is_junk"], JUNK_CLASS, self.stated())
         return np.where(stated == NONE, self.images["suggestion"], stated), stated != NONE
 
@@ -141,7 +143,7 @@ class State:
         return (self.images["edit"] != NONE) | self.images["is_junk"]
 
     def entry(self, name: str) -> int:
-        """The entry that stands for a class. A draft gains one for a new name."""
+        """Returns the entry of the class `name`. If there is none, it adds one to this draft."""
         found = np.flatnonzero(self.classes["name"] == name)
         if not len(found):
             return self.add_class(name)
@@ -160,5 +162,5 @@ class State:
         return np.arange(len(self.paths) - len(paths), len(self.paths))
 
     def unused_name(self) -> str:
-        """A novel name that no class has had."""
+        """Returns a novel name that no class has ever had."""
         return f"novel_{max(self.facts.last_novel_number, last_number(self.names)) + 1:02}"

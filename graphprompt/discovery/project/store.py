@@ -1,7 +1,7 @@
 """discovery.sqlite, which `discover`, `sort` and any number of review servers share.
 
-Each change is made under one file lock, to what the store holds at that moment. SQLite's own
-locks and its write-ahead log are off, because network drives lack what they need.
+Every change takes one file lock, and applies to what the store holds at that moment. SQLite's own
+locks and its write-ahead log are off, because network drives do not support them.
 """
 
 import contextlib
@@ -18,8 +18,8 @@ from typing import Any, Literal, NamedTuple
 import filelock
 import numpy as np
 
-from graphprompt.discovery.naming import JUNK
-from graphprompt.discovery.output import OutputFolder
+from graphprompt.discovery.project.class_names import JUNK
+from graphprompt.discovery.project.folder import OutputFolder
 from graphprompt.discovery.project.state import CLASS, EDITABLE, IMAGE, NONE, Facts, State
 from graphprompt.runtime.errors import UserError
 
@@ -48,8 +48,8 @@ class Event(NamedTuple):
     """A line of the log.
 
     Attributes:
-        sample: a few of the images that it changed.
-        undone_by: the version that undid it, 0 while it stands, or NONE if it cannot be undone.
+        sample: The ids of a few of the images that it changed.
+        undone_by: The version that undid it, 0 if it is in effect, or NONE if it cannot be undone.
     """
 
     number: int
@@ -62,14 +62,19 @@ class Event(NamedTuple):
 
 
 class Changes(NamedTuple):
-    """Values before and after an edit: of `EDITABLE` by image, and name and is_merged by entry."""
+    """The values before and after an edit.
+
+    Attributes:
+        images: The `EDITABLE` fields, by image id.
+        classes: The name and `is_merged`, by entry.
+    """
 
     images: dict[int, tuple[list[int], list[int]]]
     classes: dict[int, tuple[tuple[str, bool], tuple[str, bool]]]
 
 
 class SeenRow(NamedTuple):
-    """A changed row of a sheet as it was last read, and the last edit that it made, or NONE."""
+    """A changed row of a sheet as it was last read. `edit` numbers its last edit, or is NONE."""
 
     label: str | None
     is_edited: bool
@@ -82,7 +87,7 @@ SeenRows = dict[tuple[int, int], SeenRow]  # by image, and the revision at which
 @contextlib.contextmanager
 def locked(folder: OutputFolder) -> Iterator[None]:
     """Keeps other threads and programs from writing edits or a result. It may be nested."""
-    if not folder.record_file.exists():  # or else the lock would make the folder anew
+    if not folder.record_file.exists():  # taking the lock would create the folder again
         raise UserError(f"{folder} has been moved or deleted. Open it at its new place.")
     try:
         held = filelock.FileLock(folder.path / _LOCK, is_singleton=True).acquire(_LOCK_SECONDS)
@@ -96,7 +101,7 @@ def locked(folder: OutputFolder) -> Iterator[None]:
 
 
 class Store:
-    """`state` is up to date within `locked`, where all other methods must be called."""
+    """The store of one folder. Call its methods within `locked`, which also refreshes `state`."""
 
     def __init__(self, folder: OutputFolder, file: Path | None = None) -> None:
         self.folder, self._file = folder, file or folder.store
@@ -122,7 +127,7 @@ class Store:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[State]:
-        """Keeps other writers out, and reads what they have written."""
+        """Locks out other writers, and yields the state with their changes loaded."""
         with locked(self.folder):
             self._load()
             yield self.state
@@ -137,15 +142,15 @@ class Store:
         seen: tuple[str, SeenRows] = ("", {}),
         undone: Mapping[int, int] = {},
     ) -> int:
-        """Makes `draft` the state, whole or not at all, and returns the new version.
+        """Saves `draft` as the new state in one transaction, and returns the new version.
 
         Args:
-            draft: A draft of the state.
-            origin: Who made it.
-            text: The line for the log. Without one or `notes`, none is written.
-            notes: What else the user should hear.
-            seen: A sheet's name, and its rows to remember.
-            undone: The new `undone_by` of earlier edits.
+            draft: A changed draft of the current state.
+            origin: Where the change came from.
+            text: The line for the log. If both this and `notes` are empty, nothing is logged.
+            notes: Warnings to show the user with that line.
+            seen: A sheet's name, and its changed rows to remember.
+            undone: The new `undone_by` of earlier edits, by their numbers.
         """
         old, facts = self.state, draft.facts
         number = facts.version = old.facts.version + 1
@@ -202,14 +207,14 @@ class Store:
         return next(iter(self._events(where)), None)
 
     def changes(self, number: int) -> Changes:
-        """Empty if that version made no edit."""
+        """Returns what the edit with this number changed, or no changes if there is none."""
         found = self._select("SELECT images, classes FROM log WHERE number = ?", number)
         return Changes(*(dict(json.loads(text)) for text in (found[0] if found else ("[]", "[]"))))
 
     def names_since(self, version: int) -> dict[str, str]:
-        """Today's name of each class, by the name that it had at a version.
+        """Maps the name that each class had at `version` to its current name.
 
-        A class that a sheet has renamed is left out, since that sheet shows the new name already.
+        Renamings made in a sheet are not applied, since that sheet already shows the new name.
         """
         then, now = self.state.classes[["name", "is_merged"]].tolist(), self.state.names
         where = "number > ? AND classes != '[]' ORDER BY number DESC"
@@ -233,10 +238,10 @@ class Store:
         ]
 
     def _load(self) -> None:
-        """Reads only the images that have changed."""
+        """Refreshes `state`, reading only the images that have changed."""
         old, facts = self.state, Facts(**json.loads(self._select("SELECT * FROM facts")[0][0]))
         if old.facts.id not in ("", facts.id) or facts.version < old.facts.version:
-            raise UserError(f"{self.folder} has been replaced by another discovery. Open it anew.")
+            raise UserError(f"{self.folder} has been replaced by another discovery. Open it again.")
         if facts.version == old.facts.version:
             return
         classes = self._select("SELECT name, source, is_merged FROM classes ORDER BY id")
@@ -256,7 +261,7 @@ class Store:
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        """The file is open only meanwhile, so that no edit goes into a folder that has moved."""
+        """Opens the file for one transaction only, so no edit goes to a folder that has moved."""
         address = f"{self._file.as_uri()}?mode=rw&nolock=1"
         try:
             with contextlib.closing(sqlite3.connect(address, uri=True)) as database, database:

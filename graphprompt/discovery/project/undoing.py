@@ -15,7 +15,13 @@ class Conflict(UserError):
 
 
 class Reverted(NamedTuple):
-    """The edit's text, how many images were spared, and the new names of classes by their old."""
+    """The outcome of an undo or a redo.
+
+    Attributes:
+        text: The edit's line in the log.
+        spared: How many images were left alone, because they had changed since the edit.
+        renamed: The classes that it renamed, from old name to new.
+    """
 
     text: str
     spared: int
@@ -23,7 +29,7 @@ class Reverted(NamedTuple):
 
 
 def revert(store: Store, number: int | None = None, *, redo: bool = False) -> Reverted:
-    """Undoes or redoes an edit, by default the last. It spares images that were edited since."""
+    """Undoes or redoes an edit, by default the last. Images edited since are left alone."""
     verb = "redo" if redo else "undo"
     event = (
         store.event(number) if number else store.next_to_redo() if redo else store.next_to_undo()
@@ -39,7 +45,7 @@ def revert(store: Store, number: int | None = None, *, redo: bool = False) -> Re
     obstacle = _class_obstacle(draft, changes)
     spared = restore(draft, changes, only_if_unchanged=True)
     if obstacle or not any(changes_between(store.state, draft)):
-        if not (number or redo):  # no later edit stands, so it would bar the way for ever
+        if not (number or redo):  # skip it from now on, or it would block every earlier undo
             store.save(store.state.draft(), undone={event.number: NONE})
         reason = obstacle or "its images have all changed since"
         raise Conflict(f"Cannot {verb} “{event.text}”: {reason}.")
@@ -49,7 +55,7 @@ def revert(store: Store, number: int | None = None, *, redo: bool = False) -> Re
 
 
 def restore(draft: State, changes: Changes, *, only_if_unchanged: bool = False) -> int:
-    """Puts back the values from before an edit, and returns how many images it has spared."""
+    """Puts back the values from before an edit, and returns how many images it left alone."""
     for entry, ((name, is_merged), _) in changes.classes.items():
         draft.classes["name"][entry], draft.classes["is_merged"][entry] = name, is_merged
     images = np.array(list(changes.images), int)
@@ -58,7 +64,7 @@ def restore(draft: State, changes: Changes, *, only_if_unchanged: bool = False) 
     now = np.stack([draft.images[field][images] for field in EDITABLE], axis=1)
     wanted = before != after
     if only_if_unchanged:
-        # A later regrouping may have changed a suggestion, and that holds back no label.
+        # A suggestion that regrouping has changed since does not prevent restoring the label.
         is_label = np.array(EDITABLE) != "suggestion"
         later = (now != after) & wanted
         wanted &= ~later & ~(later & is_label).any(1, keepdims=True)
@@ -69,7 +75,7 @@ def restore(draft: State, changes: Changes, *, only_if_unchanged: bool = False) 
 
 
 def _class_obstacle(state: State, changes: Changes) -> str | None:
-    """Why undoing a renaming would merge or divide other classes, if it would."""
+    """Returns why a renaming cannot be undone without merging or splitting classes, or None."""
     others = np.delete(state.classes, list(changes.classes))
     in_use = state.names_in_use() & {*others["name"]}
     unmerged = {old[0] for old, _ in changes.classes.values() if not old[1]}

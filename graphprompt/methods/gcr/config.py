@@ -24,26 +24,34 @@ _SEMIAG = Needs("gcr.unlabelled", "semiag")
 
 
 class GCRConfig(Section):
-    """Graph consistency regularisation.
+    """Graph consistency regularisation. A tap is a layer whose activations GCR reads.
 
     Attributes:
-        weight: λ, the weight of the GCR term. At 0 no graph is computed.
-        placement: The active taps: `early`, `mid`, `late`, `early+mid`, `mid+late`, `early+late`,
-            `full`, or a list such as `[stage4,pool]`.
-        weighting: How the taps are weighted: `equal`, `linear`, `sqrt`, `squared`, `cosine`,
-            `arccos`, `adaptive` or `adaptive_hard`.
-        reduction: `mean` or `sum` over the pairs. The sum needs a far smaller λ.
-        similarity: `cosine` or `rbf`, for the feature graphs.
-        stop_target_gradient: Treats the prediction graph as fixed.
-        stop_weight_gradient: Treats adaptive weights as fixed.
-        frozen_blocks: How many of a pretrained model's first blocks stay as they are, with a ViT's
-            patch embedding. `all` trains the head alone.
-        unlabelled: `drop` trains without the unlabelled images. `confident` and `semiag` guess
-            their pairs. With `unpaired`, the control, they reach only batch norm.
-        confidence: With `confident`, the least probability that counts as a label.
-        memory_size: With `semiag`, how many earlier embeddings are kept.
-        neighbours: SemiAG's K. By default it is the memory's size / (4 · classes).
-        quantile: SemiAG's threshold.
+        weight: λ, the weight of the GCR term. 0 trains the plain baseline, and computes no graphs.
+        placement: Which taps to regularise: a third of them (`early`, `mid` or `late`), two thirds
+            (`early+mid`, `mid+late` or `early+late`), all (`full`), or a list of names such as
+            `[stage4,pool]`.
+        weighting: How the taps' losses are weighted. `equal` weights them alike. `linear`, `sqrt`,
+            `squared`, `cosine` and `arccos` are functions of a tap's depth. `adaptive` favours taps
+            with a low loss, and `adaptive_hard` those with a high loss.
+        reduction: Whether a tap's loss is the `mean` or the `sum` over pairs of images. The sum
+            needs a far smaller λ.
+        similarity: The similarity in the feature graphs: `cosine` or `rbf`.
+        stop_target_gradient: Whether to stop the gradient through the prediction graph.
+        stop_weight_gradient: Whether to stop the gradient through adaptive tap weights.
+        frozen_blocks: How many of a pretrained model's first blocks are frozen, together with a
+            ViT's patch embedding. `all` trains only the head.
+        unlabelled: What to do with unlabelled images. `drop` leaves them out. `confident` pairs
+            them by confident predictions, and `semiag` by PromptCAL's SemiAG. `unpaired` is a
+            control in which they affect only batch norm. All but `drop` draw half-labelled batches,
+            and rule out Mixup, CutMix and the class-balanced sampler.
+        confidence: With `unlabelled=confident`, the lowest probability at which a prediction counts
+            as a label, from 0 to 1.
+        memory_size: With `unlabelled=semiag`, how many embeddings of earlier batches are kept.
+        neighbours: With `unlabelled=semiag`, the number of nearest neighbours, K. The default is
+            `memory_size` / (4 · classes).
+        quantile: With `unlabelled=semiag`, the quantile of the above-average affinities that a pair
+            must exceed to be a pseudo-positive, from 0 to 1.
     """
 
     weight: NonNegativeFloat = 1.0

@@ -1,27 +1,27 @@
-"""GCR as a method."""
+"""The `Method` that trains a classifier with GCR."""
 
 import functools
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 from jaxtyping import Array
 
-from gcr_jax.arrays import unit_rows
-from graphprompt.methods.classifying.classifier import Classifier
-from graphprompt.methods.classifying.method import (
+from gcr_jax._internal.arrays import unit_rows
+from graphprompt.methods.base.classifying.classifier import Classifier
+from graphprompt.methods.base.classifying.method import (
     ACCURACY_CHART,
     DISCOVERY_KEYS,
     ClassificationMethod,
 )
-from graphprompt.methods.classifying.pretrained import PretrainedClassifier
-from graphprompt.methods.classifying.warm_start import given_variables
-from graphprompt.methods.gcr.config import Schema
+from graphprompt.methods.base.classifying.pretrained import PretrainedClassifier
+from graphprompt.methods.base.classifying.warm_start import given_variables
+from graphprompt.methods.base.graphs import LAYER_CHARTS, pair_chart
+from graphprompt.methods.base.pretrained import backbone_variables, say_what_trains
+from graphprompt.methods.base.protocol import MethodTask
 from graphprompt.methods.gcr.sections import gcr_sections
 from graphprompt.methods.gcr.step import GCRStage
 from graphprompt.methods.gcr.task import GCRTask
-from graphprompt.methods.graphs import LAYER_CHARTS, pair_chart
-from graphprompt.methods.pretrained import backbone_variables, say_what_trains
+from graphprompt.methods.registry import Config
 from graphprompt.report.curves import loss_chart
 from graphprompt.report.page import Section
 from graphprompt.training.checkpoints import Checkpoint
@@ -29,7 +29,6 @@ from graphprompt.training.task import DataSummary, Tree
 
 
 class GCR(ClassificationMethod):
-    config: Schema
     task = GCRTask
     ignored = DISCOVERY_KEYS
     charts = (
@@ -39,7 +38,7 @@ class GCR(ClassificationMethod):
         pair_chart("pairs"),
     )
 
-    def __init__(self, config: Schema, summary: DataSummary) -> None:
+    def __init__(self, config: Config, summary: DataSummary) -> None:
         super().__init__(config, summary)
         self.classifier = Classifier(config, summary)
 
@@ -69,7 +68,8 @@ class GCR(ClassificationMethod):
         tap = self.classifier.deepest_tap(self.config.gcr.placement)
         return unit_rows(self.classifier.embed(variables, images, tap)[1])
 
-    def sections(self, task: Any, checkpoint: Checkpoint) -> list[Section]:
+    def sections(self, task: MethodTask, checkpoint: Checkpoint) -> list[Section]:
+        assert isinstance(task, GCRTask)
         return gcr_sections(task, checkpoint)
 
     @functools.cached_property

@@ -12,7 +12,8 @@ from graphprompt.runtime.devices import AXIS
 class Mixed(NamedTuple):
     """A batch after Mixup or CutMix.
 
-    `labels`, for GCR's mask, are those of the image that supplies the larger share.
+    GCR's mask needs one class per image, so `labels` has the class of the image that contributes
+    more.
     """
 
     images: Float[Array, "n side side 3"]
@@ -23,7 +24,10 @@ class Mixed(NamedTuple):
 def mix(
     key: PRNGKeyArray, images: Array, labels: Array, num_classes: int, mixup: float, cutmix: float
 ) -> Mixed:
-    """Blends each image with its mirror in the batch. With both methods on, a coin picks one."""
+    """Blends image i with image n − 1 − i of the global batch.
+
+    If both Mixup and CutMix are on, each step picks one of them at random.
+    """
     if not (mixup or cutmix):
         return Mixed(images, jax.nn.one_hot(labels, num_classes), labels)
     coin, blend_key, area_key, place_key = jax.random.split(key, 4)
@@ -36,16 +40,16 @@ def mix(
         cut = jax.random.bernoulli(coin) if mixup else True
         own = jnp.where(cut, ~jnp.outer(rows, columns), own)
 
-    share, other_labels = own.mean(), _mirror(labels)
+    own_fraction, other_labels = own.mean(), _mirror(labels)
     own_targets, other_targets = (jax.nn.one_hot(y, num_classes) for y in (labels, other_labels))
     return Mixed(
         own[..., None] * images + (1 - own[..., None]) * _mirror(images),
-        share * own_targets + (1 - share) * other_targets,
-        jnp.where(share >= 0.5, labels, other_labels),
+        own_fraction * own_targets + (1 - own_fraction) * other_targets,
+        jnp.where(own_fraction >= 0.5, labels, other_labels),
     )
 
 
 def _mirror(rows: Array) -> Array:
-    """This device's rows of the global batch reversed."""
+    """This device's rows of the reversed global batch."""
     last = jax.lax.axis_size(AXIS) - 1
     return jax.lax.ppermute(rows[::-1], AXIS, [(i, last - i) for i in range(last + 1)])

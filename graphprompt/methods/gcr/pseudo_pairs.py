@@ -1,4 +1,4 @@
-"""Which pairs of a partly labelled batch GCR takes as one class."""
+"""Decides which pairs in a partly labelled batch GCR treats as belonging to one class."""
 
 from typing import NamedTuple
 
@@ -6,10 +6,10 @@ import jax
 from jaxtyping import Array, Bool, Float, Int
 
 from gcr_jax import confident_labels
-from gcr_jax.arrays import same_label, unit_rows
-from gcr_jax.collectives import gather_rows, global_rows
+from gcr_jax._internal.arrays import same_label, unit_rows
+from gcr_jax._internal.collectives import gather_rows, global_rows
+from graphprompt.methods.base.graphs import calibrated_graph, usual_neighbours
 from graphprompt.methods.gcr.config import GCRConfig
-from graphprompt.methods.graphs import calibrated_graph, usual_neighbours
 from graphprompt.runtime.devices import AXIS
 from promptcal_jax import Memory, diffusion_affinity, update_memory
 
@@ -28,7 +28,7 @@ class Pairs(NamedTuple):
         return same_label(labels, labels)
 
 
-def guess_pairs(
+def find_pairs(
     settings: GCRConfig,
     logits: Float[Array, "n classes"],
     embeddings: Float[Array, "n d"],
@@ -36,13 +36,13 @@ def guess_pairs(
     images: Int[Array, " n"],
     memory: Memory | None,
 ) -> Pairs:
-    """Pairs the batch by its labels and, as `gcr.unlabelled` says, by guesses for the rest."""
+    """Pairs labelled images by their labels, and the others as `gcr.unlabelled` says."""
     if settings.unlabelled == "confident":
         return Pairs(confident_labels(logits, labels, threshold=settings.confidence))
     if memory is None:
         return Pairs(labels)
     nodes = unit_rows(jax.lax.stop_gradient(embeddings))
-    guessed = diffusion_affinity(
+    affinity = diffusion_affinity(
         nodes,
         memory.embeddings,
         k=settings.neighbours or usual_neighbours(settings.memory_size, logits.shape[1]),
@@ -51,6 +51,6 @@ def guess_pairs(
         include_batch=True,
         axis_name=AXIS,
     )
-    graph = calibrated_graph(guessed.positive[:, : -settings.memory_size], labels, images)
+    graph = calibrated_graph(affinity.positive[:, : -settings.memory_size], labels, images)
     own_rows = graph[global_rows(len(labels), AXIS)]
     return Pairs(labels, own_rows, update_memory(memory, nodes, labels, axis_name=AXIS))

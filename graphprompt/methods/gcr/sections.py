@@ -1,4 +1,4 @@
-"""What a classifier has learnt: its mistakes, its taps' graphs and where its layers respond."""
+"""The report's sections on a classifier: its mistakes, feature graphs and activation maps."""
 
 import math
 from collections.abc import Mapping
@@ -11,9 +11,9 @@ from jaxtyping import Array, Float
 from PIL import ImageColor
 
 from gcr_jax import feature_graph, prediction_graph
-from graphprompt.methods.classifying.classifier import as_vectors
+from graphprompt.methods.base.classifying.classifier import as_vectors
+from graphprompt.methods.base.pair_scores import graph_cohesion
 from graphprompt.methods.gcr.task import GCRTask
-from graphprompt.methods.pair_scores import graph_cohesion
 from graphprompt.report import maps
 from graphprompt.report.charts import line_chart
 from graphprompt.report.colours import BLUES, shade
@@ -31,8 +31,8 @@ _MAP_SIZE = 500
 _PICTURES = 12
 
 
-class _Seen(NamedTuple):
-    """One batch. Activations are reduced on the device, as early ones are large."""
+class _BatchOutputs(NamedTuple):
+    """The outputs for one batch. Activations are reduced on the device, as early ones are large."""
 
     logits: Array
     embedding: Array
@@ -45,7 +45,7 @@ def gcr_sections(task: GCRTask, checkpoint: Checkpoint) -> list[Section]:
     test, class_names = task.split.test, task.summary.class_names
     classifier, taps = task.only_stage.classifier, _taps(task)
 
-    def see(variables: Tree, images: Array) -> _Seen:
+    def see(variables: Tree, images: Array) -> _BatchOutputs:
         pixels = task.summary.preprocessing.normalise(images)
         logits, features, _ = classifier.network.apply(variables, pixels, tuple(taps))
         # A user's submodule may return something that is not per image, such as a position table.
@@ -55,7 +55,7 @@ def gcr_sections(task: GCRTask, checkpoint: Checkpoint) -> list[Section]:
         last = list(features.values())[-1]
         similarity = task.config.gcr.similarity
         energies = {name: _energy(x) for name, x in features.items()}
-        return _Seen(
+        return _BatchOutputs(
             logits.astype(jnp.float32),
             as_vectors(last),
             {name: feature_graph(x, similarity=similarity) for name, x in features.items()},
@@ -105,7 +105,7 @@ def gcr_sections(task: GCRTask, checkpoint: Checkpoint) -> list[Section]:
 
 
 def _taps(task: GCRTask) -> list[str]:
-    """All the levels that a placement chooses from, unless the run trained others."""
+    """The taps to draw: those of the placement `full`, or the run's own if it trained others."""
     active = task.only_stage.depths
     try:
         levels = task.only_stage.classifier.place("full")
@@ -115,7 +115,7 @@ def _taps(task: GCRTask) -> list[str]:
 
 
 def _energy(x: Float[Array, "n ..."]) -> Float[Array, "n height width"] | None:
-    """The length of the channel vector at each place, if the activation has places."""
+    """The norm over channels at each position, or None if the activation has no spatial grid."""
     if x.ndim == 3:  # tokens on a square grid, perhaps after a class token
         side = math.isqrt(x.shape[1])
         if x.shape[1] - side * side <= 1:
@@ -135,8 +135,8 @@ def _map(
     rows, predicted = rows[shown], predicted[shown]
     labels = test.labels[rows]
     titles = [
-        f"{test.names[row]}: {names[label]}, predicted {names[guess]}"
-        for row, label, guess in zip(rows, labels, predicted, strict=True)
+        f"{test.names[row]}: {names[label]}, predicted {names[prediction]}"
+        for row, label, prediction in zip(rows, labels, predicted, strict=True)
     ]
     layout = tsne(embeddings[shown])
     body = maps.scatter(layout, labels, names, rings=predicted != labels, titles=titles)
@@ -162,7 +162,7 @@ def _graphs(
         pixels[:2, 3:], pixels[3:, :2] = strip, strip[:, None]
         return name, remark, part("picture", source=encoded(pixels), alt=f"Graph: {name}")
 
-    panels = [panel(tap, "GCR acts here" * (tap in trained), x) for tap, x in graphs.items()]
+    panels = [panel(tap, "GCR acts here" if tap in trained else "", x) for tap, x in graphs.items()]
     panels.append(panel("predictions", "GCR's target", target))
     body = part("panels", panels=panels) + maps.legend(labels, class_names)
     caption = (
@@ -182,7 +182,7 @@ def _cohesion(graphs: dict[str, np.ndarray], labels: np.ndarray) -> list[Figure]
     lines = {name: [np.nan_to_num([*enumerate(values)])] for name, values in measures.items()}
     caption = (
         "In those graphs, cohesion is the mean similarity within a class, and separation is 1 "
-        "less the mean between classes; both are best at 1."
+        "minus the mean between classes; both are best at 1."
     )
     body = line_chart(lines, "tap, from input to output", categories=list(graphs))
     return [Figure("Cohesion and separation", caption, body, "half")]

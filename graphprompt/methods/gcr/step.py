@@ -9,13 +9,13 @@ import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from gcr_jax import gcr_loss
-from gcr_jax.collectives import gather_rows
-from graphprompt.methods.classifying.classifier import Classifier, as_vectors
-from graphprompt.methods.classifying.pretrained import PretrainedClassifier
-from graphprompt.methods.gcr.config import Schema
+from gcr_jax._internal.collectives import gather_rows
+from graphprompt.methods.base.classifying.classifier import Classifier, as_vectors
+from graphprompt.methods.base.classifying.pretrained import PretrainedClassifier
+from graphprompt.methods.base.graphs import graph_terms
 from graphprompt.methods.gcr.mixing import mix
-from graphprompt.methods.gcr.pseudo_pairs import Pairs, guess_pairs
-from graphprompt.methods.graphs import graph_terms
+from graphprompt.methods.gcr.pseudo_pairs import Pairs, find_pairs
+from graphprompt.methods.registry import Config
 from graphprompt.runtime.devices import AXIS
 from graphprompt.training.optimizer import Optimizer
 from graphprompt.training.task import (
@@ -38,9 +38,9 @@ _LOSS_OPTIONS = {
 
 
 class GCRStage(Stage):
-    """Cross-entropy plus GCR. A step's details are the pairs that it guessed, if any."""
+    """Minimises cross-entropy plus GCR. A step's `details` are its pseudo-positives, if any."""
 
-    def __init__(self, config: Schema, classifier: Classifier) -> None:
+    def __init__(self, config: Config, classifier: Classifier) -> None:
         self.config, self.classifier = config, classifier
         self.summary = summary = classifier.summary
         self.depths = self.classifier.place(config.gcr.placement)
@@ -88,7 +88,7 @@ class GCRStage(Stage):
             pairs = Pairs(mixed.labels)
             if gcr.weight:
                 embeddings = as_vectors(features[self.deepest])
-                pairs = guess_pairs(
+                pairs = find_pairs(
                     gcr, logits, embeddings, mixed.labels, batch["indices"], state.get("memory")
                 )
                 graph = gcr_loss(

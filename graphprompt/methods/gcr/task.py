@@ -1,7 +1,7 @@
-"""GCR's data and evaluation: partly labelled batches, cohesion, and the quality of guesses."""
+"""GCR's data and evaluation: partly labelled batches, cohesion, and pseudo-positive quality."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 from jaxtyping import Array
@@ -9,32 +9,30 @@ from jaxtyping import Array
 from graphprompt import data
 from graphprompt.config.schema import is_path_or_repository
 from graphprompt.data import Examples
-from graphprompt.methods.classifying.classifier import build_network
-from graphprompt.methods.classifying.sizing import with_sized_backbone
-from graphprompt.methods.classifying.task import ClassificationTask
-from graphprompt.methods.gcr.config import Schema
-from graphprompt.methods.gcr.step import GCRStage
-from graphprompt.methods.pair_scores import cohesion, pair_quality
-from graphprompt.methods.pretrained import (
+from graphprompt.methods.base.classifying.classifier import build_network
+from graphprompt.methods.base.classifying.sizing import with_sized_backbone
+from graphprompt.methods.base.classifying.task import ClassificationTask
+from graphprompt.methods.base.pair_scores import cohesion, pair_quality
+from graphprompt.methods.base.pretrained import (
     identity,
     load_named,
     pretrained_pipeline,
     stored_identity,
 )
-from graphprompt.methods.protocol import Method, sharded
+from graphprompt.methods.base.protocol import Method, sharded
+from graphprompt.methods.gcr.step import GCRStage
+from graphprompt.methods.registry import Config
 from graphprompt.runtime.devices import warn
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.task import DataSummary, Evaluation, Tree, count_unreadable, variables_of
 
-# CIFAR-100 at the paper's batch of 128 pairs 72% of its images, and Tiny ImageNet 47%.
+# A run warns if a smaller fraction of a batch has a partner of the same class. At the paper's batch
+# of 128, that fraction is 72% for CIFAR-100 and 47% for Tiny ImageNet.
 _FEWEST_PAIRED = 1 / 3
 
 
 class GCRTask(ClassificationTask):
-    config: Schema
-
-    def __init__(self, method: type[Method], config: Schema, stored: DataSummary | None) -> None:
-        self._is_pretrained = is_path_or_repository(config.model.name)
+    def __init__(self, method: type[Method], config: Config, stored: DataSummary | None) -> None:
         super().__init__(method, config, stored)
         stage = self.method.stage("gcr", {})  # checks the model against the data
         assert isinstance(stage, GCRStage)
@@ -42,40 +40,36 @@ class GCRTask(ClassificationTask):
         self._embed = sharded(self.method, self._classes_and_embeddings)
 
     @classmethod
-    def check(cls, method: Any, config: Schema) -> None:
+    def check(cls, config: Config) -> None:
         build_network(config, 2)
 
     @classmethod
-    def planned_input(cls, config: Schema, dataset: data.Dataset) -> data.Preprocessing:
+    def pipeline(
+        cls, dataset: data.Dataset, config: Config, stored: DataSummary | None = None
+    ) -> tuple[data.Preprocessing, data.Augment]:
         if is_path_or_repository(config.model.name):
-            return pretrained_pipeline(dataset, config)[0]
-        return super().planned_input(config, dataset)
+            return pretrained_pipeline(dataset, config, stored.preprocessing if stored else None)
+        return super().pipeline(dataset, config)
 
     @classmethod
-    def fitted(cls, config: Schema, summary: DataSummary) -> Schema:
+    def fit_to_data(cls, config: Config, summary: DataSummary) -> Config:
         return with_sized_backbone(config, summary.preprocessing.image_size)
 
     @classmethod
-    def title(cls, method: Any, config: Schema) -> str:
+    def title(cls, config: Config) -> str:
         return "GCR" if config.gcr.weight else "Baseline without GCR"
 
     @classmethod
-    def measures(cls, method: Any, config: Schema) -> dict[str, str | None]:
-        return super().measures(method, config) | dict.fromkeys(["cohesion", "separation"])
+    def metrics(cls, config: Config, defaults: Sequence[str]) -> dict[str, str | None]:
+        return super().metrics(config, defaults) | dict.fromkeys(["cohesion", "separation"])
 
     def divide(self, dataset: data.Dataset) -> data.ClassificationSplit:
         config, is_mixed = self.config, self.config.gcr.unlabelled != "drop"
         fraction = config.split.labelled_fraction
         return data.classification_split(dataset, config.data, fraction, is_mixed)
 
-    def pipeline(self, dataset: data.Dataset) -> tuple[data.Preprocessing, data.Augment]:
-        if not self._is_pretrained:
-            return super().pipeline(dataset)
-        stored = self.stored.preprocessing if self.stored else None
-        return pretrained_pipeline(dataset, self.config, stored)
-
     def with_model(self, summary: DataSummary) -> DataSummary:
-        if not self._is_pretrained:
+        if not is_path_or_repository(self.config.model.name):
             return summary
         own = stored_identity(self.stored) if self.stored else identity(load_named(self.config))
         return dataclasses.replace(summary, **own)
@@ -105,19 +99,22 @@ class GCRTask(ClassificationTask):
             return float((predicted == labels).mean()), embeddings, labels
 
         accuracy, embeddings, labels = measure(self.split.test)
-        figures = {"accuracy": accuracy, **cohesion(embeddings, labels)}
+        metrics = {"accuracy": accuracy, **cohesion(embeddings, labels)}
         if self.split.validation:
-            figures["validation_accuracy"] = measure(self.split.validation)[0]
-        return Evaluation(figures | count_unreadable(readable), figures.get("validation_accuracy"))
+            metrics["validation_accuracy"] = measure(self.split.validation)[0]
+        return Evaluation(metrics | count_unreadable(readable), metrics.get("validation_accuracy"))
 
     def inspect(self, details: tuple[np.ndarray, np.ndarray] | None) -> dict[str, float]:
-        """How good the guesses are. Labelled pairs and an image's repeats are not guesses."""
+        """The precision and recall of the pseudo-positives.
+
+        Pairs of two labelled images, and repeats of one image, do not count.
+        """
         if details is None:
             return {}
         paired, rows = details
         hidden, truth = self.split.train.labels[rows] < 0, self.split.truth[rows]
-        guessed = (hidden[:, None] | hidden) & (rows[:, None] != rows)
-        return pair_quality("pairs", paired, truth, truth, guessed)
+        scored = (hidden[:, None] | hidden) & (rows[:, None] != rows)
+        return pair_quality("pairs", paired, truth, truth, scored)
 
     def _classes_and_embeddings(self, variables: Tree, images: Array) -> tuple[Array, Array]:
         stage = self.only_stage
@@ -127,12 +124,12 @@ class GCRTask(ClassificationTask):
     def _warn_of_rare_pairs(self) -> None:
         config = self.config
         labels = self.split.train.labels[self.split.train.labels >= 0]
-        shares = np.bincount(labels) / len(labels)
-        paired = (shares * (1 - (1 - shares) ** (config.train.batch_size - 1))).sum()
+        frequencies = np.bincount(labels) / len(labels)
+        paired = (frequencies * (1 - (1 - frequencies) ** (config.train.batch_size - 1))).sum()
         is_rare = config.data.sampler == "shuffle" and paired < _FEWEST_PAIRED
         if config.gcr.weight and is_rare:
             warn(
-                f"GCR learns from pairs of one class, but with {len(shares)} classes only "
+                f"GCR learns from pairs of one class, but with {len(frequencies)} classes only "
                 f"{paired:.0%} of the images in a batch of {config.train.batch_size} have a "
                 "partner. Raise train.batch_size, or set data.sampler=class_balanced."
             )

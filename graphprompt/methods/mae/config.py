@@ -9,10 +9,10 @@ from graphprompt.config.schema import Section
 
 
 class MAEConfig(Section):
-    """Masked pre-training.
+    """Pre-training with a masked autoencoder.
 
     Attributes:
-        mask_ratio: The share of the patches that is hidden.
+        mask_ratio: The fraction of each image's patches that is hidden, strictly between 0 and 1.
     """
 
     mask_ratio: Annotated[float, Field(gt=0, lt=1)] = 0.75

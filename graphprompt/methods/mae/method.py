@@ -1,20 +1,20 @@
-"""Masked pre-training of `mae_tiny`'s encoder (He et al., 2022). Labels take no part."""
+"""Masked pre-training of `mae_tiny`'s encoder (He et al., 2022). It uses no labels."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from gcr_jax._internal.collectives import row_keys
 from gcr_jax.backbones.mae import MaskedAutoencoder
-from gcr_jax.collectives import row_keys
 from graphprompt import data
-from graphprompt.methods.classifying.sizing import with_sized_backbone
-from graphprompt.methods.classifying.task import ClassificationTask
-from graphprompt.methods.classifying.warm_start import given_variables
-from graphprompt.methods.mae.config import Schema
-from graphprompt.methods.protocol import Method, sharded
+from graphprompt.methods.base.classifying.sizing import with_sized_backbone
+from graphprompt.methods.base.classifying.task import ClassificationTask
+from graphprompt.methods.base.classifying.warm_start import given_variables
+from graphprompt.methods.base.protocol import Method, sharded
+from graphprompt.methods.registry import Config
 from graphprompt.report.curves import loss_chart
 from graphprompt.runtime.devices import AXIS, compute_dtype
 from graphprompt.runtime.errors import UserError, as_user_error, unknown
@@ -34,20 +34,20 @@ from graphprompt.training.task import (
 _OPTIONS = ("width", "depth", "heads", "patch_size", "decoder_depth")
 
 
-def build_autoencoder(config: Schema) -> MaskedAutoencoder:
+def build_autoencoder(config: Config) -> MaskedAutoencoder:
     """The model that the config names, which must be `mae_tiny`."""
     model = config.model
     if model.name != "mae_tiny":
         raise UserError(f"method=mae cannot train {model.name}. Set model.name=mae_tiny.")
-    if strays := sorted(model.options.keys() - _OPTIONS):
-        raise unknown("option of the masked autoencoder", strays[0], _OPTIONS)
+    if unknown_options := sorted(model.options.keys() - _OPTIONS):
+        raise unknown("option of the masked autoencoder", unknown_options[0], _OPTIONS)
     dtype = compute_dtype(config.train.precision)
     with as_user_error():
         return MaskedAutoencoder(dtype, model.remat, config.mae.mask_ratio, **model.options)
 
 
 class MAEStage(Stage):
-    def __init__(self, config: Schema, summary: DataSummary) -> None:
+    def __init__(self, config: Config, summary: DataSummary) -> None:
         self.summary, self.model = summary, build_autoencoder(config)
         steps_per_epoch = summary.steps_per_epoch(config)
         self.optimizer = Optimizer(config.optimizer, config.train.epochs, steps_per_epoch)
@@ -81,27 +81,27 @@ class MAETask(ClassificationTask):
 
     method: "MAE"
 
-    def __init__(self, method: type["MAE"], config: Schema, stored: DataSummary | None) -> None:
+    def __init__(self, method: type["MAE"], config: Config, stored: DataSummary | None) -> None:
         super().__init__(method, config, stored)
         stage = self.method.only_stage
         # Every evaluation hides the same patches.
         self._losses = sharded(self.method, lambda v, x: stage.losses(v, x, jax.random.key(0)))
 
     @classmethod
-    def check(cls, method: Any, config: Schema) -> None:
+    def check(cls, config: Config) -> None:
         build_autoencoder(config)
 
     @classmethod
-    def fitted(cls, config: Schema, summary: DataSummary) -> Schema:
+    def fit_to_data(cls, config: Config, summary: DataSummary) -> Config:
         return with_sized_backbone(config, summary.preprocessing.image_size)
 
     @classmethod
-    def title(cls, method: Any, config: Schema) -> str:
+    def title(cls, config: Config) -> str:
         return "MAE pre-training"
 
     @classmethod
-    def measures(cls, method: Any, config: Schema) -> dict[str, str | None]:
-        return dict.fromkeys(method.figures)
+    def metrics(cls, config: Config, defaults: Sequence[str]) -> dict[str, str | None]:
+        return dict.fromkeys(defaults)
 
     @classmethod
     def why_no_predictions(cls, run: object) -> str:
@@ -115,19 +115,23 @@ class MAETask(ClassificationTask):
 
     def evaluate(self, stage: str, weights: Tree) -> Evaluation:
         losses = self.outputs(self._losses, variables_of(weights), self.split.test)
-        figures = {"reconstruction_loss": float(losses.values.mean())}
-        return Evaluation(figures | count_unreadable([losses.readable]))
+        metrics = {"reconstruction_loss": float(losses.values.mean())}
+        return Evaluation(metrics | count_unreadable([losses.readable]))
 
 
 class MAE(Method):
-    task = MAETask
+    task: ClassVar[type[MAETask]] = MAETask
     ignored = ("split.", "store.", "train.label_smoothing", "train.mixup", "train.cutmix")
     figures = ("reconstruction_loss",)
     charts = (loss_chart(reconstruction_loss="held-out reconstruction"),)
 
-    def __init__(self, config: Schema, summary: DataSummary) -> None:
+    def __init__(self, config: Config, summary: DataSummary) -> None:
         super().__init__(config, summary)
         self.only_stage = MAEStage(config, summary)
+
+    @classmethod
+    def create_task(cls, config: Config, stored: DataSummary | None) -> MAETask:
+        return cls.task(cls, config, stored)
 
     @property
     def epochs(self) -> dict[str, int]:

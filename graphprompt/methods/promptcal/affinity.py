@@ -9,11 +9,11 @@ from jaxtyping import Array, PRNGKeyArray
 
 import promptcal_jax as kernels
 from gcr_jax import alignment_loss
-from gcr_jax.collectives import gather_rows
-from graphprompt.methods.graphs import calibrated_graph, graph_terms, usual_neighbours
-from graphprompt.methods.promptcal.config import Schema
+from gcr_jax._internal.collectives import gather_rows
+from graphprompt.methods.base.graphs import calibrated_graph, graph_terms, usual_neighbours
 from graphprompt.methods.promptcal.model import PromptedMethod
 from graphprompt.methods.promptcal.warmup import ContrastiveStage
+from graphprompt.methods.registry import Config
 from graphprompt.runtime.devices import AXIS
 from graphprompt.training.task import Batch, StepOutput, Tree
 
@@ -25,8 +25,8 @@ class AffinitySizes(NamedTuple):
     teacher_momentum: float
 
 
-def affinity_sizes(config: Schema, train_size: int, num_classes: int) -> AffinitySizes:
-    """The config's values; where it has none, the paper's, shrunk to fit small data."""
+def affinity_sizes(config: Config, train_size: int, num_classes: int) -> AffinitySizes:
+    """Stage 2's sizes: the config's where set, and else the paper's, scaled down for small data."""
     settings, batch_size = config.promptcal, config.train.batch_size
     half_the_data = 2 ** round(math.log2(train_size / 2))
     memory = settings.memory_size or min(4096, max(half_the_data, 2 * batch_size))
@@ -38,8 +38,8 @@ def affinity_sizes(config: Schema, train_size: int, num_classes: int) -> Affinit
     return AffinitySizes(memory, neighbours, settings.negatives or max(memory // 4, 1), momentum)
 
 
-class Guesses(NamedTuple):
-    """The class branch's pseudo-positives, and the training images of their rows and columns."""
+class PseudoPositives(NamedTuple):
+    """The class branch's pseudo-positives, with the image index of each row and column."""
 
     positive: Array
     rows: Array
@@ -47,7 +47,7 @@ class Guesses(NamedTuple):
 
 
 class AffinityStage(ContrastiveStage):
-    """Minimises `affinity_objective`, and moves the teacher and the memories after each step."""
+    """Minimises `affinity_objective`, and updates the teacher and the memories after each step."""
 
     def __init__(self, method: PromptedMethod, num_classes: int) -> None:
         super().__init__(method, method.config.promptcal.stage2_epochs)
@@ -81,7 +81,7 @@ class AffinityStage(ContrastiveStage):
                 negatives=self.sizes.negatives,
                 affinity_weight=beta,
                 affinity_temperature=settings.affinity_temperature,
-                guess=self._guess,
+                guess=self._pseudo_positives,
                 **self.options,
             )
             if not settings.gcr_weight:
@@ -96,7 +96,7 @@ class AffinityStage(ContrastiveStage):
         follow = 1 - self.sizes.teacher_momentum
         new["teacher"] = optax.incremental_update(new["params"], state["teacher"], follow)
         new["memory"] = found.memories
-        # The same ring again, labelled by image, lets the host judge the guesses.
+        # Track which image fills each memory slot, so that the host can score the pseudo-positives.
         ring = state["memory"]["class"]._replace(labels=state["memory_images"])
         ring = kernels.update_memory(ring, teacher["class"].h, images, axis_name=AXIS)
         new["memory_images"] = ring.labels
@@ -105,11 +105,14 @@ class AffinityStage(ContrastiveStage):
         if settings.affinity == "semiag":
             scalars |= {f"{name}/threshold": own.threshold for name, own in found.guesses.items()}
         positive = gather_rows(found.guesses["class"].positive[:, -size:], AXIS)
-        details = Guesses(positive, gather_rows(images, AXIS), state["memory_images"])
+        details = PseudoPositives(positive, gather_rows(images, AXIS), state["memory_images"])
         return new, StepOutput(scalars, details)
 
-    def _guess(self, queries: Array, memory: kernels.Memory) -> kernels.Affinity:
-        """Pseudo-positives by `promptcal.affinity`. For GCR, the batch's own columns come first."""
+    def _pseudo_positives(self, queries: Array, memory: kernels.Memory) -> kernels.Affinity:
+        """Finds pseudo-positives as `promptcal.affinity` says.
+
+        With a GCR term, columns for the batch itself come before those for the memory.
+        """
         settings, k = self.settings, self.sizes.neighbours
         stored, filled, no_threshold = memory.embeddings, memory.filled, jnp.zeros(())
         if settings.affinity == "neighbours":

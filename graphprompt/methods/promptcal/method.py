@@ -1,11 +1,12 @@
-"""PromptCAL as a method."""
+"""The `Method` that trains PromptCAL's two stages."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from graphprompt.methods.discovering.encoder import is_pretrained
-from graphprompt.methods.discovering.method import CLUSTERING_CHART, DiscoveryMethod
-from graphprompt.methods.graphs import LAYER_CHARTS, pair_chart
+from graphprompt.methods.base.discovering.encoder import is_pretrained
+from graphprompt.methods.base.discovering.method import CLUSTERING_CHART, DiscoveryMethod
+from graphprompt.methods.base.graphs import LAYER_CHARTS, pair_chart
+from graphprompt.methods.base.protocol import MethodTask
 from graphprompt.methods.promptcal.affinity import AffinityStage
 from graphprompt.methods.promptcal.model import PromptedMethod, earlier_run
 from graphprompt.methods.promptcal.sections import promptcal_sections
@@ -28,11 +29,15 @@ def _branches(scalar: str) -> dict[str, str]:
 
 
 class PromptCAL(PromptedMethod):
-    """PromptCAL, to subclass. A subclass keeps the presets and the `promptcal` section.
+    """PromptCAL as a method. Subclass it to change its losses.
+
+    A subclass keeps the presets and the `promptcal` config keys.
 
     Attributes:
-        warmup_objective: Stage 1's loss. Override it with a method of the same arguments.
-        affinity_objective: The same for stage 2.
+        warmup_objective: Stage 1's loss. Override it with a method that takes the arguments of
+            `promptcal_jax.warmup_objective`.
+        affinity_objective: Stage 2's loss. Override it with a method that takes the arguments of
+            `promptcal_jax.affinity_objective`.
     """
 
     task = PromptCALTask
@@ -43,12 +48,12 @@ class PromptCAL(PromptedMethod):
         loss_chart(gcr="GCR term", distillation="distillation"),
         CLUSTERING_CHART,
         *LAYER_CHARTS,
-        Chart("Class token losses", "Its contrastive terms; lower is better.", _terms("class")),
+        Chart("Class token losses", "The contrastive terms; lower is better.", _terms("class")),
         Chart("Prompt losses", "The same terms for the supervised prompts.", _terms("prompt")),
         pair_chart("class"),
         Chart(
             "Positives per image",
-            "How many stored images each image is pulled towards in stage 2.",
+            "How many images in the memory each image is pulled towards in stage 2.",
             _branches("positives_per_row"),
         ),
         Chart("SemiAG's threshold", "The affinity that a pair must pass.", _branches("threshold")),
@@ -68,5 +73,6 @@ class PromptCAL(PromptedMethod):
             return variables_from_run(self.config, self.summary)
         return super().first_variables()
 
-    def sections(self, task: Any, checkpoint: Checkpoint) -> list[Section]:
+    def sections(self, task: MethodTask, checkpoint: Checkpoint) -> list[Section]:
+        assert isinstance(task, PromptCALTask)
         return promptcal_sections(task, checkpoint)

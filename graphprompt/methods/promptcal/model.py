@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jaxtyping import PRNGKeyArray
 
 from gcr_jax import place_taps
-from graphprompt.methods.discovering.clusterers import find_clusterer
-from graphprompt.methods.discovering.method import DiscoveryMethod
-from graphprompt.methods.pretrained import say_what_trains
-from graphprompt.methods.promptcal.config import Schema
+from graphprompt.methods.base.discovering.clusterers import find_clusterer
+from graphprompt.methods.base.discovering.method import DiscoveryMethod
+from graphprompt.methods.base.pretrained import say_what_trains
+from graphprompt.methods.registry import Config
 from graphprompt.runtime.errors import UserError, as_user_error
 from graphprompt.training.task import DataSummary, Tree
 from promptcal_jax import (
@@ -23,7 +23,7 @@ from promptcal_jax import (
 )
 
 
-def stage_epochs(config: Schema) -> dict[str, int]:
+def stage_epochs(config: Config) -> dict[str, int]:
     """Each stage's length. Stage 1 is there even with no epochs, since it is still evaluated."""
     settings = config.promptcal
     epochs = {"stage1": 0 if settings.stage1_from else settings.stage1_epochs}
@@ -32,22 +32,24 @@ def stage_epochs(config: Schema) -> dict[str, int]:
     return epochs
 
 
-def earlier_run(config: Schema) -> str | None:
-    """The run whose weights this one starts from. A checkpoint or an export is the encoder."""
+def earlier_run(config: Config) -> str | None:
+    """The run whose weights this run starts from, or None.
+
+    A PyTorch checkpoint or an export in `model.init_from` is not a run: it becomes `model.name`.
+    """
     start = config.model.init_from
     return config.promptcal.stage1_from or (start if start != config.model.name else None)
 
 
 class PromptedMethod(DiscoveryMethod):
-    """The model's side of `PromptCAL`, on which its stages and its report build."""
+    """The part of `PromptCAL` that its stages and its report use, apart to avoid a cycle."""
 
-    config: Schema
     backbone: Any  # a `PromptedViT`, if the encoder is a ViT
     blocks_key = "promptcal.trainable_blocks"
     warmup_objective = staticmethod(warmup_objective)
     affinity_objective = staticmethod(affinity_objective)
 
-    def __init__(self, config: Schema, summary: DataSummary) -> None:
+    def __init__(self, config: Config, summary: DataSummary) -> None:
         super().__init__(config, summary)
         settings, encoding = config.promptcal, self.encoding
         # Prompts that nothing trains would only disturb the frozen backbone.
@@ -98,11 +100,11 @@ class PromptedMethod(DiscoveryMethod):
         return stage_epochs(self.config)
 
     def init(self, key: PRNGKeyArray) -> Tree:
-        """Random variables for the backbone and the heads."""
+        """Returns randomly initialised variables for the backbone and the heads."""
         return {"params": self.model.init(key, jnp.zeros(self.summary.image_shape(1)))["params"]}
 
     def say_what_trains(self) -> None:
-        """Prints the parts that train, and their size."""
+        """Prints which parts of the model train, and how many parameters they have."""
         params = jax.eval_shape(self.init, jax.random.key(0))["params"]
         remark = "" if isinstance(self.encoder, ViTEncoder) else "; this model takes no prompts"
         say_what_trains(*self.partition(params), remark)

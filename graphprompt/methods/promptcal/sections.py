@@ -1,4 +1,4 @@
-"""What PromptCAL has learnt: its clusters, its tokens after each stage and their attention."""
+"""The report's sections on PromptCAL: clusters, token embeddings by stage, and attention."""
 
 from typing import Any, NamedTuple
 
@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Array
 from scipy.spatial.distance import cdist
 
-from gcr_jax.arrays import unit_rows
-from graphprompt.methods.discovering.sections import (
+from gcr_jax._internal.arrays import unit_rows
+from graphprompt.methods.base.discovering.sections import (
     batch_size,
     cluster_sections,
     sample_rows,
@@ -31,10 +31,10 @@ _TOKENS = ("class token", "supervised prompts", "other prompts")
 _MOST_PROMPTS = 10
 
 
-class _Seen(NamedTuple):
-    """What the report needs from one forward pass.
+class _StageOutputs(NamedTuple):
+    """What the report needs from one stage's model.
 
-    `tokens` holds unit embeddings in the order of `_TOKENS`, as far as the model has them.
+    `tokens` holds unit embeddings for each kind in `_TOKENS` that the model has, in that order.
     """
 
     tokens: list[np.ndarray]
@@ -62,13 +62,13 @@ def promptcal_sections(task: PromptCALTask, checkpoint: Checkpoint) -> list[Sect
     rows = np.concatenate([rows[compared], np.delete(rows, compared)])
     truth, sample = split.truth[rows], split.train.take(rows)
 
-    def see(stage: str) -> _Seen:
+    def see(stage: str) -> _StageOutputs:
         examples = sample if stage == stages[-1] else sample.take(np.arange(len(compared)))
         batches = forward(backbones[stage], examples)
         images, (first, attention) = next(batches)
         outputs = [first, *(tokens for _, (tokens, _) in batches)]
         tokens = [np.concatenate(parts)[: len(examples)] for parts in zip(*outputs, strict=True)]
-        return _Seen(tokens, images, attention)
+        return _StageOutputs(tokens, images, attention)
 
     seen = {stage: see(stage) for stage in stages}
     last = seen[stages[-1]]
@@ -94,7 +94,7 @@ def _tokens_and_attention(task: PromptCALTask) -> Any:
             tokens.append(out.prompts[:, backbone.supervised_prompts :].mean(1))
         units = [unit_rows(x) for x in tokens]
         to_patches = state["attention"]["weights"][0].mean(1)[..., -grid * grid :]
-        if backbone.shape.attention_pool:  # The patches stand in the class token's place.
+        if backbone.shape.attention_pool:  # no class token, so use the patches' mean attention
             by_patches, by_prompts = jnp.split(to_patches, [grid * grid], 1)
             to_patches = jnp.concatenate([by_patches.mean(1, keepdims=True), by_prompts], 1)
         return units, to_patches.reshape(len(images), -1, grid, grid)
@@ -102,7 +102,7 @@ def _tokens_and_attention(task: PromptCALTask) -> Any:
     return forward
 
 
-def _token_maps(task: PromptCALTask, seen: dict[str, _Seen], rows: np.ndarray) -> Figure:
+def _token_maps(task: PromptCALTask, seen: dict[str, _StageOutputs], rows: np.ndarray) -> Figure:
     truth, names = task.split.truth[rows], task.split.class_names
     is_trained = any(task.epochs.values()) or task.config.promptcal.stage1_from
     panels = []
@@ -128,10 +128,10 @@ def _agreement(points: np.ndarray, labels: np.ndarray) -> str:
     return f"{(labels[distances.argmin(1)] == labels).mean():.0%} are nearest to one of their class"
 
 
-def _attention(task: PromptCALTask, seen: _Seen, heads: list[Tile]) -> Figure:
+def _attention(task: PromptCALTask, seen: _StageOutputs, heads: list[Tile]) -> Figure:
     backbone = task.method.backbone
     names = ["mean patch" if backbone.shape.attention_pool else "class token"] + [
-        f"prompt {index + 1}" + " (supervised)" * (index < backbone.supervised_prompts)
+        f"prompt {index + 1}" + (" (supervised)" if index < backbone.supervised_prompts else "")
         for index in range(min(backbone.num_prompts, _MOST_PROMPTS))
     ]
     covered = seen.attention.shape[-1] * backbone.shape.patch_size

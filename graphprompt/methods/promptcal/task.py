@@ -1,4 +1,4 @@
-"""What PromptCAL adds to a discovery task: images to distil on, a baseline, and judged guesses."""
+"""PromptCAL's additions to a discovery task: distillation images and pseudo-positive metrics."""
 
 import contextlib
 import functools
@@ -6,34 +6,32 @@ import itertools
 import warnings
 from collections.abc import Generator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from graphprompt import data
 from graphprompt.config import DataConfig
-from graphprompt.methods.discovering.clusterers import find_clusterer
-from graphprompt.methods.discovering.encoder import is_pretrained
-from graphprompt.methods.discovering.task import DiscoveryTask
-from graphprompt.methods.pair_scores import pair_quality
-from graphprompt.methods.promptcal.affinity import Guesses
-from graphprompt.methods.promptcal.config import Schema
+from graphprompt.methods.base.discovering.clusterers import find_clusterer
+from graphprompt.methods.base.discovering.encoder import is_pretrained
+from graphprompt.methods.base.discovering.task import DiscoveryTask
+from graphprompt.methods.base.pair_scores import pair_quality
+from graphprompt.methods.promptcal.affinity import PseudoPositives
 from graphprompt.methods.promptcal.model import PromptedMethod, earlier_run
 from graphprompt.methods.promptcal.warm_start import earlier_baseline
+from graphprompt.methods.registry import Config
 from graphprompt.runtime.errors import UserError
-from graphprompt.training.task import Batch, Figures, Tree, training_batches
+from graphprompt.training.task import Batch, Metrics, Tree, training_batches
 from promptcal_jax import ViTEncoder
 
 _DINO_RATE = 0.1
 
 
 class PromptCALTask(DiscoveryTask):
-    config: Schema
     method: PromptedMethod
 
     @classmethod
-    def check(cls, method: Any, config: Schema) -> None:
-        super().check(method, config)
+    def check(cls, config: Config) -> None:
+        super().check(config)
         find_clusterer(config.promptcal.clusterer)
 
     def selected_by(self, stage: str) -> tuple[str, ...]:
@@ -64,12 +62,12 @@ class PromptCALTask(DiscoveryTask):
             for batch, extra in itertools.zip_longest(batches, extras):
                 yield batch if extra is None else {**batch, "distill": extra["images"][:, 0]}
 
-    def baseline(self, weights: Tree) -> Figures | None:
+    def baseline(self, weights: Tree) -> Metrics | None:
         if earlier_run(self.config):
             return earlier_baseline(self.config)
         return super().baseline(weights)
 
-    def inspect(self, details: Guesses | None) -> dict[str, float]:
+    def inspect(self, details: PseudoPositives | None) -> dict[str, float]:
         if details is None:
             return {}
         truth = self.split.truth
@@ -80,10 +78,14 @@ class PromptCALTask(DiscoveryTask):
         """Refuses to train DINOv2 with the optimiser that was published for DINO."""
         optimizer, encoder = self.config.optimizer, self.method.encoder
         rate = optimizer.backbone_learning_rate or optimizer.learning_rate
-        is_harsh = optimizer.name == "sgd" and rate >= _DINO_RATE and not optimizer.clip_norm
+        is_dino_recipe = optimizer.name == "sgd" and rate >= _DINO_RATE and not optimizer.clip_norm
         trains = any(self.epochs.values()) and self.method.encoding.trained_blocks
         is_dinov2 = type(encoder) is ViTEncoder and encoder.shape.layer_scale
-        if is_harsh and trains and (is_dinov2 or "dinov2" in Path(self.config.model.name).name):
+        if (
+            is_dino_recipe
+            and trains
+            and (is_dinov2 or "dinov2" in Path(self.config.model.name).name)
+        ):
             raise UserError(
                 f"SGD at {rate} suits DINO, but destroys the features of DINOv2. Start from "
                 "promptcal/dinov2, lower optimizer.learning_rate, or set optimizer.clip_norm."

@@ -1,15 +1,14 @@
-"""Starting from another run: from its stage 1, or with `model.init_from` from its end."""
+"""Starts PromptCAL from another run, with `promptcal.stage1_from` or `model.init_from`."""
 
 from graphprompt.config import changed_keys
-from graphprompt.methods.discovering.encoder import is_pretrained
-from graphprompt.methods.pretrained import check_same_encoder
-from graphprompt.methods.promptcal.config import Schema
+from graphprompt.methods.base.discovering.encoder import is_pretrained
+from graphprompt.methods.base.pretrained import check_same_encoder
 from graphprompt.methods.promptcal.model import PromptedMethod, earlier_run, stage_epochs
-from graphprompt.methods.registry import method_class, stored_config
+from graphprompt.methods.registry import Config, method_class, stored_config
 from graphprompt.runtime.errors import UserError
 from graphprompt.training.checkpoints import load_checkpoint, stored_summary
 from graphprompt.training.run_folder import RunFolder
-from graphprompt.training.task import DataSummary, Figures, Tree, variables_of
+from graphprompt.training.task import DataSummary, Metrics, Tree, variables_of
 
 _ARCHITECTURE = (
     "model.name",
@@ -21,8 +20,8 @@ _ARCHITECTURE = (
 )
 
 
-def variables_from_run(config: Schema, summary: DataSummary) -> Tree:
-    """The variables that another run selected, on the same split."""
+def variables_from_run(config: Config, summary: DataSummary) -> Tree:
+    """Loads the earlier run's selected variables. Its split and architecture must match."""
     run, takes_stage1 = RunFolder(str(earlier_run(config))), bool(config.promptcal.stage1_from)
     key = "promptcal.stage1_from" if takes_stage1 else "model.init_from"
     source = stored_config(run)
@@ -53,6 +52,6 @@ def variables_from_run(config: Schema, summary: DataSummary) -> Tree:
     return variables_of(checkpoint.weights(stage))
 
 
-def earlier_baseline(config: Schema) -> Figures | None:
-    """The frozen backbone's figures, as the earlier run measured them."""
+def earlier_baseline(config: Config) -> Metrics | None:
+    """The frozen backbone's metrics, as the earlier run measured them."""
     return load_checkpoint(RunFolder(str(earlier_run(config)))).progress.baseline

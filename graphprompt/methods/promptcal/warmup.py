@@ -16,7 +16,7 @@ _LOSS_OPTIONS = {"supervised_weight", "prompt_weight", "self_temperature", "supe
 
 
 class ContrastiveStage(Stage):
-    """What both stages share: the state, the forward pass and the options of the losses."""
+    """What both stages fraction: the state, the forward pass and the options of the losses."""
 
     def __init__(self, method: PromptedMethod, epochs: int) -> None:
         self.method, self.settings = method, method.config.promptcal
@@ -37,19 +37,22 @@ class ContrastiveStage(Stage):
     def descend(
         self, state: Tree, objective: Callable[[Tree], tuple[Array, Any]]
     ) -> tuple[Tree, dict[str, Array], Any]:
-        """One update. The last also takes the blocks `rewind` of the way back to the "first"."""
+        """Takes one optimiser step, and applies `promptcal.rewind` after the stage's last step.
+
+        The state's "first" entry holds the blocks' weights from the start of the stage.
+        """
         state, scalars, extra = self.optimizer.descend(state, objective)
         if "first" in state:
-            share = self.settings.rewind * (state["step"] == self._steps)
+            fraction = self.settings.rewind * (state["step"] == self._steps)
             blocks = {name: state["params"]["backbone"][name] for name in state["first"]}
-            blocks = optax.incremental_update(state["first"], blocks, share)
+            blocks = optax.incremental_update(state["first"], blocks, fraction)
             state["params"] = overlay(state["params"], {"backbone": blocks})
         return state, scalars, extra
 
     def forward(
         self, state: Tree, params: Tree, batch: Batch
     ) -> tuple[dict[str, Branch], dict[str, Array]]:
-        """The branches that have a loss, and each block's class token."""
+        """Returns the outputs of the branches that have a loss, and each block's class token."""
         variables = {"params": overlay(state["frozen"], params)}
         branches, sown = self.method.model.apply(variables, self.method.rows(batch), mutable="taps")
         tokens = {name: token for name, (token,) in sown["taps"]["backbone"].items()}
@@ -57,7 +60,7 @@ class ContrastiveStage(Stage):
 
 
 class WarmupStage(ContrastiveStage):
-    """Minimises `warmup_objective`. A batch's "distill" images, if it has any, add INKD."""
+    """Minimises `warmup_objective`, with distillation if the batch has "distill" images."""
 
     def __init__(self, method: PromptedMethod) -> None:
         super().__init__(method, method.epochs["stage1"])
@@ -65,7 +68,7 @@ class WarmupStage(ContrastiveStage):
 
     def init(self, key: PRNGKeyArray, given: Tree) -> Tree:
         state = super().init(key, given)
-        if self.settings.distill_source:  # the frozen blocks serve student and reference alike
+        if self.settings.distill_source:  # the reference shares the student's frozen blocks
             state["reference"] = dict(state["params"]["backbone"])
             if not getattr(self.method.encoding.module, "num_prompts", 0):
                 state["reference"].pop("prompts", None)

@@ -9,22 +9,25 @@ from graphprompt.config.schema import Fraction, Section
 
 
 class SelExConfig(Section):
-    """SelEx.
+    """SelEx, which uses a hierarchy of clusters as labels for contrastive learning.
 
     Attributes:
-        num_classes: A number, or `given` for the data set's own count.
-        trainable_blocks: How many of the last blocks train, or `all`.
-        head_hidden: The width of the projection's hidden layers.
-        head_bottleneck: The width of its bottleneck.
-        head_outputs: The width of its output.
-        supervised_weight: λ, the supervised terms' share of the loss.
-        smoothing: The share of the self-supervised term's targets that does not go to the other
-            view.
+        num_classes: The number of classes, known and novel together, or `given` for the data set's
+            own count. A partly labelled folder needs a number.
+        trainable_blocks: How many of the encoder's last blocks train, or `all`.
+        head_hidden: The width of the projection head's hidden layers.
+        head_bottleneck: The width of the projection head's bottleneck.
+        head_outputs: The width of the projection head's output.
+        supervised_weight: λ, the weight of the terms that use labels or clusters, from 0 to 1. The
+            self-supervised term gets 1 − λ.
+        smoothing: The fraction of the self-supervised target that is spread over other images
+            instead of the image's other view, from 0 to 1.
         self_temperature: The temperature of the self-supervised term.
-        supervised_temperature: That of the other terms.
-        level_epochs: A coarser level of clusters joins after every so many epochs.
-        balance: Whether k-means begins with clusters of equal size.
-        kmeans_restarts: The runs of k-means in an evaluation.
+        supervised_temperature: The temperature of the terms that use labels or clusters.
+        level_epochs: The number of epochs after which each next, coarser level of clusters joins
+            the loss.
+        balance: Whether the first phase of k-means pushes the clusters towards equal sizes.
+        kmeans_restarts: How many times k-means runs in an evaluation. The best result is kept.
     """
 
     num_classes: PositiveInt | Literal["given"] = "given"

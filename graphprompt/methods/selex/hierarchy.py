@@ -23,7 +23,7 @@ class Clusters(NamedTuple):
 
 
 def level_sizes(known: int, classes: int) -> list[int]:
-    """The number of clusters at each level. The known and the novel ones are halved apart."""
+    """The number of clusters at each level. The known and novel counts are halved separately."""
     sizes, novel = [classes], classes - known
     while known > 1:
         known, novel = known // 2, max(novel // 2, 1)
@@ -53,10 +53,11 @@ def balanced_kmeans(
     restarts: int = 1,
     balance: bool = True,
 ) -> Clusters:
-    """k-means in which labelled points stay in their class, begun with clusters of equal size.
+    """Semi-supervised k-means that starts from clusters of equal size.
 
-    In a first phase the known centres stay put and overfull clusters give points away. A second is
-    free. The iteration with the lowest inertia wins.
+    Labelled points always stay in their class. In the first phase, the known classes' centres are
+    fixed and overfull clusters give points away. The second phase has neither constraint. The
+    iteration with the lowest inertia is returned.
     """
     free = labels < 0
     runs: list[Clusters] = []
@@ -117,7 +118,7 @@ def _means(points: np.ndarray, clusters: np.ndarray, fallback: np.ndarray) -> np
 
 
 def _squared_distances(points: np.ndarray, centers: np.ndarray) -> np.ndarray:
-    """From unit points."""
+    """The squared distance from each point to each centre. The points must have unit length."""
     return np.maximum(1 - 2 * points @ centers.T + np.square(centers).sum(1), 0)
 
 

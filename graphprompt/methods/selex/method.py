@@ -5,9 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from graphprompt.methods.discovering.method import CLUSTERING_CHART, DiscoveryMethod
-from graphprompt.methods.discovering.task import DiscoveryTask
-from graphprompt.methods.selex.config import Schema
+from graphprompt.methods.base.discovering.method import CLUSTERING_CHART, DiscoveryMethod
+from graphprompt.methods.base.discovering.task import DiscoveryTask
 from graphprompt.methods.selex.hierarchy import (
     Clusters,
     balanced_kmeans,
@@ -37,12 +36,11 @@ class SelExTask(DiscoveryTask):
         levels = {"groups": found.for_all(groups, -1), "radii": found.for_all(radii, radii.mean(0))}
         return {"levels": from_primary(levels)}
 
-    def labelled_share(self, labels: np.ndarray) -> float:
+    def labelled_fraction(self, labels: np.ndarray) -> float:
         return len(labels) / (len(labels) + np.sum(labels < 0))
 
 
 class SelEx(DiscoveryMethod):
-    config: Schema
     count_key, blocks_key = "selex.num_classes", "selex.trainable_blocks"
     task, needs_count = SelExTask, True
     charts = (loss_chart(**_TERMS), CLUSTERING_CHART)
@@ -68,8 +66,8 @@ class SelEx(DiscoveryMethod):
         assert count
         found = self.kmeans(0, embeddings, labels, count, self.config.selex.kmeans_restarts)
         fitted = {"centers": found.centers}
-        shares = np.asarray(self.shares(fitted, embeddings))
-        confidence = shares[np.arange(len(shares)), found.assignments]
+        probabilities = np.asarray(self.shares(fitted, embeddings))
+        confidence = probabilities[np.arange(len(embeddings)), found.assignments]
         return Clustering(found.assignments, confidence, count, fitted)
 
     def kmeans(

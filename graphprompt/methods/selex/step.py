@@ -6,12 +6,12 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from graphprompt.methods.discovering.method import DiscoveryMethod
-from graphprompt.methods.discovering.stage import LossStage
+from graphprompt.methods.base.discovering.method import DiscoveryMethod
+from graphprompt.methods.base.discovering.stage import LossStage
 from graphprompt.methods.selex.config import SelExConfig
 from graphprompt.training.task import Batch, Tree
 from promptcal_jax import Objective, selex_objective
-from promptcal_jax.heads import ProjectionHead
+from promptcal_jax.models.heads import ProjectionHead
 
 
 class SelExModel(nn.Module):

@@ -9,21 +9,25 @@ from graphprompt.config.schema import Fraction, Section
 
 
 class SimGCDConfig(Section):
-    """SimGCD.
+    """SimGCD, which trains a classifier over known and novel classes by self-distillation.
 
     Attributes:
-        num_classes: A number, or `given` for the data set's own count.
-        trainable_blocks: How many of the last blocks train, or `all`.
-        head_hidden: The width of the projection's hidden layers.
-        head_bottleneck: The width of its output.
-        supervised_weight: λ, the supervised terms' share of the loss.
-        entropy_weight: ε, the weight of the term that keeps all classes in use.
-        self_temperature: The temperature of the self-supervised term.
-        supervised_temperature: That of the supervised contrastive term.
-        student_temperature: That of the predictions.
-        teacher_temperature: That of the targets, at the end of their ramp.
-        first_teacher_temperature: That of the targets at the start.
-        teacher_ramp_epochs: The length of the ramp.
+        num_classes: The number of classes, known and novel together, or `given` for the data set's
+            own count. A partly labelled folder needs a number.
+        trainable_blocks: How many of the encoder's last blocks train, or `all`.
+        head_hidden: The width of the projection head's hidden layers.
+        head_bottleneck: The width of the projection head's output.
+        supervised_weight: λ, the weight of the supervised terms, from 0 to 1. The unsupervised
+            terms get 1 − λ.
+        entropy_weight: ε, the weight of the term that keeps the batch's mean prediction near
+            uniform, so that all classes stay in use.
+        self_temperature: The temperature of the self-supervised contrastive term.
+        supervised_temperature: The temperature of the supervised contrastive term.
+        student_temperature: The temperature of the classifier's predictions.
+        teacher_temperature: The final temperature of the self-distillation targets.
+        first_teacher_temperature: The temperature of those targets in the first epoch.
+        teacher_ramp_epochs: The number of epochs over which the targets' temperature moves linearly
+            from its first value to its final one.
     """
 
     num_classes: PositiveInt | Literal["given"] = "given"

@@ -11,10 +11,9 @@ import numpy as np
 from jax.typing import DTypeLike
 from jaxtyping import Array, ArrayLike, Float, PRNGKeyArray
 
-from gcr_jax.arrays import dot_rows, gelu, unit_rows
-from graphprompt.methods.discovering.method import CLUSTERING_CHART, DiscoveryMethod
-from graphprompt.methods.discovering.stage import LossStage
-from graphprompt.methods.simgcd.config import Schema
+from gcr_jax._internal.arrays import dot_rows, gelu, unit_rows
+from graphprompt.methods.base.discovering.method import CLUSTERING_CHART, DiscoveryMethod
+from graphprompt.methods.base.discovering.stage import LossStage
 from graphprompt.report.curves import loss_chart
 from graphprompt.training.task import Batch, Stage, Tree
 from promptcal_jax import Clustering, Objective, simgcd_objective
@@ -29,7 +28,7 @@ _TERMS = {
 
 
 class SimGCDModel(nn.Module):
-    """Maps images to the projection `z`, and to the cosines between `h` and the "prototypes"."""
+    """Maps images to the projection `z`, and to the class token's cosine with each prototype."""
 
     backbone: nn.Module
     num_classes: int
@@ -54,7 +53,6 @@ class SimGCDModel(nn.Module):
 
 
 class SimGCD(DiscoveryMethod):
-    config: Schema
     count_key, blocks_key = "simgcd.num_classes", "simgcd.trainable_blocks"
     needs_count = True
     charts = (loss_chart(**_TERMS), CLUSTERING_CHART)
@@ -83,7 +81,7 @@ class SimGCD(DiscoveryMethod):
         )
 
     def teacher_temperature(self, step: Array) -> Array:
-        """Moves in even steps from its first value, and has its last in the ramp's last epoch."""
+        """The targets' temperature, which reaches its final value in the ramp's last epoch."""
         own, epoch = self.config.simgcd, step // self.steps_per_epoch
         left = jnp.maximum(own.teacher_ramp_epochs - 1 - epoch, 0)
         span = own.first_teacher_temperature - own.teacher_temperature
@@ -98,9 +96,9 @@ class SimGCD(DiscoveryMethod):
         count: int | None,
     ) -> Clustering:
         fitted = {"centers": np.asarray(unit_rows(variables["params"]["prototypes"]))}
-        shares = np.asarray(self.shares(fitted, embeddings))
-        assignments = np.where(labels >= 0, labels, shares.argmax(1))
-        confidence = shares[np.arange(len(shares)), assignments]
+        probabilities = np.asarray(self.shares(fitted, embeddings))
+        assignments = np.where(labels >= 0, labels, probabilities.argmax(1))
+        confidence = probabilities[np.arange(len(embeddings)), assignments]
         return Clustering(assignments, confidence, self.model.num_classes, fitted)
 
     def shares(self, fitted: Mapping[str, ArrayLike], embeddings: ArrayLike) -> Array:

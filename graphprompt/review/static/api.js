@@ -15,7 +15,7 @@ export function address(path, query = {}) {
   return `${path}?${new URLSearchParams(pairs)}`;
 }
 
-/** With `seconds`, a server that is silent for so long counts as gone. */
+/** `seconds` is an optional timeout. */
 export const get = (path, query, seconds) =>
   send(address(`api/${path}`, query), { signal: seconds && AbortSignal.timeout(seconds * 1000) });
 

@@ -35,7 +35,7 @@ export const Icon = ({ name }) =>
 /** A click leaves the focus where it was, so Enter and Space go on acting on the images. */
 export const keepFocus = (event) => event.preventDefault();
 
-/** `shortcut` is shown on the button. One without children is named by its `title`. */
+/** `shortcut` is shown on the button. A button without text is labelled by its `title`. */
 export const Button = ({ icon, shortcut, kind = "", children, ...rest }) =>
   html`<button
     type="button"
@@ -76,11 +76,11 @@ export function Name({ text }) {
   return html`<span class="name ended"><span>${start}</span><span>${end}</span></span>`;
 }
 
-/** A message in which commands stand between backticks. */
+/** A message, with the parts between backticks shown as code. */
 export const Message = ({ text }) =>
   text.split("`").map((part, place) => (place % 2 ? html`<code>${part}</code>` : part));
 
-/** The tick of a confirmed image, or the bin of junk. */
+/** A tick on a confirmed image, or a bin on a junk image. */
 export function Badge({ label, confirmed }) {
   const isJunk = label === state.discovery.junk.name;
   const [kind, icon] = isJunk ? ["junk", "junk"] : ["confirmed", "check"];
@@ -101,7 +101,7 @@ export const Empty = ({ icon, title, children }) =>
     <p>${children}</p>
   </div>`;
 
-/** A view that scrolls. It keeps in `place` how far, and goes back there. */
+/** A view that scrolls. It saves its scroll position in `place`, and restores it from there. */
 export function Page({ place, element, children }) {
   const own = useRef();
   const page = element ?? own;

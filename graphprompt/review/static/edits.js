@@ -27,13 +27,14 @@ export const withdraw = (rows) => edit([{ do: "withdraw", rows }]);
 export const keep = (rows) => edit([{ do: "keep", rows }]);
 export const markAsJunk = (rows, seen) => move(rows, state.discovery.junk.name, seen);
 
-/** Without a number they take the last edit, whichever tab or sheet has made it. */
+/** Without a number, these act on the last edit, whichever tab or sheet made it. */
 export const undo = (number) => revert("undo", "Undone", number);
 export const redo = (number) => revert("redo", "Redone", number);
 
 function revert(verb, word, number) {
   return inTurn(async () => {
-    if (!number && !state.discovery[verb]) return toast(`Nothing to ${verb}.`);
+    // After a failed refresh the page's state may be stale, so the server must decide.
+    if (!number && !state.offline && !state.discovery[verb]) return toast(`Nothing to ${verb}.`);
     const { text, spared, renamed } = await post(verb, { edit: number });
     const rest = spared ? `. Left ${count(spared, "image")} that changed since.` : "";
     toast(`${word}: ${text}${rest}`);

@@ -1,4 +1,4 @@
-// Numbers in words.
+// Formats numbers for display.
 
 export const number = (value) => value.toLocaleString("en");
 

@@ -4,7 +4,7 @@ import { address } from "./api.js";
 import { state } from "./store.js";
 import { html, useLayoutEffect, useRef, useState } from "./vendor/htm-preact.js";
 
-const SIDES = [160, 320, 640, 2560]; // those that the server offers
+const SIDES = [160, 320, 640, 2560]; // the image sizes that the server offers
 
 export function imageAddress(row, width) {
   const side = SIDES.find((side) => side >= width * devicePixelRatio * 0.8) ?? SIDES.at(-1);

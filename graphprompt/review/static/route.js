@@ -16,12 +16,12 @@ export function go(view, subject, { replace = false } = {}) {
 
 const visits = new Map();
 
-/** An object in which the open view keeps its place. Back and Forward return to the same one. */
+/** Holds a view's scroll position and selection. Back and Forward return the same object. */
 export function currentVisit() {
   if (!history.state) history.replaceState(Math.random(), "");
   if (!visits.has(history.state)) visits.set(history.state, { id: history.state, show: "all" });
   return visits.get(history.state);
 }
 
-/** When rows are numbered anew, what was selected would be other images. */
+/** Called when the rows are renumbered, since a saved selection would then mean other images. */
 export const forgetVisits = () => visits.clear();

@@ -10,7 +10,7 @@ const PATIENCE = 5; // seconds
 
 let asking = Promise.resolve();
 
-/** Asks for news. Calls take turns, so an old answer never replaces a newer one. */
+/** Fetches the server's state. Calls are queued, so an old answer never replaces a newer one. */
 export function refresh() {
   return (asking = asking.then(ask));
 }
@@ -46,7 +46,7 @@ export async function keepInSync() {
 
 export const regroup = () => regroupInto(null);
 
-/** `classes` is a number, "auto" to estimate it, or null to go on as before. */
+/** `classes` is a number, "auto" to estimate it, or null to keep the last setting. */
 export async function regroupInto(classes) {
   await post("regroup", { classes }).catch((error) => toast(error.message));
   await refresh();
@@ -63,8 +63,8 @@ function announceJobs(before, { jobs, moved, hasJustMoved }) {
 }
 
 /**
- * The answer to a GET, asked again when `path`, `query` or `version` changes.
- * The last answer stays until the next arrives. A null path asks nothing.
+ * The response to a GET request, which is repeated when `path`, `query` or `version` changes.
+ * The last answer stays until the next arrives. A null path sends no request.
  */
 export function useAnswer(path, query, version) {
   const [outcome, setOutcome] = useState({});

@@ -1,4 +1,4 @@
-"""A trained model as a folder that needs neither its run, its data nor its source code."""
+"""Exports: folders that hold a trained model and need neither its run, data nor source code."""
 
 from graphprompt.runs.exporting.evaluating import evaluate_export
 from graphprompt.runs.exporting.folder import is_export

@@ -15,9 +15,9 @@ from graphprompt.config import changed_keys
 from graphprompt.data.sources.folder import LABEL_KEYS
 from graphprompt.data.unreadable import left_out, readable_mask
 from graphprompt.methods import Config, method_class, parse_config
-from graphprompt.methods.classifying.task import fingerprint
-from graphprompt.methods.discovering.method import DiscoveryMethod
-from graphprompt.methods.discovering.scores import accuracies
+from graphprompt.methods.base.classifying.task import fingerprint
+from graphprompt.methods.base.discovering.method import DiscoveryMethod
+from graphprompt.methods.base.discovering.scores import accuracies
 from graphprompt.runs.exporting import folder
 from graphprompt.runs.exporting.loading import load_export
 from graphprompt.runs.listing import Listing, Outputs, Part, parts_of, unseen
@@ -30,7 +30,7 @@ _CHANGEABLE = tuple(f"data.{key}" for key in ("source", "path", *LABEL_KEYS, "te
 
 
 class _Scope(NamedTuple):
-    """The images to list, and the part whose hidden labels are scored. Known classes come first."""
+    """The parts to list, and the one part that is scored. `class_names` has known classes first."""
 
     parts: list[Part]
     scored: Part
@@ -44,7 +44,7 @@ def evaluate_export(
     overrides: Iterable[str] = (),
     out: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
-    """Measures an export through its own program. With `out`, lists every image there."""
+    """Scores an export by running its stored program. With `out`, lists every image there."""
     root = as_path(path)
     manifest = folder.read_manifest(root)
     text = folder.read_checked(root, folder.CONFIG, manifest)
@@ -54,23 +54,23 @@ def evaluate_export(
             f"{fixed[0]} is fixed in an export. `evaluate` can change {', '.join(_CHANGEABLE)}."
         )
     listing = Listing(out) if out else None
-    is_as_run = stored.data.source == config.data.source and not any(
+    has_runs_labels = stored.data.source == config.data.source and not any(
         getattr(stored.data, key) != getattr(config.data, key) for key in LABEL_KEYS
     )
-    model, dataset = load_export(path), data.load_dataset(config.data, has_begun=is_as_run)
+    model, dataset = load_export(path), data.load_dataset(config.data, has_begun=has_runs_labels)
     warn_of_skipped(dataset.skipped)
     finds_clusters = issubclass(method_class(config.method), DiscoveryMethod)
     scope, identity = None, None
-    with contextlib.suppress(UserError):  # images that cannot be split so are not the run's
+    with contextlib.suppress(UserError):  # if the run's split fails, this is other data
         scope, identity = (_discovery if finds_clusters else _classification)(dataset, config)
-    # The first release stored no fingerprint, so only the place tells that the data is the run's.
+    # Exports of the first release have no fingerprint, so their data is recognised by its path.
     is_in_place = (config.data.source, config.data.path) == (stored.data.source, stored.data.path)
     if not scope or manifest.get("fingerprint", identity if is_in_place else None) != identity:
         scope = _other_data(dataset, config, model.class_names, manifest, finds_clusters)
 
     @functools.cache
     def labelled(examples: data.Examples) -> tuple[np.ndarray, list[str]]:
-        """Which of the images are readable, and the labels of those."""
+        """Returns a mask of the readable images, and the labels predicted for them."""
         readable = readable_mask(examples, config.data.threads)
         warn_of_skipped(left_out(examples, readable))
         return readable, model(examples.take(readable)).labels
@@ -84,14 +84,14 @@ def evaluate_export(
     truth = np.where(scope.scored.examples.labels < 0, scope.scored.truth, -1)[readable]
     labels = np.array(predicted)
     if finds_clusters:
-        figures = accuracies(truth, np.unique(labels, return_inverse=True)[1], scope.num_known)
-        figures |= {"num_classes": len(model.class_names), "matching": "joint"}
+        metrics = accuracies(truth, np.unique(labels, return_inverse=True)[1], scope.num_known)
+        metrics |= {"num_classes": len(model.class_names), "matching": "joint"}
     else:
-        figures = {"accuracy": float((labels == np.array(scope.class_names)[truth]).mean())}
+        metrics = {"accuracy": float((labels == np.array(scope.class_names)[truth]).mean())}
     if listing:
         listing.write(scope.parts, outputs, scope.class_names, scope.num_known)
     checkpoint = {"checkpoint": name} if (name := manifest["checkpoint"]) else {}
-    return {**figures, **count_unreadable([readable]), "split": scope.description, **checkpoint}
+    return {**metrics, **count_unreadable([readable]), "split": scope.description, **checkpoint}
 
 
 def _classification(dataset: data.Dataset, config: Config) -> tuple[_Scope, str]:
@@ -120,7 +120,10 @@ def _other_data(
     manifest: dict[str, Any],
     finds_clusters: bool,
 ) -> _Scope:
-    """The test part, or without one every labelled image. Classes are matched by name."""
+    """The scope for data other than the run's: its test part, or else every labelled image.
+
+    Classes are matched by name.
+    """
     images = dataset.test or dataset.train
     rows = np.flatnonzero(images.labels >= 0)
     if not len(rows):
@@ -131,12 +134,12 @@ def _other_data(
     names = sorted(dataset.class_names, key=lambda name: name not in known)
     places = np.array([names.index(name) for name in dataset.class_names])
     part, count = unseen("test", images.with_labels(places[images.labels])), len(known & {*names})
-    if not finds_clusters and (strange := np.unique(part.truth[part.truth >= count])).size:
+    if not finds_clusters and (foreign := np.unique(part.truth[part.truth >= count])).size:
         lacking = json.dumps(
-            [*config.data.no_label, *(names[x] for x in strange)], ensure_ascii=False
+            [*config.data.no_label, *(names[x] for x in foreign)], ensure_ascii=False
         )
         raise UserError(
-            f"The model has no class {names[strange[0]]!r}. Name the classes as it does, such as "
+            f"The model has no class {names[foreign[0]]!r}. Name the classes as it does, such as "
             f"{outputs[0]!r}. To leave a folder's other classes out of the score, add "
             f"{shlex.quote(f'data.no_label={lacking}')}."
         )

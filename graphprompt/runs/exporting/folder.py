@@ -1,4 +1,11 @@
-"""An export's files, and how they reach their folder: all of them or none."""
+"""The files of an export, and writing them so that either all arrive or none do.
+
+export.json holds the format's name and version, the method, the libraries' versions, the
+checkpoint's name, the data's fingerprint and each file's checksum. `class_names` names the outputs.
+`num_known` counts the known classes, or all clusters of a discovery. `unlabelled_known` lists the
+known classes that drew no label, whose clusters count as novel. `preprocessing` describes the
+input, and `vit` the encoder of any family.
+"""
 
 import contextlib
 import hashlib
@@ -19,8 +26,8 @@ CONFIG = "config.yaml"
 ORBAX = "orbax"
 SAFETENSORS = "weights.safetensors"
 PROGRAM = "model.jaxexport"
-NOVELTY = "novelty.jaxexport"  # only of a model that can tell when an image is like no class
-EMBEDDING = "embed.jaxexport"  # only of a method that defines `embed`
+NOVELTY = "novelty.jaxexport"  # only if the model can flag images that fit no class
+EMBEDDING = "embed.jaxexport"  # only if the method defines `embed`
 
 # The manifest comes last: a folder is an export only once it has one.
 _ENTRIES = (CONFIG, ORBAX, SAFETENSORS, PROGRAM, NOVELTY, EMBEDDING, MANIFEST)
@@ -45,7 +52,7 @@ def read_manifest(folder: epath.Path) -> dict[str, Any]:
 
 
 def read_checked(folder: epath.Path, name: str, manifest: dict[str, Any]) -> bytes:
-    """A file's content, which must be what the manifest recorded."""
+    """Reads a file of the export, and verifies it against the manifest's checksum."""
     file = folder / name
     content = file.read_bytes() if file.exists() else b""
     if checksum(content) != manifest["sha256"][name]:
@@ -58,7 +65,7 @@ def checksum(content: bytes) -> str:
 
 
 def check_replaceable(folder: epath.Path) -> None:
-    """Accepts a new or empty folder, an earlier export, and what a killed export left."""
+    """Refuses any folder but a new or empty one, an export, or the remains of a killed export."""
     if is_export(folder):
         read_manifest(folder)
     else:
@@ -66,7 +73,7 @@ def check_replaceable(folder: epath.Path) -> None:
 
 
 def check_unused(folder: epath.Path, contents: str = "files already") -> None:
-    """Accepts a new or empty folder, and what a killed export left."""
+    """Refuses any folder but a new or empty one, or the remains of a killed export."""
     if not folder.exists():
         return
     if not folder.is_dir():
@@ -77,12 +84,13 @@ def check_unused(folder: epath.Path, contents: str = "files already") -> None:
 
 @contextlib.contextmanager
 def staged(folder: epath.Path, entries: Sequence[str] = _ENTRIES) -> Iterator[epath.Path]:
-    """Gives a place to write an export's entries, and moves them into `folder` if all went well.
+    """Yields a staging folder, and moves its `entries` into `folder` if the block succeeds.
 
-    The place is inside `folder`, which may be a mount point or hold files that the user added.
+    The staging folder is inside `folder`, because `folder` may be a mount point or hold files that
+    the user added.
     """
     staging, is_new = folder / _STAGING, not folder.exists()
-    # What a killed export left is recognised by the staging folder, so both go together.
+    # The staging folder marks the remains of a killed export, so remove the two together.
     if staging.exists():
         if not is_export(folder):
             _remove_entries(folder, entries)
@@ -111,7 +119,7 @@ def _manifest(folder: epath.Path) -> dict[str, Any] | None:
     try:
         manifest = json.loads((folder / MANIFEST).read_bytes())
         is_ours = manifest["format"] == FORMAT and isinstance(manifest["format_version"], int)
-    except (*_ABSENT, ValueError, LookupError, TypeError):  # or someone else's, or damaged
+    except (*_ABSENT, ValueError, LookupError, TypeError):  # missing, foreign or damaged
         return None
     return manifest if is_ours else None
 
@@ -125,7 +133,7 @@ def _remove_entries(folder: epath.Path, entries: Sequence[str]) -> None:
 
 
 def _move(source: epath.Path, target: epath.Path) -> None:
-    """Moves a folder. File by file, since a bucket has no folders to rename."""
+    """Moves a file or a folder, one file at a time, since a bucket has no folders to rename."""
     if source.is_dir():
         target.mkdir(exist_ok=True)
         for child in list(source.iterdir()):

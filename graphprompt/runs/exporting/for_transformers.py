@@ -19,6 +19,7 @@ from graphprompt.runs.exporting import folder
 from graphprompt.runs.exporting.sharing import is_public
 from graphprompt.runs.exporting.writing import warn_if_unfinished
 from graphprompt.runs.prediction import Predictor
+from graphprompt.runs.tasks import method_title
 from graphprompt.runtime.errors import UserError
 from graphprompt.runtime.files import as_path, write_whole
 from promptcal_jax import Encoder, restore_encoder
@@ -49,12 +50,14 @@ def export_for_transformers(
         encoder = restore_encoder(summary.encoder)
         config, tensors = to_transformers(encoder, params, summary.preprocessing.image_size)
     except ValueError as error:
-        raise UserError(f"Cannot export {run} so: {error}. Leave out --format.") from error
+        raise UserError(
+            f"Cannot export {run} for transformers: {error}. Leave out --format."
+        ) from error
     warn_if_unfinished(run)
 
     files = {"model.safetensors": _tensors(tensors), "config.json": _json(config)}
     if has_prompts := "prompts" in params:
-        # The stock model lies out of the way, so that nobody loads it without its prompts.
+        # The stock model goes in a sub-folder, so that nobody loads it without its prompts.
         module = getattr(predictor.method, "backbone", encoder.module())
         files = {f"backbone/{name}": content for name, content in files.items()} | {
             "prompts.safetensors": _tensors({"prompts": params["prompts"][module.plain_blocks :]}),
@@ -84,13 +87,13 @@ def _processor(own: data.Preprocessing) -> dict[str, Any]:
 
 
 def _card(predictor: Predictor, encoder: Encoder, has_prompts: bool, has_norm: bool) -> bytes:
-    """The model card, which names no path of its author's."""
+    """Renders the model card, which must not reveal any local path."""
     base, method = predictor.config.model.name, predictor.method
     metadata = {"library_name": "transformers", "pipeline_tag": "image-feature-extraction"}
     start = "from scratch" if base == SCRATCH else "from local weights"
     if base != SCRATCH and is_public(base):
         metadata["base_model"], start = base, f"from `{base}`"
-    title, images = method.task.title(type(method), predictor.config), predictor.summary.train_size
+    title, images = method_title(predictor.config), predictor.summary.train_size
     trained = f"It was trained {start}, on {images:,} images. The method was: {title}."
     text = jinja2.Template((_TEMPLATES / "card.md").read_text("utf-8")).render(
         metadata=yaml.safe_dump(metadata),
@@ -98,7 +101,7 @@ def _card(predictor: Predictor, encoder: Encoder, has_prompts: bool, has_norm: b
         origin=trained if any(method.epochs.values()) else f"It was taken {start}, untrained.",
         width=encoder.width,
         input=predictor.summary.preprocessing,
-        trust=", trust_remote_code=True" * has_prompts,
+        trust=", trust_remote_code=True" if has_prompts else "",
         has_batch_norm=has_norm,
     )
     return f"{text}\n".encode()

@@ -1,4 +1,4 @@
-"""From an export to predictions. Nothing is downloaded, and no model's module is imported."""
+"""Loads an export and predicts with it, without downloads or imports of a user's model."""
 
 import functools
 import os
@@ -39,29 +39,38 @@ class _Labelled(NamedTuple):
 
 
 class LabelledImages(_Labelled):
-    """An export's labels for some images.
+    """An export's predictions, as a named tuple of the first four attributes below.
 
-    `names` are paths, relative to a single folder, or for arrays their positions.
+    Unreadable files are skipped, so pair the results with `names` and not with your own list.
 
     Attributes:
-        novelty: Above 1, an image is unlike every class. None if the model cannot tell. It is no
-            member of the tuple, which keeps its four.
+        names: Each image's path, which is relative if one folder was given. For arrays, their
+            positions.
+        labels: The predicted class name of each image.
+        confidence: The probability of each predicted label.
+        probabilities: An array [images, classes], in the order of the model's `class_names`.
+        novelty: How far each image is from every class. Above 1, the image fits no class. It is
+            None if the model cannot tell, as for a classifier. It is not a member of the tuple.
     """
 
     novelty: Float[np.ndarray, " n"] | None = None
 
     @property
     def unfamiliar(self) -> np.ndarray | None:
+        """Whether each image's `novelty` is above 1, or None if the model cannot tell."""
         return None if self.novelty is None else self.novelty > 1
 
 
 class ExportedModel:
-    """An export that has been opened.
+    """A model opened by `load_export`. Calling it on images returns `LabelledImages`.
 
-    Call it on a folder, a file, a list of files, or uint8 RGB arrays of any size.
+    It takes a folder, a file, a list of files and folders, or uint8 RGB arrays [height, width, 3]
+    of any size, alone or in a batch or list. Images are resized and cropped as in the run's
+    evaluation, and unreadable files are skipped with a warning. It runs on one device.
 
     Attributes:
-        embeds: Whether it also offers `embed`.
+        class_names: The name of each class, in the order of the probabilities.
+        embeds: Whether `embed` is available.
     """
 
     def __init__(
@@ -86,10 +95,10 @@ class ExportedModel:
         return found
 
     def embed(self, images: Images) -> Float[np.ndarray, "n width"]:
-        """Embeds images at unit length, as float32.
+        """Returns float32 embeddings of unit length, for the same inputs as calling the model.
 
-        A list of files or arrays gets one row for each, so an unreadable file is an error. A
-        folder's rows are in the order of the `names` that calling the model gives.
+        A list of files or arrays gets one row per entry, so an unreadable file in it is an error. A
+        folder's rows are in the order of `model(folder).names`.
         """
         return self._run(self._embedding, as_examples(images, skipping=False))
 
@@ -110,7 +119,10 @@ class ExportedModel:
 
 
 def load_export(path: str | os.PathLike[str]) -> ExportedModel:
-    """Opens what `graphprompt export` wrote: `load_export("model")("photos/").labels`."""
+    """Opens a folder that `graphprompt export` wrote: `load_export("model")("photos/").labels`.
+
+    An export holds a program, so load only exports that you trust.
+    """
     root = as_path(path)
     manifest = folder.read_manifest(root)
     try:
@@ -127,7 +139,7 @@ def load_export(path: str | os.PathLike[str]) -> ExportedModel:
     opener = _Programs(root, manifest, files, weights)
     program = opener.open(name, functools.partial(trace_program, with_novelty=True))
     open_embedding = None
-    # An export of the first release has no fingerprint, and its model's embedding is traced anew.
+    # Exports of the first release, which have no fingerprint, get their embedding from a new trace.
     if folder.EMBEDDING in files or "fingerprint" not in manifest:
         open_embedding = functools.partial(opener.open, folder.EMBEDDING, trace_embedding)
 
@@ -141,7 +153,7 @@ def load_export(path: str | os.PathLike[str]) -> ExportedModel:
 
 
 def _read_safetensors(content: bytes) -> dict[str, np.ndarray]:
-    """`safetensors.numpy.load`, which lacks bfloat16."""
+    """Like `safetensors.numpy.load`, but it also reads bfloat16."""
     kinds = {"F": "float", "BF": "bfloat", "I": "int", "U": "uint", "C": "complex", "BOOL": "bool"}
     weights = {}
     for name, stored in safetensors.deserialize(content):
@@ -152,7 +164,7 @@ def _read_safetensors(content: bytes) -> dict[str, np.ndarray]:
 
 
 class _Programs(NamedTuple):
-    """Opens an export's programs from its `files`, or traces a built-in model's anew."""
+    """Opens an export's stored programs, or traces a built-in model again if that fails."""
 
     root: epath.Path
     manifest: dict[str, Any]
@@ -170,7 +182,7 @@ class _Programs(NamedTuple):
             program = jax.export.deserialize(bytearray(self.files[name]))
             program.mlir_module()  # parses the StableHLO now, not in the first call
             return program
-        except Exception as error:  # the file is whole, so it is from too distant a JAX
+        except Exception as error:  # the checksum matched, so the JAX versions are too far apart
             problem = f"JAX {jax.__version__} cannot read {self.root / name}"
             if not self._is_built_in():
                 remedy = f"Install JAX {self.manifest['jax_version']}, or export the run again."
@@ -197,7 +209,10 @@ class _Programs(NamedTuple):
 
 
 def as_examples(images: Any, skipping: bool = True) -> data.Examples:
-    """Reads any of the forms of `Images`. Unless `skipping`, a list of files is taken as it is."""
+    """Converts any form of `Images` into `Examples`.
+
+    With `skipping`, unreadable files are left out. Without it, one in a list of files is an error.
+    """
     if isinstance(images, data.Examples):
         items: Any = images
     elif isinstance(images, np.ndarray | jax.Array) and images.dtype.kind not in "UO":

@@ -9,7 +9,7 @@ import numpy as np
 from flax import traverse_util
 from jaxtyping import Array
 
-from gcr_jax.fused_attention import allow_fusion
+from gcr_jax._internal.fused_attention import allow_fusion
 from graphprompt.runs.prediction import Predictor
 from graphprompt.runtime.devices import at_precision
 from graphprompt.runtime.errors import UserError
@@ -20,7 +20,7 @@ SEPARATOR = "/"
 
 
 def flat_weights(predictor: Predictor) -> dict[str, np.ndarray]:
-    """The variables by path, as safetensors holds them and the program takes them."""
+    """The variables keyed by path, the form that safetensors stores and the program takes."""
     flat = traverse_util.flatten_dict(predictor.variables, sep=SEPARATOR)
     return {name: np.asarray(array, order="C") for name, array in flat.items()}
 
@@ -30,7 +30,8 @@ def trace_program(predictor: Predictor, with_novelty: bool = False) -> jax.expor
 
     `(flat weights, uint8 [batch, side, side, 3]) -> float32 [batch, classes]`.
 
-    `with_novelty` makes the result a pair, whose second member is float32 [batch] or None.
+    With `with_novelty`, the program returns a pair: those probabilities, and the novelty as float32
+    [batch] or None.
     """
     predict = predictor.method.labeller.predict if with_novelty else predictor.probabilities
     return _trace(predictor, predict)
@@ -47,7 +48,7 @@ def _trace(predictor: Predictor, forward: Callable[[Tree, Array], Any]) -> jax.e
 
     def program(weights: Mapping[str, Array], images: Array) -> Any:
         variables = traverse_util.unflatten_dict({p: weights[SEPARATOR.join(p)] for p in paths})
-        # The model sees one image, so that it may use `len` and other code that needs a number.
+        # The model sees a batch of one, since `len` and the like fail on a symbolic batch size.
         outputs = jax.vmap(lambda image: predict(variables, image[None]))(images)
         return jax.tree.map(lambda output: output[:, 0], outputs)
 
@@ -66,7 +67,7 @@ def _trace(predictor: Predictor, forward: Callable[[Tree, Array], Any]) -> jax.e
 
 @contextlib.contextmanager
 def _without_source_paths() -> Iterator[None]:
-    """An export gets passed around, and would otherwise name its author's folders."""
+    """Keeps the paths of source files out of the program, since exports get shared."""
     option = "jax_traceback_in_locations_limit"
     before = getattr(jax.config, option)
     jax.config.update(option, 0)

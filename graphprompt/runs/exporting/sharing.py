@@ -1,4 +1,4 @@
-"""An export gets passed around. This keeps its author's paths out, and says what else it holds."""
+"""Makes an export safe to share: removes local paths, and warns if it holds embeddings."""
 
 import os
 from collections.abc import Mapping
@@ -16,10 +16,11 @@ OMITTED = "omitted://"
 
 
 def shareable_config(config: BaseConfig, encoder: Mapping[str, Any] | None) -> str:
-    """The config as YAML, without a path or an address.
+    """The config as YAML, without any path or address.
 
-    Where the data lay becomes null. Other places become `omitted://N`, since the model depends on
-    whether they were set, and on which of them were the same. `encoder` is the model's record.
+    The locations of the data become null. Other locations become `omitted://N`, since the model
+    depends on which of them were set and which were equal. `encoder` is the `Encoder.record()` of
+    the model.
     """
     ours, places = fields(Config), dict[str, str]()
     cleared = {*keys_with(config, Role.FREE), *(key for key in ours if key.startswith("data."))}
@@ -32,7 +33,7 @@ def shareable_config(config: BaseConfig, encoder: Mapping[str, Any] | None) -> s
             return {name: omit(item) for name, item in value.items()}
         if isinstance(value, list):
             return [omit(item) for item in value]
-        if isinstance(value, str) and _is_place(value):
+        if isinstance(value, str) and _is_location(value):
             return placeholder(value)
         return value
 
@@ -54,12 +55,12 @@ def shareable_config(config: BaseConfig, encoder: Mapping[str, Any] | None) -> s
 
 
 def is_public(model: str) -> bool:
-    """Whether a model's name holds no path."""
-    return not any(map(_is_place, model.split("+")))
+    """Whether a model's name is free of local paths and addresses."""
+    return not any(map(_is_location, model.split("+")))
 
 
 def embeddings_notice(predictor: Predictor) -> str | None:
-    """What to know before sharing a model whose clusterer keeps more than the clusters' centres."""
+    """A privacy notice if the clusterer may have kept images' embeddings, or else None."""
     if "exemplars" in predictor.variables:
         count = len(predictor.variables["exemplars"])
         return (
@@ -75,5 +76,5 @@ def embeddings_notice(predictor: Predictor) -> str | None:
     return None
 
 
-def _is_place(text: str) -> bool:
+def _is_location(text: str) -> bool:
     return os.path.isabs(text) or text.startswith("~") or "://" in text

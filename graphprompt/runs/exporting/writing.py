@@ -1,4 +1,4 @@
-"""From a run or a discovery to an export."""
+"""Writes the export of a run or a discovery."""
 
 import json
 import os
@@ -11,7 +11,7 @@ import safetensors.numpy
 from etils import epath
 
 from graphprompt.config import with_values
-from graphprompt.methods.protocol import embeds
+from graphprompt.methods.base.protocol import embeds
 from graphprompt.runs.exporting import folder
 from graphprompt.runs.exporting.program import flat_weights, trace_embedding, trace_program
 from graphprompt.runs.exporting.sharing import embeddings_notice, shareable_config
@@ -28,7 +28,7 @@ def export(
     out: str | os.PathLike[str],
     load: Callable[[str | os.PathLike[str]], Predictor] = Predictor.from_run,
 ) -> None:
-    """Writes the model that `load` finds in `run` to `out`: a new or empty folder, or an export."""
+    """Exports the model that `load` finds in `run`. `out` must be new, empty or an export."""
     folder.check_replaceable(target := as_path(out))
     predictor, results = _portable(load(run)), RunFolder(run).results()
     warn_if_unfinished(run)
@@ -92,5 +92,5 @@ def _save_orbax(path: epath.Path, predictor: Predictor) -> None:
     with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as checkpointer:
         checkpointer.save(path, predictor.variables)
     marker = path / "commit_success.txt"
-    if marker.exists():  # only its presence counts, and it would name the author's folders
+    if marker.exists():  # Orbax checks only that it exists, and its text holds a local path
         marker.write_text("Checkpoint commit was successful\n")

@@ -13,7 +13,8 @@ let last = null; // the class last moved to
 
 /**
  * Until a name is typed, it lists the class last moved to, and then the most similar ones.
- * Among suggestions, labelled images and junk stay where they are unless the user says otherwise.
+ * If the selection mixes suggestions with labelled or junk images, only the suggestions are moved,
+ * unless the user ticks a box.
  */
 export function MoveImages({ rows, onStart, title = `Move ${count(rows.length, "image")} to` }) {
   const { junk, version } = state.discovery;

@@ -56,7 +56,7 @@ export const Checkbox = ({ checked, onChange, children }) =>
     <span>${children}</span>
   </label>`;
 
-/** Says what the button will change. `warning` is for labels that the user has given. */
+/** Says what the button will change. `warning` says how that affects the user's own labels. */
 export const Footer = ({ action, disabled, warning, children }) =>
   html`<footer>
     <p class="effect" role="status">${children} ${warning && html`<b>${warning}</b>`}</p>
@@ -64,7 +64,7 @@ export const Footer = ({ action, disabled, warning, children }) =>
   </footer>`;
 
 /**
- * Returns `save(work)`, which closes the dialog if `work` succeeds, and why it has not.
+ * Returns `save(work)`, which closes the dialog if `work` succeeds, and any error to show.
  * What was typed stays after a failure, and a second Enter saves nothing twice.
  */
 export function useSaving() {

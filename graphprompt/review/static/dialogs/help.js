@@ -57,7 +57,7 @@ const KEYS = {
     [`${MOD}+Shift+Z`]: "Redo",
     R: "Regroup",
     F: "Sort into folders",
-    I: "What was understood",
+    I: "How this result was made",
     T: "Light or dark",
     "?": "This list",
   },

@@ -32,7 +32,7 @@ function Relabel({ name, merging }) {
   const [all, setAll] = useState(false);
   const [save, failure] = useSaving();
 
-  // A known class has confirmed images to carry the new name. A novel one needs some.
+  // Regrouping learns a name from confirmed images, so naming a novel class must confirm some.
   const samples = own && (isNovel || !own.confirmed) ? own.samples : [];
   const vouched = (all ? own.open : samples).filter((row) => !struck.includes(row));
   const isValid = chosen && chosen.name !== junk.name && chosen.name !== name;
@@ -53,7 +53,8 @@ function Relabel({ name, merging }) {
   });
 
   function effect() {
-    if (chosen?.name === junk.name) return "Junk is no class. Open it, select all, and press X.";
+    if (chosen?.name === junk.name)
+      return "Junk is not a class. Open this class, select all, and press X.";
     if (!isValid || !own) return merging ? "Choose the class to merge it into." : "Type a name.";
     const size = count(own.confirmed + own.open.length - struck.length, "image");
     return [

@@ -8,12 +8,12 @@ import { html, useLayoutEffect, useRef, useState } from "../vendor/htm-preact.js
 
 const MOST_OPTIONS = 50;
 
-/** As the server stores it. */
+/** Normalises a name in the same way as the server. */
 export const cleanName = (text) => text.normalize("NFC").trim().replace(/\s+/g, " ");
 
 const folded = (text) => text.normalize("NFD").replace(/\p{M}/gu, "").toLowerCase();
 
-/** The classes whose names hold every word typed: an equal name first, then those that begin so. */
+/** The classes whose names hold every word typed: exact matches first, then prefixes. */
 function matches(classes, typed) {
   const text = folded(typed);
   const rank = ({ name }) =>
@@ -44,9 +44,9 @@ export function classNamed(typed, classes = state.discovery.classes) {
 /**
  * The state of a name field: `field` is to be shown, and `chosen` is the highlighted class.
  *
- * What is typed comes first, as the class of that name or else as a new name that `isNew`. Only
- * where `onlyKnown` does a part of a name choose a class. The `likely` names are offered while
- * nothing is typed, and none of them is chosen unless `presume`.
+ * The first option is the typed text: the class of that name, or else a new name marked `isNew`.
+ * With `onlyKnown` there are no new names, and the best partial match comes first. While nothing
+ * is typed, the `likely` names are offered, and the first is highlighted only with `presume`.
  */
 export function useNameField({
   classes = state.discovery.classes,
@@ -65,7 +65,7 @@ export function useNameField({
     const own = classNamed(typed, classes) ?? { name: typed, isNew: true };
     options = [own, ...options.filter((option) => option !== own)];
   }
-  // By name, since the list may change beneath the highlight.
+  // The highlight is tracked by name, since the list may change while it is shown.
   const place = options.findIndex(({ name }) => name === picked);
   const active = place >= 0 ? place : typed || presume ? 0 : -1;
   const list = useRef();
@@ -125,7 +125,7 @@ export function useNameField({
   return { field, chosen: options[active] };
 }
 
-/** Returns a function that calls `act` as soon as `isReady`, for those who type ahead. */
+/** Returns a function that calls `act` as soon as `isReady`, so an early Enter is not lost. */
 export function useWhenReady(isReady, act) {
   const [isAsked, ask] = useState(false);
   useLayoutEffect(() => {

@@ -11,7 +11,7 @@ import { html, useMemo, useState } from "../vendor/htm-preact.js";
 import { Dialog, Footer, useSaving } from "./dialog.js";
 import { classNamed, cleanName } from "./name-field.js";
 
-const CONFIRMED = 12; // of each half, so that regrouping keeps them apart
+const CONFIRMED = 12; // images to confirm in each half, so that regrouping keeps them apart
 const PAGE = 48;
 
 export function SplitClass({ name }) {
@@ -19,7 +19,7 @@ export function SplitClass({ name }) {
   const title = `Split ${name}`;
   if (answer?.halves.length === 2) return html`<${Halves} ...${{ name, title, ...answer }} />`;
   return html`<${Dialog} title=${title} kind="wide">
-    ${answer ? html`<p>This class has no two images that differ.</p>` : html`<${Busy}>${error}<//>`}
+    ${answer ? html`<p>The images of this class are too similar to split.</p>` : html`<${Busy}>${error}<//>`}
   <//>`;
 }
 

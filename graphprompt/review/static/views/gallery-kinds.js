@@ -32,11 +32,11 @@ export function galleryKind({ view, subject }) {
     };
   }
   if (view === "moved") {
-    const text = "They have been moved again, or a later regrouping has taken this one's place.";
+    const text = "They have been moved again, or a later regrouping has replaced this list.";
     const title = movedPair(subject).join(" → ");
     return { title, caption, orders: ORDERS, empty: ["moved", "No images", text] };
   }
   const empty = ["images", "No images", "Every image is junk."];
-  if (view === "like") return { title: "Most like this image", reference: subject, caption, empty };
+  if (view === "like") return { title: "Most similar to this image", reference: subject, caption, empty };
   return { title: "All images", caption, orders: ORDERS, empty };
 }

@@ -1,4 +1,4 @@
-// The images of a class, of a search, like one image, or moved by regrouping, to select and edit.
+// A gallery to select and edit images in: a class, search results, similar images or moved images.
 
 import { Busy, Button, Choice, Empty } from "../controls.js";
 import { MergeClass, NameClass } from "../dialogs/name-class.js";
@@ -41,7 +41,7 @@ export function Gallery({ route, visit }) {
   const { entry } = about;
   const isViewing = enlarged && selection.cursor !== null;
   const targets = () => (isViewing ? [rows[selection.cursor]] : selection.targets());
-  // The cursor goes on at once, so that the next key need not wait for the disk.
+  // The cursor advances at once, so that the next key need not wait until the edit is saved.
   const actions = imageActions(targets, async (edited, saving, event) => {
     const done = new Set(edited);
     const next = selection.rows.findLastIndex((row) => done.has(row)) + 1;

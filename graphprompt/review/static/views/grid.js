@@ -1,4 +1,4 @@
-// A grid of any number of images, of which only the rows in view exist.
+// A grid of any number of images, which renders only the lines that are in view.
 
 import { Badge, Icon, Name } from "../controls.js";
 import { useKeys } from "../keys.js";
@@ -23,7 +23,7 @@ export function Grid({ rows, selection, visit, caption, onOpen }) {
   const pitch = side + GAP + (caption ? CAPTION : 0);
   viewport.pitch = pitch;
   const lines = Math.ceil(rows.length / columns);
-  const topLine = Math.ceil(top / pitch); // the first that is whole
+  const topLine = Math.ceil(top / pitch); // the first line that is fully visible
   const first = Math.max(0, topLine - 1 - SPARE_LINES) * columns;
   const last =
     height && Math.min(rows.length, (topLine + Math.ceil(height / pitch) + SPARE_LINES) * columns);

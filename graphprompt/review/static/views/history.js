@@ -24,7 +24,7 @@ export function History({ visit }) {
   if (!answer) return html`<${Busy}>${error}<//>`;
   return html`<${Page} place=${visit}>
     <header class="heading"><h1>History</h1></header>
-    <p class="hint">Undoing an earlier edit leaves the images that you have edited since.</p>
+    <p class="hint">Undoing an earlier edit does not change images that you have edited since.</p>
     <div class="lines">${answer.events.map((event) => html`<${Event} key=${event.number} ...${event} />`)}</div>
     ${answer.hasMore && html`<${Button} onClick=${() => setPages(pages + 1)}>Show earlier<//>`}
   <//>`;

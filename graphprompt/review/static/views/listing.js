@@ -6,7 +6,7 @@ import { useMemo } from "../vendor/htm-preact.js";
 
 const DETAILS_PAGE = 64;
 
-/** Has 1 at each of the rows. For 100,000 of them it is far quicker than a Set. */
+/** A mask with 1 at each of the rows. For 100,000 rows it is far quicker than a Set. */
 export function membership(rows) {
   const flags = new Uint8Array(state.discovery.total);
   for (const row of rows) flags[row] = 1;
@@ -44,10 +44,10 @@ export function useRows({ view, subject }, visit) {
   return { rows, error, arrangement };
 }
 
-/** A Map from row to { path, label, confirmed, from }, which holds `rows[first:last]` soon. */
+/** A Map from row to { path, label, confirmed, from }, filled for `rows[first:last]` on arrival. */
 export function useDetails(rows, first, last) {
   const known = useMemo(() => new Map(), []);
-  // In whole pages, so that scrolling a little asks nothing.
+  // Details are fetched in whole pages, so that scrolling a little needs no request.
   const start = Math.floor(first / DETAILS_PAGE) * DETAILS_PAGE;
   const row = rows.slice(start, Math.ceil(last / DETAILS_PAGE) * DETAILS_PAGE);
   const { answer } = useAnswer(row.length ? "details" : null, { row }, state.discovery.version);

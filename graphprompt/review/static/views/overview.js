@@ -15,14 +15,14 @@ import { html, useLayoutEffect, useMemo, useRef, useState } from "../vendor/htm-
 
 const ORDERS = { name: "By name", size: "Largest first", progress: "Least confirmed first" };
 
-const place = {}; // kept while a class is open, however the user comes back
+const place = {}; // the scroll position, kept across visits to other views
 
 export function Overview() {
   const { total, confirmed, summary } = state.discovery;
   const classes = useMemo(orderedClasses, [state.discovery.classes, state.classOrder]);
   const page = useRef();
 
-  // A card that is named or merged leaves its place. The focus stays there, for the next one.
+  // Naming or merging a class moves its card away. The card that takes its position gets the focus.
   const cards = () => [...(page.current?.querySelectorAll(".card") ?? [])];
   const focused = cards().indexOf(document.activeElement);
   useLayoutEffect(() => {
@@ -68,7 +68,7 @@ export function Overview() {
     </header>
     <p class="understood">
       <span class="name">Labels: ${new Map(summary).get("Labels")}</span>
-      <${Button} kind="quiet" shortcut="I" onClick=${() => openDialog(Summary)}>What was understood<//>
+      <${Button} kind="quiet" shortcut="I" onClick=${() => openDialog(Summary)}>Details<//>
     </p>
     <${ClassCount} />
     ${sections}
@@ -120,7 +120,7 @@ const Card = ({ name, novel, size, confirmed, typical }) =>
     ${novel && html`<span class="button" onClick=${nameCard}>Name…<kbd>N</kbd></span>`}
   </a>`;
 
-/** Has no images until it comes into view. A browser's lazy loading looks screens ahead. */
+/** Loads its images only once it is visible. The browser's own lazy loading starts too early. */
 function Mosaic({ rows }) {
   const mosaic = useRef();
   const [seen, setSeen] = useState(false);

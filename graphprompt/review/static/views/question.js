@@ -13,8 +13,8 @@ import { html, useMemo } from "../vendor/htm-preact.js";
 const breakable = (name) => name.split(/(?<=_)/).map((word) => html`${word}<wbr />`);
 
 /**
- * `skipped` is the view's list of rows, and `onSkip` is called when it changes. `own` are further
- * answers, each { key, text, run, kind }.
+ * `skipped` lists the rows that the user has skipped, and `onSkip` is called when it changes.
+ * `own` holds the calling view's extra answers, each { key, text, run, kind }.
  */
 export function Question({ title, place, answer, skipped, onSkip, own = [], hint }) {
   const { image, neighbours, names, version } = answer;

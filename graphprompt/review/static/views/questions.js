@@ -10,7 +10,7 @@ import { regroup, useAnswer } from "../sync.js";
 import { html, useEffect, useState } from "../vendor/htm-preact.js";
 import { BackToSkipped, Question } from "./question.js";
 
-// A round outlasts a visit to other views, but not the result that it was chosen from.
+// The current round of questions survives a visit to other views, and ends with a new result.
 let round = {};
 
 /** Questions come in rounds, and each round is chosen in the light of the answers so far. */
@@ -47,7 +47,7 @@ function Round({ rows, all, skipped, onSkip, onNext }) {
   if (isOver) {
     const title = rows.length ? "This round is done" : "No questions are left";
     return html`<${Empty} icon="check" title=${title}>
-      Regroup spreads your answers to the images that are like these, and finds new questions.
+      Regroup spreads your answers to similar images, and finds new questions.
       <span class="buttons">
         <${BackToSkipped} ...${{ skipped, onSkip }} />
         <${Button} shortcut="R" onClick=${regroup}>Regroup<//>

@@ -64,7 +64,7 @@ export function useSelection(rows, visit) {
   });
 }
 
-/** An image that has left the list must not be edited unseen. The cursor stays on its image. */
+/** Deselects images that left the list, so none is edited unseen, and keeps the cursor's image. */
 function carriedOver(before, rows) {
   const isListed = membership(rows);
   const chosen = new Set([...before.chosen].filter((row) => isListed[row]));

@@ -16,7 +16,7 @@ export function Suspects({ visit }) {
   if (!answer) return html`<${Busy}>${error}<//>`;
   if (!answer.image) {
     return html`<${Empty} icon="check" title="No suspect labels are left">
-      Each regrouping checks your labels against the images that are most like them.
+      Each regrouping checks your labels against the most similar images.
       <span class="buttons"><${BackToSkipped} ...${{ skipped, onSkip }} /></span>
     <//>`;
   }

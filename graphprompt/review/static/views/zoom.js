@@ -7,7 +7,7 @@ import { html, useRef, useState } from "../vendor/htm-preact.js";
 const NEAR = 3;
 const MOST = 16;
 const STEP = 1.5;
-const SLIP = 4; // pixels that a pointer may move within a click
+const SLIP = 4; // pixels that the pointer may move before a click becomes a drag
 
 export function Zoomable({ row, alt }) {
   const frame = useRef();

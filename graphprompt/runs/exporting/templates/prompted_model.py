@@ -39,12 +39,12 @@ class PromptedModel(PreTrainedModel):
         return self.backbone(pixel_values, **options)
 
     def _insert(self, index: int, inputs: tuple) -> tuple:
-        """Prompts have no position, so they may stand before the other tokens."""
+        """Prepends a block's prompts. They have no position embedding, so the order is free."""
         prompts = self.prompts[index].expand(len(inputs[0]), -1, -1)
         return torch.cat([prompts, inputs[0]], 1), *inputs[1:]
 
     def _remove(self, output: Any) -> Any:
-        """The next block gets prompts of its own."""
+        """Drops the prompts from a block's output, since the next block has its own."""
         if isinstance(output, tuple):
             return self._remove(output[0]), *output[1:]
         return output[:, self.prompts.shape[1] :]

@@ -1,0 +1,1 @@
+"""Captures a model's intermediate activations, without editing the model."""

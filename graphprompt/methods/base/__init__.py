@@ -1,0 +1,1 @@
+"""The `Method` protocol, and its base classes for classification and category discovery."""

@@ -1,0 +1,1 @@
+"""Code shared by the category-discovery methods."""

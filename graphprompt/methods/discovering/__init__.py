@@ -1,1 +1,0 @@
-"""What the category-discovery methods share."""

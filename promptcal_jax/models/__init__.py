@@ -1,0 +1,1 @@
+"""The prompted vision transformer and its projection heads."""
