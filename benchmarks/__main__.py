@@ -20,7 +20,7 @@ _HEADER = """\
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"by default all of: {', '.join(CASES)}")
-    parser.add_argument("--rounds", type=int, help="timed turns for each side")
+    parser.add_argument("--rounds", type=int, help="how many times to time each implementation")
     parser.add_argument(
         "--cpu-time",
         action="store_true",
@@ -42,7 +42,11 @@ def main() -> None:
 
 
 def rows(case: Case, timings: Mapping[str, Timing]) -> Iterator[list[str]]:
-    """A peer's ratio is our time over its own. Among our sides, it is theirs over the last."""
+    """Yields a table row for each side, and exits if a peer's outputs differ from ours.
+
+    A peer's ratio is our time divided by the peer's. If all sides are ours, a side's ratio is its
+    time divided by the last side's.
+    """
     ours, *_, last = *timings.values(), list(timings.values())[-1]
     has_peer = any(side.builder.startswith("peers.") for side in case.sides.values())
     for name, timing in timings.items():

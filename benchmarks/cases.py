@@ -1,4 +1,4 @@
-"""What is timed, against what, and how closely the sides must agree."""
+"""The benchmark cases: what is timed, against what, and how closely the results must agree."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -7,10 +7,11 @@ from benchmarks.harness import Side
 
 
 class Case(NamedTuple):
-    """The first side is ours, and each other one is compared with it.
+    """One piece of work, with its implementations ("sides"). The first side is ours.
 
-    The peers' first outputs must lie within `tolerance` of ours, relative to the largest value.
-    For a training step these are two losses, so the gradients and the update count too.
+    The other sides' warm-up outputs must lie within `tolerance` of ours, relative to the largest
+    value. For a training step these are two successive losses, so the gradients and the update are
+    checked too.
     """
 
     title: str

@@ -2,8 +2,8 @@
 
 python -m benchmarks.class_count [FEATURES.npz ...]
 
-Each file holds `features` [n, d] and `truth` [n]. A seed draws the blobs, the known half of the
-classes, the labelled half of their points and the estimator's key.
+Each file holds `features` [n, d] and `truth` [n]. The seed decides the blobs, which half of the
+classes is known, which half of their points is labelled, and the estimator's key.
 """
 
 import argparse
@@ -20,10 +20,10 @@ COLUMNS = [("accuracy", True), ("silhouette", True), ("silhouette", False)]
 
 
 def blobs(seed: int, classes: int, size: int, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """Overlapping Gaussian classes at unit length, whose sizes differ up to threefold."""
+    """Draws overlapping Gaussian classes of unit vectors, whose sizes differ up to threefold."""
     random = np.random.default_rng([seed, classes])
-    shares = random.uniform(0.5, 1.5, classes)
-    truth = random.choice(classes, size, p=shares / shares.sum())
+    weights = random.uniform(0.5, 1.5, classes)
+    truth = random.choice(classes, size, p=weights / weights.sum())
     points = random.normal(size=(classes, width))[truth] + random.normal(0, 1.5, (size, width))
     return points / np.linalg.norm(points, axis=1, keepdims=True), truth
 
@@ -56,9 +56,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("features", nargs="*", type=Path)
     parser.add_argument("--seeds", nargs="+", type=int, default=[1001, 1002, 1003])
-    parser.add_argument("--blobs", nargs="*", type=int, default=[6, 12, 25, 50, 100])
-    parser.add_argument("--points", type=int, default=5000, help="in each set of blobs")
-    parser.add_argument("--width", type=int, default=64, help="of the blobs")
+    parser.add_argument(
+        "--blobs",
+        nargs="*",
+        type=int,
+        default=[6, 12, 25, 50, 100],
+        help="the class count of each set",
+    )
+    parser.add_argument("--points", type=int, default=5000, help="the size of each set of blobs")
+    parser.add_argument("--width", type=int, default=64, help="the dimension of the blobs")
     args = parser.parse_args()
     saved = {path.stem: dict(np.load(path)) for path in args.features}
 

@@ -1,4 +1,7 @@
-"""Prints how fast one core, and then all, feed `discover` a model that costs nothing. For Linux."""
+"""Prints how fast one core, and then all cores, load `discover`'s inputs. Needs Linux.
+
+The model is replaced by a stub that costs nothing.
+"""
 
 import argparse
 import contextlib
@@ -18,19 +21,19 @@ from PIL import Image
 
 from benchmarks.random_checkpoint import write_checkpoint
 from graphprompt import data, load_config
-from graphprompt.discovery.embedding import Backbone, Collection
-from graphprompt.discovery.output import OutputFolder
+from graphprompt.discovery.features.extractor import Extractor
+from graphprompt.discovery.features.image_set import ImageSet
 from graphprompt.discovery.project.contents import FileNotes
+from graphprompt.discovery.project.folder import OutputFolder
 from graphprompt.discovery.settings import discovery_config
-from graphprompt.methods.discovering.embedder import Embedder
-from graphprompt.methods.discovering.stored_tokens import StoredTokens
-from graphprompt.methods.discovering.token_store import DTYPE
+from graphprompt.methods.base.discovering.embedder import Embedder
+from graphprompt.methods.base.discovering.stored_tokens import StoredTokens
+from graphprompt.methods.base.discovering.token_store import DTYPE
 from graphprompt.methods.promptcal.method import PromptCAL
-from graphprompt.methods.promptcal.task import PromptCALTask
 from graphprompt.runtime.tables import markdown
 
 _PHOTOS, _STEPS, _GPU_BATCH = 256, 1000, 16
-# DINOv2-small's tokens. Its blocks never run.
+# The model has DINOv2-small's token shape. Its blocks never run.
 _MODEL = {"model_type": "dinov2", "patch_size": 14, "image_size": 224, "hidden_size": 384}
 _BLOCKS = {"num_hidden_layers": 2, "num_attention_heads": 6, "mlp_ratio": 1}
 
@@ -40,7 +43,7 @@ def main() -> None:
     parser.add_argument(
         "--photos", help="class folders of JPEGs; by default, made-up ones of 12 MP"
     )
-    parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--turns", type=int, default=5, help="how many times to measure")
     parser.add_argument("--once", action="store_true", help="print one turn's rates as JSON")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as temporary:
@@ -62,19 +65,19 @@ def main() -> None:
 
 
 def rates(photos: Path, work: Path) -> dict[str, float]:
-    """The rates of the real loaders. Zeros take the place of the model's outputs."""
+    """Returns the real loaders' images per second. Zeros replace the model's outputs."""
     model = f"model.name={write_checkpoint(work / 'model', _MODEL | _BLOCKS)}"
-    images = Collection.of(photos, data.image_files(photos)[0], FileNotes(OutputFolder(work)))
-    backbone, count = Backbone.for_images(discovery_config([model]), images), len(images.contents)
+    images = ImageSet.of(photos, data.image_files(photos)[0], FileNotes(OutputFolder(work)))
+    extractor, count = Extractor.for_images(discovery_config([model]), images), len(images.contents)
     settings = [model, "data.source=folder", f"data.path={photos}", f"store.path={work / 'tokens'}"]
     with mock.patch.object(StoredTokens, "_encode", lambda _, x: np.zeros((len(x), *shape), DTYPE)):
-        task = PromptCALTask.load(PromptCAL, load_config("promptcal/stored", settings), None)
+        task = PromptCAL.create_task(load_config("promptcal/stored", settings), None)
     assert task.tokens
     shape: tuple[int, ...] = task.method.encoding.token_shape
 
     def embed(examples: data.Examples) -> None:
         with mock.patch.object(Embedder, "__call__", lambda _, __, x: np.zeros((len(x), 384))):
-            list(backbone.embedded_batches(examples, _GPU_BATCH, is_shared=False))
+            list(extractor.embedded_batches(examples, _GPU_BATCH, is_shared=False))
 
     def read() -> None:
         for _ in task.batches(0, _STEPS):
@@ -101,7 +104,7 @@ def _on(cores: list[int], photos: Path) -> dict[str, float]:
 
 
 def _write_photos(folder: Path) -> Path:
-    """Smooth colours under a sensor's noise, which make files of a phone's size, about 3 MB."""
+    """Writes smooth colours with sensor noise, as JPEGs of a phone photo's size, about 3 MB."""
     random = np.random.default_rng(0)
     grain = random.integers(0, 12, (3000, 4000, 1), np.uint8)
     for index in range(_PHOTOS):

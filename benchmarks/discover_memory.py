@@ -28,7 +28,7 @@ def write_model(folder: Path) -> None:
 
 
 def write_images(root: Path, count: int) -> None:
-    """Half of the images of five colours are labelled by their folder."""
+    """Writes images of ten colours. Half of the images of five colours are labelled by folder."""
     random = np.random.default_rng(0)
     colours = random.integers(20, 235, (10, 3))
     for number in range(count):
@@ -56,7 +56,7 @@ def main() -> None:
             write_images(scratch / "images", count)
             command = [sys.executable, "-m", "graphprompt", "discover", f"{name}/images"]
             command += ["--no-train", "--out", f"{name}/out", f"model.name={name}"]
-            command += ["data.image_size=32", "promptcal.clusterer=kmeans"]
+            command += ["data.image_size=32"]
             size = count * WIDTH * 4 / 2**20
             print(
                 f"{count:,} images ({size:.1f} MiB of embeddings): {measure(command)}", flush=True

@@ -15,18 +15,20 @@ import numpy as np
 
 import graphprompt
 from benchmarks.clustering.protocol import score
-from graphprompt.discovery.counting import Classes
+from graphprompt.discovery.fitting.counting import Classes
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path, help="each holds a folder for each class")
     parser.add_argument(
-        "--draws", nargs="+", type=int, default=[0, 1, 2, 3, 4], help="of the labels"
+        "--draws", nargs="+", type=int, default=[0, 1, 2, 3, 4], help="seeds for drawing the labels"
     )
-    parser.add_argument("--most", type=int, help="labels a class; by default half of its images")
-    parser.add_argument("--setting", default="", help="such as 'data.image_size=112'")
-    parser.add_argument("--work", type=Path, required=True, help="keeps the tokens and the results")
+    parser.add_argument(
+        "--most", type=int, help="the most labels for a known class; by default half of its images"
+    )
+    parser.add_argument("--setting", default="", help="overrides, such as 'data.image_size=112'")
+    parser.add_argument("--work", type=Path, required=True, help="a folder for tokens and results")
     arguments = parser.parse_args()
     for folder in arguments.folders:
         for draw in arguments.draws:
@@ -41,7 +43,7 @@ def main() -> None:
 
 
 def draw_labels(files: list[Path], draw: int, most: int | None) -> dict[str, str]:
-    """Half of the classes are known. Half of their images get a label, `most` at most."""
+    """Makes half of the classes known, and labels half of their images, up to `most` a class."""
     random = np.random.default_rng(draw)
     labels: dict[str, str] = {}
     classes = sorted({file.parent.name for file in files})
@@ -54,10 +56,11 @@ def draw_labels(files: list[Path], draw: int, most: int | None) -> dict[str, str
 def measure(
     folder: Path, draw: int, most: int | None, overrides: list[str], out: Path
 ) -> dict[str, Any]:
-    """All without training, by default and with `--trained-classes`: count given and estimated.
+    """Returns the All accuracy without training, by default, and with `--trained-classes`.
 
-    Training is told only the estimate. The seconds are those of the CPU, and cover the embedding
-    and the stored tokens only in a folder's first run.
+    Each is measured with the class count given, and then estimated. Training sees only the
+    estimate. The seconds are CPU time, and include embedding and storing tokens only in a folder's
+    first run.
     """
     labels = draw_labels(sorted(folder.glob("*/*")), draw, most)
     with open(file := out / "labels.csv", "w", newline="", encoding="utf-8") as stream:
@@ -66,7 +69,7 @@ def measure(
     settings = [*overrides, f"seed={draw}", f"store.path={out.parent / 'tokens'}"]
 
     def run(classes: Classes, out: Path, **options: Any) -> graphprompt.Discovery:
-        with mock.patch("graphprompt.discovery.grouping.write_report"):
+        with mock.patch("graphprompt.discovery.cluster_step.write_report"):
             return graphprompt.discover(
                 folder, labels=file, classes=classes, out=out, overrides=settings, **options
             )

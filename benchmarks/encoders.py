@@ -15,11 +15,11 @@ import numpy as np
 import graphprompt
 from graphprompt import data
 from graphprompt.discovery.settings import discovery_config
-from graphprompt.methods.discovering.embedder import Embedder
-from graphprompt.methods.pretrained import identity, load_named, pretrained_pipeline
+from graphprompt.methods.base.discovering.embedder import Embedder
+from graphprompt.methods.base.pretrained import identity, load_named, pretrained_pipeline
 from graphprompt.methods.promptcal.method import PromptCAL
-from graphprompt.runs.planning.shapes import imagined_data
 from graphprompt.runtime.allocator import keep_freed_memory
+from graphprompt.tools.planning.shapes import imagined_data
 from graphprompt.training.task import DataSummary, Tree
 from promptcal_jax import cluster_accuracy
 
@@ -31,7 +31,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path, help="each holds a folder for each class")
     parser.add_argument(
-        "--setting", action="append", required=True, help="such as 'model.name=NAME data.fit=pad'"
+        "--setting", action="append", required=True, help="overrides, such as 'model.name=NAME'"
     )
     parser.add_argument(
         "--join",
@@ -40,11 +40,11 @@ def main() -> None:
         action="append",
         default=[],
         metavar="N",
-        help="also score these two settings' embeddings end to end, counting from 1",
+        help="also score these two settings' concatenated embeddings; settings count from 1",
     )
-    parser.add_argument("--classes", type=int, default=10, help="how many to draw from a folder")
-    parser.add_argument("--images", type=int, default=15, help="the most to draw from a class")
-    parser.add_argument("--draws", type=int, default=6, help="of the known classes and labels")
+    parser.add_argument("--classes", type=int, default=10, help="classes to draw from a folder")
+    parser.add_argument("--images", type=int, default=15, help="most images to draw from a class")
+    parser.add_argument("--draws", type=int, default=6, help="how many times to draw the labels")
     parser.add_argument("--cache", type=Path, required=True, help="a folder for the embeddings")
     arguments = parser.parse_args()
     keep_freed_memory()
@@ -101,7 +101,10 @@ def compiled(setting: str) -> tuple[Embedder, Tree]:
 
 
 def embed(files: list[Path], setting: str) -> tuple[np.ndarray, float]:
-    """Embeds as `discover` does. The CPU time of an image includes decoding, and not compiling."""
+    """Returns the embeddings as `discover` computes them, and the CPU seconds for each image.
+
+    The time includes decoding, but not compiling.
+    """
     examples, _ = data.image_files(files)
     config = discovery_config([*_FROZEN, *setting.split()])
     pixels, _ = pretrained_pipeline(data.Dataset("folder", (), examples), config)
@@ -113,14 +116,15 @@ def embed(files: list[Path], setting: str) -> tuple[np.ndarray, float]:
 
 
 def nearest_accuracy(points: np.ndarray, truth: np.ndarray) -> float:
-    """How often an image's nearest other image is of its class. No clusterer's noise is in it."""
+    """How often an image's nearest other image has its class. No clusterer affects this."""
     return float((truth[(points @ points.T - 2 * np.eye(len(points))).argmax(1)] == truth).mean())
 
 
 def score(points: np.ndarray, truth: np.ndarray, draws: int) -> float:
-    """The mean accuracy on the unlabelled images, with the number of classes given and without.
+    """The mean accuracy on the unlabelled images, with the class count given and estimated.
 
-    Half of the classes are known. Half of their images have a label, or else three of each.
+    Half of the classes are known. In alternate draws, half of their images or three of each class
+    have a label.
     """
     classes, scores = int(truth.max()) + 1, []
     for seed in range(draws):

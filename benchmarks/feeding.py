@@ -60,7 +60,7 @@ def _loader(config: DataConfig, views: int) -> Callable[..., Generator[Any]]:
 
 
 def _report(name: str, maker: str, batches: Generator[Any], size: int, count: int) -> None:
-    """Prints rates in images. Each batch is copied once, as its transfer to a device would."""
+    """Prints rates in images. Each batch is copied once, in place of its transfer to a device."""
 
     def take(count: int) -> np.ndarray:
         for batch in itertools.islice(batches, count):

@@ -1,7 +1,8 @@
-"""Compiles presets' steps for a 16 GB GPU, and prints their memory. Needs the `cuda` extra alone.
+"""Compiles presets' steps for a 16 GB GPU, and prints their memory.
 
-XLA's GPU compiler takes a card's description in place of the card. Without one it cannot time
-kernels, so it leaves out the scratch space that cuDNN may choose for a convolution.
+It needs the `cuda` extra but no GPU, since XLA's compiler accepts a description of the card.
+Without a real card it cannot time kernels, so the result leaves out the scratch space that cuDNN
+may choose for a convolution.
 """
 
 import argparse
@@ -15,12 +16,13 @@ from jax.experimental import topologies
 
 from graphprompt.config import with_values
 from graphprompt.methods import Config, load_config
-from graphprompt.runs.planning.figures import bytes_used
-from graphprompt.runs.planning.shapes import imagined_data
-from graphprompt.runs.planning.steps import abstract_step, stage_names
 from graphprompt.runtime.tables import markdown, markdown_row
+from graphprompt.tools.planning.figures import bytes_used
+from graphprompt.tools.planning.shapes import imagined_data
+from graphprompt.tools.planning.steps import abstract_step, stage_names
 
-# Compute capability, shared memory a block, and the precision that `auto` gives.
+# Each card's compute capability (major, minor), its shared memory for each block, and the precision
+# that `auto` gives.
 _CARDS = {"t4": (7, 5, 65536, "float32"), "a4000": (8, 6, 101376, "bfloat16")}
 _USABLE_BYTES = int(0.9 * 15 * 2**30)  # a T4 shows 15 GiB
 _DESCRIPTION = """
@@ -41,7 +43,7 @@ def main() -> None:
     parser.add_argument("card", choices=_CARDS)
     parser.add_argument("configs", nargs="+", help="a preset, in quotes with any overrides")
     arguments = parser.parse_args()
-    os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"  # which asks the driver
+    os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"  # that check needs a driver
     jax.config.update("jax_platforms", "cpu")
     *sizes, precision = _CARDS[arguments.card]
     devices = topologies.get_topology_desc(
@@ -52,7 +54,9 @@ def main() -> None:
         preset, *overrides = shlex.split(text)
         config = load_config(preset, [f"train.precision={precision}", *overrides])
         name = stage_names(config, imagined_data(config)[0])[-1]
-        with mock.patch("gcr_jax.fused_attention.nvidia_generation", return_value=sizes[0]):
+        with mock.patch(
+            "gcr_jax._internal.fused_attention.nvidia_generation", return_value=sizes[0]
+        ):
             cells = [_memory(config, name, devices), ""]
             if "too large" in cells[0]:
                 cells[1] = _memory(with_values(config, "model", remat=True), name, devices)
@@ -61,7 +65,7 @@ def main() -> None:
 
 def _memory(config: Config, name: str, devices: Any) -> str:
     step, shapes = abstract_step(config, imagined_data(config)[0], name, devices)
-    options = {"xla_gpu_enable_triton_gemm": False}  # whose tiles are chosen by timing
+    options = {"xla_gpu_enable_triton_gemm": False}  # Triton's tile sizes are chosen by timing
     used = bytes_used(step.lower(*shapes).compile(options).memory_analysis())
     return f"{used / 2**30:.1f}" if used <= _USABLE_BYTES else f"{used / 2**30:.1f}, too large"
 

@@ -1,4 +1,4 @@
-"""Times several ways of doing one piece of work, in turns, each framework in its own process."""
+"""Times several implementations of the same work in turns, each framework in its own process."""
 
 import contextlib
 import importlib
@@ -17,21 +17,25 @@ import numpy as np
 
 from graphprompt.runtime.allocator import keep_freed_memory
 
-# One repetition. It waits for its device, and returns what all sides of a case must agree on.
+# One repetition of the work. It waits for its device, and returns a value on which all sides of a
+# case must agree.
 Work = Callable[[], Any]
 Clock = Callable[[], float]
 
 _WARM_UP = 2
 _SETTLE = 0.05  # seconds for the other side's threads to stop spinning
-# Threads that have slept start slowly, so work of fewer seconds runs once more before its timing.
+# Threads that have slept start slowly, so work that takes fewer seconds than this runs once more
+# before it is timed.
 _LEAD_IN = 2.0
 _built: dict[str, Work] = {}
 
 
 class Side(NamedTuple):
-    """`builder` is "module:function", called with a folder that the sides share and `options`.
+    """One implementation of a case's work.
 
-    Sides are built in order, so one can leave inputs in the folder for those after it.
+    `builder` is a "module:function" that returns the `Work`. It is called with a folder that all
+    sides share, and with `options`. Sides are built in order, so a side can leave inputs in the
+    folder for later sides.
     """
 
     builder: str
@@ -39,7 +43,11 @@ class Side(NamedTuple):
 
 
 class Timing(NamedTuple):
-    """`first` includes compiling. `peak` is in bytes, and only known for a process's first side."""
+    """A side's measurements.
+
+    `first` is the first call's time, which includes compiling. `peak` is the peak memory in bytes,
+    which is known only for the first side in each process.
+    """
 
     seconds: np.ndarray
     first: float
@@ -51,9 +59,10 @@ class Timing(NamedTuple):
 def measure(
     sides: Mapping[str, Side], rounds: int, clock: Clock = time.perf_counter
 ) -> dict[str, Timing]:
-    """All of our sides share a process, since only one may hold a TPU.
+    """Times each side `rounds` times, in alternating order.
 
-    The peers get the allocator settings of `graphprompt train` too.
+    All of our sides share a process, since only one process may hold a TPU. The peers share
+    another, with the same allocator settings as `graphprompt train`.
     """
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs the GPU too
     with contextlib.ExitStack() as stack:
@@ -82,7 +91,7 @@ def measure(
 
 
 def peak_bytes() -> int:
-    """Of the accelerator if this process uses one, and otherwise of the whole process."""
+    """The accelerator's peak memory if this process uses one, and otherwise the process's."""
     if (jax := sys.modules.get("jax")) and (stats := jax.local_devices()[0].memory_stats()):
         return stats["peak_bytes_in_use"]
     if (torch := sys.modules.get("torch")) and torch.cuda.is_available():

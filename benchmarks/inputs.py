@@ -15,15 +15,15 @@ def images(count: int, side: int, views: int = 1) -> np.ndarray:
 
 
 def labels(count: int, unlabelled: float = 0.0) -> np.ndarray:
-    """Of ten classes, so that even a small batch has pairs."""
+    """Random labels of only ten classes, so that even a small batch has same-class pairs."""
     random = np.random.default_rng(1)
     classes = random.integers(0, 10, count, np.int32)
     return np.where(random.random(count) < unlabelled, np.int32(-1), classes)
 
 
-def embeddings(count: int, width: int, seed: int = 2) -> np.ndarray:
+def embeddings(count: int, width: int) -> np.ndarray:
     """Unit vectors in overlapping clusters. Like real features, they span few directions."""
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(2)
     points = random.normal(size=(CLASSES, 32))[random.integers(CLASSES, size=count)]
     points = (points + random.normal(size=(count, 32))) @ random.normal(size=(32, width))
     return (points / np.linalg.norm(points, axis=1, keepdims=True)).astype(np.float32)

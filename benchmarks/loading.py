@@ -61,7 +61,10 @@ def _answer_seconds(command: str, status: int) -> float:
 
 
 def _measure(config: Config, out: Path) -> tuple[float, float, float]:
-    """The run's first two logged rows, which include compiling, are left out."""
+    """Returns the loader's views per CPU second, the training speed, and the mean `data_wait`.
+
+    The run's first two logged rows, which include compiling, are left out.
+    """
     from graphprompt.runs.tasks import create_task
     from graphprompt.runs.training import train_task
     from graphprompt.training.metrics import read_metrics
@@ -91,7 +94,7 @@ def write_cifar(folder: Path) -> Path:
 
 
 def write_photos(folder: Path) -> Path:
-    """Blurred noise of a usual size for ImageNet."""
+    """Writes JPEGs of blurred noise, at a typical ImageNet size."""
     random = np.random.default_rng(0)
     for index in range(960):
         (place := folder / "photos" / str(index % 4)).mkdir(parents=True, exist_ok=True)

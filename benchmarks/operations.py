@@ -13,7 +13,8 @@ from benchmarks.cases import CASES
 from benchmarks.harness import build
 from graphprompt.runtime.allocator import keep_freed_memory
 
-_CONTAINERS = ("while", "conditional", "call", "cond")  # their time is that of their contents
+# their time is already counted in their contents
+_CONTAINERS = ("while", "conditional", "call", "cond")
 
 
 def main() -> None:
@@ -43,7 +44,11 @@ def main() -> None:
 
 
 def _durations(profile: jax.profiler.ProfileData) -> dict[str, float]:
-    """An operation that hands its work to other threads returns at once, and ends later."""
+    """Returns each operation's total seconds.
+
+    An operation that hands its work to other threads returns at once, so it is timed up to its
+    separate "end" event.
+    """
     own: dict[str, float] = collections.defaultdict(float)
     starts, ends = collections.defaultdict(list), collections.defaultdict(list)
     for line in (line for plane in profile.planes for line in plane.lines):

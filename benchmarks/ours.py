@@ -17,10 +17,10 @@ from benchmarks.harness import Work
 from graphprompt.config import flatten
 from graphprompt.data import Preprocessing
 from graphprompt.methods import load_config
-from graphprompt.methods.discovering.embedder import Embedder
+from graphprompt.methods.base.discovering.embedder import Embedder
+from graphprompt.methods.base.protocol import Method
 from graphprompt.methods.gcr.method import GCR
 from graphprompt.methods.promptcal.method import PromptCAL
-from graphprompt.methods.protocol import Method
 from graphprompt.runtime.devices import replicate
 from graphprompt.training.loop import mapped_step
 from graphprompt.training.task import DataSummary, Stage, Tree, variables_of
@@ -65,7 +65,7 @@ def promptcal(
 
 
 def embed(folder: Path, model: str, batch: int, side: int, precision: str) -> Work:
-    """As `discover` does."""
+    """Embeds a batch of images as `discover` does."""
     encoder, images = promptcal_jax.load_encoder(model), inputs.images(batch, side)[:, 0]
     frozen = ["promptcal.stage1_epochs=0", "promptcal.stage2_epochs=0"]
     config = load_config("promptcal/dinov2", [*frozen, f"train.precision={precision}"])
@@ -101,8 +101,8 @@ def _summary(side: int, vit: Any = None) -> DataSummary:
 def _training(
     method: Method, stage: Stage, state: Tree, images: np.ndarray, labels: np.ndarray
 ) -> Work:
-    """On one device, as the peer is."""
-    step = method.task.tuned_for(method, mapped_step(stage, jax.local_devices()[:1]))
+    """Returns the work of one training step, on a single device like the peer's."""
+    step = method.compile(mapped_step(stage, jax.local_devices()[:1]))
     steps = itertools.count()
     rows = {"images": images, "labels": labels, "indices": np.arange(len(labels), dtype=np.int32)}
     batch = {name: x[None] for name, x in rows.items()}

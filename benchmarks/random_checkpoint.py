@@ -17,7 +17,7 @@ from promptcal_jax.encoders.weights import Weights
 def write_checkpoint(
     folder: Path, config: Mapping[str, Any], deviation: float = 0.2, seed: int = 0
 ) -> Path:
-    """Scales and variances lie around 1, and all else around 0."""
+    """Writes a model folder. Scales and variances are drawn around 1, and the rest around 0."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))
     encoder, weights = load_encoder(folder), Weights()

@@ -1,6 +1,6 @@
 """Prints how fast one thread fetches prepared images, undecoded, when each read waits 20 ms.
 
-It needs Linux and a C compiler: the wait is added below ArrayRecord, to the system's reads.
+It needs Linux and a C compiler, since a preloaded library adds the wait to the system's reads.
 """
 
 import argparse

@@ -2,9 +2,9 @@
 
     python -m benchmarks.review_page [COUNT ...]
 
-The discovery is made up: 100 classes of 384-wide embeddings, a tenth of them confirmed, and
-640 × 480 JPEGs. No thumbnail is cached at the start. The browser shares the machine with the
-server, and draws without a GPU. On a busy machine only the CPU times mean anything.
+The discovery is synthetic: 100 classes of 384-wide embeddings, a tenth of them confirmed, and 640 ×
+480 JPEGs. No thumbnail is cached at the start. The browser shares the machine with the server, and
+draws without a GPU. On a busy machine only the CPU times are meaningful.
 """
 
 import contextlib
@@ -26,9 +26,11 @@ from PIL import Image
 from playwright.sync_api import Browser, Page, sync_playwright
 
 from graphprompt.config import dump_config
-from graphprompt.discovery.output import OutputFolder, digest
+from graphprompt.data import Preprocessing
 from graphprompt.discovery.project.contents import FileNotes, set_root
+from graphprompt.discovery.project.folder import OutputFolder, digest
 from graphprompt.discovery.project.migration import open_store
+from graphprompt.discovery.project.record import Record
 from graphprompt.discovery.project.sheets import Sheets
 from graphprompt.discovery.project.state import NONE
 from graphprompt.discovery.settings import discovery_config
@@ -90,12 +92,12 @@ def write_discovery(home: Path, count: int) -> Path:
         pictures.append(picture.getvalue())
     (home / "images").mkdir()
     for row, path in enumerate(paths):
-        # The last bytes make each file an image of its own, with a thumbnail of its own.
+        # The appended bytes make each file's content distinct, so each needs its own thumbnail.
         (home / "images" / path).write_bytes(pictures[classes[row]] + path.encode())
     centres = random.standard_normal((_CLASSES, _WIDTH), np.float32)
     points = centres[classes] + random.standard_normal((count, _WIDTH), np.float32)
     folder.write_array(folder.embeddings, points)
-    folder.write_record({})
+    folder.write_record(Record())
     with (store := open_store(folder)).locked():
         draft = store.state.draft()
         draft.add_images(paths)
@@ -110,13 +112,21 @@ def write_discovery(home: Path, count: int) -> Path:
         store.save(draft)
         Sheets(store).write()
     config = dump_config(discovery_config([]))
-    record = {"kept": "frozen", "held_out_accuracy": {}, "class_names": names, "config": config}
-    folder.write_record(record | {"centers": centres.tolist()})
+    record = Record(
+        kept="frozen",
+        class_names=tuple(names),
+        source=str(home / "images"),
+        config=config,
+        centers=centres.tolist(),
+        preprocessing=Preprocessing(224).to_dict(),
+        fingerprint="made up",
+    )
+    folder.write_record(record)
     return folder.path
 
 
 class Cost(NamedTuple):
-    """Milliseconds on the clock, and of CPU in the server and the browser together."""
+    """Wall-clock milliseconds, and CPU milliseconds of the server and the browser together."""
 
     clock: float
     cpu: float
@@ -141,7 +151,7 @@ def measure(page: Page, folder: Path) -> dict[str, Cost]:
         page.wait_for_function(_ALL_IN_VIEW_LOADED, arg=shown, polling=50, timeout=0)
         costs[step] = Cost(*(_now() - began))
 
-    page.screenshot()  # the browser has started up, as a user's has
+    page.screenshot()  # waits for the browser to start up, which is not timed
     began = _now()
     with reviewing(folder) as (_, address):
         costs["the command prints its address"] = Cost(*(_now() - began))

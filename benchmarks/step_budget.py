@@ -9,7 +9,8 @@ import warnings
 from typing import Any
 
 _CHIPS = (4, 32)
-# The first leaves next to nothing but the ViT and its heads, and the second only the ViT.
+# Overrides that shrink SemiAG, and then the heads, to almost nothing. Together they leave only the
+# ViT.
 _NO_SEMIAG = ["promptcal.affinity=neighbours", "promptcal.memory_size=8"]
 _NO_HEADS = [f"promptcal.{key}=8" for key in ("head_hidden", "head_bottleneck", "head_outputs")]
 
@@ -41,10 +42,10 @@ def _measure(preset: str, chips: int, overrides: list[str]) -> tuple[float, int,
     import jax
 
     from graphprompt.methods import load_config
-    from graphprompt.runs.planning.collectives import count_collectives
-    from graphprompt.runs.planning.shapes import imagined_data
-    from graphprompt.runs.planning.steps import abstract_step
     from graphprompt.runtime.flops import count_flops
+    from graphprompt.tools.planning.collectives import count_collectives
+    from graphprompt.tools.planning.shapes import imagined_data
+    from graphprompt.tools.planning.steps import abstract_step
 
     config = load_config(f"promptcal/{preset}", ["train.precision=bfloat16", *overrides])
     summary = imagined_data(config)[0]

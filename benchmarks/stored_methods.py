@@ -12,7 +12,7 @@ import numpy as np
 import graphprompt
 from benchmarks.discover_training import draw_labels
 from graphprompt.methods import load_config
-from graphprompt.methods.discovering.task import DiscoveryTask
+from graphprompt.methods.base.discovering.task import DiscoveryTask
 from graphprompt.runs.tasks import create_task
 from graphprompt.runs.training import train_task
 from graphprompt.training.checkpoints import load_checkpoint
@@ -23,14 +23,14 @@ from promptcal_jax import cluster_accuracy
 _STEPS, _BATCH_SIZE = 300, 64
 _STAGE1 = "promptcal promptcal.stage1_epochs={epochs} promptcal.stage2_epochs=0"
 _STAGE2 = "promptcal promptcal.stage2_epochs={epochs}"
-_UNWOUND = f"{_STAGE2} promptcal.rewind=0"
+_NO_REWIND = f"{_STAGE2} promptcal.rewind=0"
 ARMS = {
     "default": _STAGE2,
-    "stage2": _UNWOUND,
+    "stage2": _NO_REWIND,
     "stage1": f"{_STAGE1} promptcal.rewind=0",
-    "beta0": f"{_UNWOUND} promptcal.affinity_weight=0",
-    "prompts": f"{_UNWOUND} promptcal.prompts=5 optimizer.prompt_learning_rate=2e-3",
-    "gcr": f"{_UNWOUND} promptcal.gcr_weight=3 promptcal.gcr_placement=[block_11]",
+    "beta0": f"{_NO_REWIND} promptcal.affinity_weight=0",
+    "prompts": f"{_NO_REWIND} promptcal.prompts=5 optimizer.prompt_learning_rate=2e-3",
+    "gcr": f"{_NO_REWIND} promptcal.gcr_weight=3 promptcal.gcr_placement=[block_11]",
     "blocks2": f"{_STAGE2} promptcal.trainable_blocks=2",
     "simgcd": "simgcd train.epochs={epochs}",
     "selex": "selex train.epochs={epochs}",
@@ -41,9 +41,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path, help="each holds a folder for each class")
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
-    parser.add_argument("--draws", nargs="+", type=int, default=[0, 1, 2], help="of the labels")
-    parser.add_argument("--setting", default="", help="such as 'data.image_size=112'")
-    parser.add_argument("--work", type=Path, required=True, help="keeps the tokens and the results")
+    parser.add_argument(
+        "--draws", nargs="+", type=int, default=[0, 1, 2], help="seeds for drawing the labels"
+    )
+    parser.add_argument("--setting", default="", help="overrides, such as 'data.image_size=112'")
+    parser.add_argument("--work", type=Path, required=True, help="a folder for tokens and results")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     for folder in arguments.folders:
@@ -60,7 +62,10 @@ def main() -> None:
 
 
 def measure(folder: Path, draw: int, arm: str, out: Path) -> list[float]:
-    """All under the graph clusterer, with the count given and estimated. Training is given it."""
+    """Returns the graph clusterer's All accuracy, with the class count given and estimated.
+
+    Training always sees the true count.
+    """
     files = sorted(folder.glob("*/*"))
     labels, count = draw_labels(files, draw, None), len({file.parent for file in files})
     with open(file := out / "labels.csv", "w", newline="", encoding="utf-8") as stream:

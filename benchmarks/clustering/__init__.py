@@ -1,1 +1,1 @@
-"""How often `discover` is right, on saved embeddings, and what it costs."""
+"""Studies of the accuracy and the cost of `discover`, on saved or synthetic embeddings."""

@@ -1,4 +1,4 @@
-"""Prints a table of one study, with a row for each file of `features` [n, d] and `truth` [n]."""
+"""Runs one study on saved embeddings, and prints its metrics for each file."""
 
 import argparse
 import functools
@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.clustering import accuracy, situations, users
-from benchmarks.clustering.protocol import Figures, Images, mean
+from benchmarks.clustering import ablation, accuracy, situations, users
+from benchmarks.clustering.protocol import Images, Metrics, mean
 from promptcal_jax.clusterers.neighbours import unit
 
-STUDIES: dict[str, Callable[[Images, list[int]], Iterator[Figures]]] = {
+STUDIES: dict[str, Callable[[Images, list[int]], Iterator[Metrics]]] = {
     "graph": accuracy.graph,
     "situations": situations.situations,
     "suspects": situations.suspects,
@@ -26,23 +26,35 @@ STUDIES: dict[str, Callable[[Images, list[int]], Iterator[Figures]]] = {
 }
 
 
-def print_row(name: str, rows: list[Figures]) -> None:
-    cells = [f"{figure} {value:.1f}" for figure, value in mean(rows).items()]
+def load(file: Path) -> Images:
+    stored = np.load(file)
+    truth = np.unique(stored["truth"], return_inverse=True)[1]
+    return Images(unit(stored["features"].astype(np.float32)), truth)
+
+
+def print_row(name: str, rows: list[Metrics]) -> None:
+    cells = [f"{metric} {value:.1f}" for metric, value in mean(rows).items()]
     print(name, *cells, sep=" | ", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=STUDIES, help="-given gives `discover` the class count")
-    parser.add_argument("files", nargs="+", type=Path)
+    parser.add_argument(
+        "study",
+        choices=[*STUDIES, "ablation"],
+        help="the -given studies tell `discover` the class count",
+    )
+    parser.add_argument(
+        "files", nargs="+", type=Path, help=".npz with `features` [n, d] and `truth` [n]"
+    )
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
     args = parser.parse_args()
+    if args.study == "ablation":
+        ablation.print_table([load(file) for file in args.files], args.seeds)
+        return
     means = []
     for file in args.files:
-        stored = np.load(file)
-        truth = np.unique(stored["truth"], return_inverse=True)[1]
-        images = Images(unit(stored["features"].astype(np.float32)), truth)
-        print_row(file.stem, rows := list(STUDIES[args.study](images, args.seeds)))
+        print_row(file.stem, rows := list(STUDIES[args.study](load(file), args.seeds)))
         means.append(mean(rows))
     print_row("mean", means)
 

@@ -1,4 +1,4 @@
-"""How often `discover` is right with few labels or none, and whether it knows that."""
+"""The accuracy and the calibration of `discover`, with few labels, no labels or wrong labels."""
 
 import contextlib
 import io
@@ -9,10 +9,10 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from benchmarks.clustering.protocol import Figures, Images, draw_labels
+from benchmarks.clustering.protocol import Images, Metrics, draw_labels
 from graphprompt import Discovery, discover
 
-# The share of the classes that are known, and the most labels in each.
+# The fraction of the classes that are known, and the most labels in each (None: half its images).
 BUDGETS = {
     "no labels": (0, 0),
     "half, 1": (0.5, 1),
@@ -24,11 +24,11 @@ BUDGETS = {
 }
 
 
-def situations(images: Images, seeds: list[int]) -> Iterator[Figures]:
-    """For each budget of labels, without the count: how many images are right, and how sure.
+def situations(images: Images, seeds: list[int]) -> Iterator[Metrics]:
+    """Measures accuracy and calibration for each budget of labels, with the count estimated.
 
-    `error` is the calibration error of `confidence`. `covered` says whether the range holds the
-    true count, and `width` is the ratio of the range's ends.
+    `error` is the calibration error of `confidence`. `covered` says whether the printed range of
+    class counts holds the true count, and `width` is the range's upper end over its lower end.
     """
     for seed in seeds:
         for name, (known, most) in BUDGETS.items():
@@ -46,19 +46,19 @@ def situations(images: Images, seeds: list[int]) -> Iterator[Figures]:
             }
 
 
-def suspects(images: Images, seeds: list[int]) -> Iterator[Figures]:
-    """Makes a tenth of the labels wrong, and counts them among as many of the top suspects."""
+def suspects(images: Images, seeds: list[int]) -> Iterator[Metrics]:
+    """Corrupts a tenth of the labels, and measures the precision of as many top `suspects()`."""
     for seed in seeds:
-        random, figures = np.random.default_rng(seed), {}
+        random, metrics = np.random.default_rng(seed), {}
         budgets = {"all": images.truth.copy(), "half, half": draw_labels(images.truth, seed)}
         for name, labels in budgets.items():
             given, classes = np.flatnonzero(labels >= 0), labels.max() + 1
             wrong = random.permutation(given)[: len(given) // 10]
             labels[wrong] = (labels[wrong] + random.integers(1, classes, len(wrong))) % classes
             listed = _discover(images, labels, seed)[0].suspects()
-            figures[name] = 100 * np.isin(listed[: len(wrong)], wrong).mean()
-            figures[f"{name}: listed"] = 100 * np.isin(wrong, listed).mean()
-        yield figures
+            metrics[name] = 100 * np.isin(listed[: len(wrong)], wrong).mean()
+            metrics[f"{name}: listed"] = 100 * np.isin(wrong, listed).mean()
+        yield metrics
 
 
 def is_right(truth: np.ndarray, labels: np.ndarray, found: np.ndarray) -> np.ndarray:
@@ -75,12 +75,12 @@ def is_right(truth: np.ndarray, labels: np.ndarray, found: np.ndarray) -> np.nda
 
 
 def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
-    """The mean gap between confidence and accuracy in ten equally wide bins, in points."""
+    """The mean gap between confidence and accuracy in ten equal bins, in percentage points."""
     bins = np.minimum(10 * confidence, 9).astype(int)
     return float(100 * np.abs(np.bincount(bins, confidence - right)).sum() / len(right))
 
 
 def _discover(images: Images, labels: np.ndarray, seed: int) -> tuple[Discovery, str]:
-    """The result, and what was printed."""
+    """Runs `discover`, and returns its result and what it printed."""
     with contextlib.redirect_stdout(io.StringIO()) as out, warnings.catch_warnings(action="ignore"):
         return discover(images.points, labels=labels, overrides=[f"seed={seed}"]), out.getvalue()

@@ -21,7 +21,7 @@ from graphprompt.discovery.regrouping import regroup
 from promptcal_jax.clusterers.neighbours import blocks, unit
 
 WIDTH, CLASSES = 384, 100
-_FACTORS = 32  # the directions in which classes differ, and overlap
+_FACTORS = 32  # the dimension of the subspace in which the classes differ
 
 
 def synthetic(size: int, width: int = WIDTH) -> Images:
@@ -48,15 +48,15 @@ def timed(name: str) -> Iterator[None]:
 
 
 def whole(images: Images, labels: np.ndarray) -> None:
-    """`discover` without an output folder, and with the count estimated."""
+    """Times `discover` without an output folder, and with the count estimated."""
     with timed("discover"):
         found = discover(images.points, labels=labels)
     print(f"All {score(images.truth, np.array(found.labels), labels < 0):.1f}")
 
 
 def umap(images: Images, labels: np.ndarray) -> None:
-    """UMAP's embedding alone, without clustering it, after it has compiled."""
-    from umap import UMAP  # no dependency of the project
+    """Times UMAP's embedding alone, without clustering, after a first call has compiled it."""
+    from umap import UMAP  # not a dependency of the project
 
     with timed("umap, compiling"):
         UMAP(n_components=10, metric="cosine", n_epochs=11).fit(images.points[:4100])
@@ -65,7 +65,7 @@ def umap(images: Images, labels: np.ndarray) -> None:
 
 
 def regrouping(images: Images, labels: np.ndarray) -> None:
-    """What the review page does after a correction."""
+    """Times the regrouping that the review page runs after a correction."""
     with tempfile.TemporaryDirectory() as folder:
         with timed("discover"):
             found = users.run_discover(images, folder, 0, False, labels.tolist())

@@ -1,1 +1,1 @@
-"""What we are measured against. No code here imports JAX or our packages."""
+"""The peers: other frameworks' implementations to compare with. Nothing here imports JAX."""

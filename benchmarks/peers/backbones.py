@@ -23,7 +23,7 @@ def mobilenet(net: Layers, x: Tensor) -> Iterator[Tensor]:
 
 
 def resnet(net: Layers, x: Tensor) -> Iterator[Tensor]:
-    """Also ResNeXt: the weights' shapes give the groups."""
+    """A ResNet or a ResNeXt. The weights' shapes give the number of groups."""
     yield (x := net.conv_bn(x, "stem_conv").relu_())
     for stage in range(1, 5):
         for index, name in enumerate(_blocks(net, stage)):

@@ -39,7 +39,7 @@ def step(folder: Path, model: str, batch: int, side: int, channels_last: bool) -
 
 
 def _graph(features: Tensor) -> Tensor:
-    """Scaling the products, as our side does, spares a normalised copy of the tap."""
+    """The cosine graph. Like our side, it scales the products instead of normalising the tap."""
     rows = features.flatten(1)
     products = rows @ rows.T
     scales = products.diagonal().clamp_min(1e-24).rsqrt()

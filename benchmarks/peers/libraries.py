@@ -15,7 +15,8 @@ def transformers_embed(folder: Path, model: str, batch: int, side: int, precisio
 
     from benchmarks.peers.layers import DEVICE, normalise
 
-    vit = AutoModel.from_pretrained(model, use_kernels=False).to(DEVICE)  # it would fetch code
+    # kernels would be downloaded
+    vit = AutoModel.from_pretrained(model, use_kernels=False).to(DEVICE)
     vit = vit.bfloat16() if precision == "bfloat16" else vit
     images = inputs.images(batch, side)[:, 0]
 
@@ -29,7 +30,7 @@ def transformers_embed(folder: Path, model: str, batch: int, side: int, precisio
 
 
 def numpy_products(folder: Path, size: int) -> Work:
-    """P P Pᵀ, the part of SemiAG that a dense version cannot avoid."""
+    """Times P P Pᵀ, the part of SemiAG that a dense implementation cannot avoid."""
     graph = np.random.default_rng(0).random((size, size), np.float32)
     return lambda: (graph @ graph @ graph.T).shape
 

@@ -39,8 +39,8 @@ def step(folder: Path, batch: int, side: int, vit: Sequence[int], sizes: dict[st
         for name, (h, z) in _forward(student, pixels, depth, heads, patch).items():
             (teacher_h, teacher_z), (memory, memory_labels) = targets[name], memories[name]
             keys, others = teacher_h[rows ^ 1], rows[:, None] != rows
-            guessed = semiag(keys, memory, sizes["neighbours"])
-            positive, negative = _sets(guessed, labels, memory_labels, sizes["negatives"])
+            pseudo = semiag(keys, memory, sizes["neighbours"])
+            positive, negative = _sets(pseudo, labels, memory_labels, sizes["negatives"])
             own = torch.ones_like(positive[:, :1])
             scores = torch.cat([(h * keys).sum(1, keepdim=True), h @ memory.T], 1) / 0.07
             sets = (torch.cat([own, x], 1) for x in (positive, positive | negative))
@@ -83,12 +83,12 @@ def _threshold(graph: Tensor) -> Tensor:
     return graph[graph > graph.sum() / graph.count_nonzero()].quantile(0.5)
 
 
-def _sets(guessed: Tensor, rows: Tensor, columns: Tensor, total: int) -> tuple[Tensor, Tensor]:
-    ranks = torch.rand(guessed.shape, device=DEVICE).masked_fill(guessed, 2).argsort(1).argsort(1)
-    wanted = total - guessed.sum(1, keepdim=True)
+def _sets(pseudo: Tensor, rows: Tensor, columns: Tensor, total: int) -> tuple[Tensor, Tensor]:
+    ranks = torch.rand(pseudo.shape, device=DEVICE).masked_fill(pseudo, 2).argsort(1).argsort(1)
+    wanted = total - pseudo.sum(1, keepdim=True)
     drawn = (ranks < wanted) | (wanted < 0)
-    positive = torch.where((rows[:, None] >= 0) & (columns >= 0), rows[:, None] == columns, guessed)
-    return positive, (drawn | guessed) & ~positive
+    positive = torch.where((rows[:, None] >= 0) & (columns >= 0), rows[:, None] == columns, pseudo)
+    return positive, (drawn | pseudo) & ~positive
 
 
 def _contrast(scores: Tensor, positive: Tensor, candidate: Tensor) -> Tensor:
