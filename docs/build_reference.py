@@ -1,5 +1,6 @@
 """Prints docs/reference.md, which griffe2md generates from the docstrings. Run `make reference`."""
 
+import argparse
 import json
 import re
 import sys
@@ -12,12 +13,13 @@ import griffe2md
 from pydantic import BaseModel
 
 from graphprompt import Config
+from graphprompt.cli.arguments import parsers
 
 MODULES = ("gcr_jax", "promptcal_jax", "graphprompt", "graphprompt.testing")
 
 _INTRODUCTION = """# Reference
 
-Every public name and config key. `make reference` generates this page from the docstrings.
+Every command, config key and public name. `make reference` generates this page from the source.
 
 `Float[Array, 'n d']` is an array of that shape. B counts a batch's images or rows, M a memory's
 entries, and `all` the samples of every device. Label −1 means unlabelled.
@@ -55,7 +57,7 @@ def reference() -> str:
     for package in MODULES[:3]:
         loader.load(package)
     loader.resolve_aliases()
-    parts = [_INTRODUCTION, *_keys(loader, Config, "")]
+    parts = [_INTRODUCTION, "## Commands\n", *_commands(), *_keys(loader, Config, "")]
     for module in (loader.modules_collection[name] for name in MODULES):
         parts.append(f"## {module.path}\n\n{module.docstring.value}\n")
         for name in sorted(map(str, module.exports), key=str.lower):
@@ -63,6 +65,25 @@ def reference() -> str:
                 raise ValueError(f"{module.path}.{name} has no docstring.")
             parts.append(_tidied(griffe2md.render_object_docs(module[name], _OPTIONS)))
     return "\n".join(parts)
+
+
+def _commands() -> Iterator[str]:
+    """A table of each command's arguments. `--help` is not used, since it varies with Python."""
+    for name, command in parsers()[1].items():
+        rows = "".join(_argument_row(x) for x in command._actions if x.dest != "help")
+        table = f"\n| Argument | Meaning |\n|---|---|\n{rows}" if rows else ""
+        yield f"### `graphprompt {name}`\n\n{_sentence(command.description)}\n{table}"
+
+
+def _argument_row(action: argparse.Action) -> str:
+    value = action.metavar or " or ".join(map(str, action.choices or [action.dest.upper()]))
+    words = [*action.option_strings[:1], *([] if action.nargs == 0 else [str(value)])]
+    return f"| `{' '.join(words)}` | {_sentence(action.help)} |\n"
+
+
+def _sentence(help_text: str | None) -> str:
+    text = " ".join((help_text or "").replace("%%", "%").replace("|", "\\|").split())
+    return text and f"{text[0].upper()}{text[1:].removesuffix('.')}."
 
 
 def _keys(loader: griffe.GriffeLoader, schema: type[BaseModel], prefix: str) -> Iterator[str]:
