@@ -91,6 +91,7 @@ def test_keys_act_only_on_what_the_user_has_chosen_and_can_see(page, tab):
     saved(page, "Marked 1 image as junk")
     press(page, "x")
     saved(page, re.compile("Select some images first"))
+    expect(page.locator(".tile")).to_have_count(29)  # or the two clicks could meet two images
     page.locator(".tile").nth(3).click()
     page.locator(".tile").nth(3).click(delay=1, position={"x": 20, "y": 20})
     press(page, "x")
