@@ -1,0 +1,54 @@
+import csv
+import shutil
+
+import pytest
+import yaml
+
+from benchmarks.record import record_gcr, record_promptcal
+from graphprompt.training.run_folder import RunFolder
+
+
+def rows(file):
+    return list(csv.reader(file.read_text().splitlines()))
+
+
+def test_a_gcr_run_is_recorded_epoch_by_epoch_before_it_ends(finished, tmp_path):
+    run = shutil.copytree(finished("gcr"), tmp_path / "mobilenet/authors/seed=0")
+    last = RunFolder(run).results()["last"]["accuracy"]
+    (run / "results.json").unlink()
+    record_gcr(tmp_path, tmp_path)
+    header, *body = rows(tmp_path / "gcr_cifar100_mobilenet.csv")
+    assert header == ["arm", "epoch", "accuracy"]
+    assert [row[:2] for row in body] == [["authors", "1"], ["authors", "2"], ["authors", "3"]]
+    assert float(body[-1][2]) == pytest.approx(100 * last, abs=0.005)
+
+
+def test_only_finished_arms_of_promptcal_are_recorded_and_without_folders(finished, tmp_path):
+    run, unfinished = (
+        shutil.copytree(finished("promptcal"), tmp_path / f"cifar100/{arm}/seed=0")
+        for arm in ("no_prompts", "best")
+    )
+    (unfinished / "results.json").unlink()
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    config["data"]["path"] = config["store"]["path"] = str(tmp_path)
+    config["promptcal"]["stage1_from"] = str(tmp_path / "cifar100/gcd/seed=0")
+    (run / "config.yaml").write_text(yaml.safe_dump(config))
+
+    record_promptcal(tmp_path, tmp_path)
+    header, (arm, *figures) = rows(tmp_path / "promptcal_cifar100.csv")
+    results = RunFolder(run).results()
+    assert (header, arm) == (["arm", "all", "known", "new"], "no_prompts")
+    assert [*map(float, figures)] == pytest.approx([100 * results[x] for x in header[1:]], abs=0.01)
+    text = (tmp_path / "promptcal_cifar100.yaml").read_text()
+    settings = yaml.safe_load(text)
+    assert str(tmp_path) not in text
+    assert list(settings) == ["no_prompts"]
+    assert settings[arm]["versions"] == results["versions"]
+    assert settings[arm]["config"]["promptcal"]["stage1_from"] == "gcd"
+
+
+def test_a_wrong_folder_leaves_the_record_as_it_was(tmp_path):
+    (record := tmp_path / "promptcal_cifar100.csv").write_text("kept")
+    with pytest.raises(SystemExit, match="Check the folder"):
+        record_promptcal(tmp_path / "missing", tmp_path)
+    assert record.read_text() == "kept"
