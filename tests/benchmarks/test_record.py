@@ -4,7 +4,7 @@ import shutil
 import pytest
 import yaml
 
-from benchmarks.record import record_gcr, record_promptcal
+from benchmarks.record import FOLDER, record_gcr, record_promptcal
 from graphprompt.training.run_folder import RunFolder
 
 
@@ -52,3 +52,12 @@ def test_a_wrong_folder_leaves_the_record_as_it_was(tmp_path):
     with pytest.raises(SystemExit, match="Check the folder"):
         record_promptcal(tmp_path / "missing", tmp_path)
     assert record.read_text() == "kept"
+
+
+def test_the_manual_states_the_recorded_figures():
+    lines = (FOLDER.parents[1] / "docs/results.md").read_text().splitlines()
+    _, *body = rows(FOLDER / "promptcal_cifar100.csv")
+    assert body
+    for arm, *figures in body:
+        (line,) = (x for x in lines if x.startswith(f"| `{arm}`"))
+        assert line.endswith(f"| {' / '.join(f'{float(x):.1f}' for x in figures)} |")
