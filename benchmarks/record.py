@@ -54,7 +54,8 @@ def _write(stem: Path, header: Sequence[str], rows: Sequence[Sequence[Any]], run
     """Writes the rows as CSV, and the versions and config of each arm in them as YAML."""
     if not rows:
         raise SystemExit(f"No run with seed 0 has a figure for {stem.name}. Check the folder.")
-    settings = {arm: _settings(runs[arm]) for arm, *_ in rows}
+    arms = {arm for arm, *_ in rows}
+    settings = {arm: _settings(run) for arm, run in runs.items() if arm in arms}
     stem.parent.mkdir(exist_ok=True)
     stem.with_suffix(".csv").write_bytes(csv_bytes(header, rows))
     stem.with_suffix(".yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
