@@ -24,7 +24,8 @@ _ARMS = {
 def draw_promptcal(axes: Axes) -> None:
     """Draws a pair of bars for each recorded arm."""
     published = load_table("promptcal/cifar100_cpu").rows["cifar100"].published
-    ours = {row["arm"]: float(row["all"]) for row in _rows("promptcal_cifar100")}
+    rows = csv.DictReader((FOLDER / "promptcal_cifar100.csv").read_text().splitlines())
+    ours = {row["arm"]: float(row["all"]) for row in rows}
     theirs = {arm: figures[0] for arm, figures in published.items()}
     arms = [arm for arm in _ARMS if arm in ours]
     for label, figures, shift, shade in (
@@ -39,10 +40,6 @@ def draw_promptcal(axes: Axes) -> None:
     axes.set(title="PromptCAL on CIFAR-100", xlabel="Accuracy on unlabelled images, %")
     axes.set_xlim(0, 100)
     axes.legend(frameon=False, loc="upper right")
-
-
-def _rows(name: str) -> list[dict[str, str]]:
-    return list(csv.DictReader((FOLDER / f"{name}.csv").read_text().splitlines()))
 
 
 def main() -> None:
