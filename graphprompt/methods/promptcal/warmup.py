@@ -16,7 +16,7 @@ _LOSS_OPTIONS = {"supervised_weight", "prompt_weight", "self_temperature", "supe
 
 
 class ContrastiveStage(Stage):
-    """What both stages fraction: the state, the forward pass and the options of the losses."""
+    """What both stages share: the state, the forward pass and the options of the losses."""
 
     def __init__(self, method: PromptedMethod, epochs: int) -> None:
         self.method, self.settings = method, method.config.promptcal
