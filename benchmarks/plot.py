@@ -19,13 +19,32 @@ _ARMS = {
     "graph": "Our clusterer, frozen",
     "best": "Our clusterer after stage 1,\nbeside all of PromptCAL",
 }
+_GCR_ARMS = {"baseline": "Without GCR", "authors": "With GCR"}
+
+
+def _rows(name: str) -> list[dict[str, str]]:
+    return list(csv.DictReader((FOLDER / name).read_text().splitlines()))
+
+
+def draw_gcr(axes: Axes) -> None:
+    """Draws each arm's accuracy by epoch, under a dashed line at its published figure."""
+    published = load_table("gcr/cifar100").rows["mobilenet"].published
+    rows = _rows("gcr_cifar100_mobilenet.csv")
+    for index, (arm, label) in enumerate(_GCR_ARMS.items()):
+        curve = {int(row["epoch"]): float(row["accuracy"]) for row in rows if row["arm"] == arm}
+        shade = colour(1 - index)
+        axes.plot(list(curve), list(curve.values()), color=shade, linewidth=1, label=label)
+        figure = published[arm][0]
+        axes.axhline(figure, color=shade, linestyle="--", linewidth=1, label=f"Published: {figure}")
+    axes.set(title="MobileNet on CIFAR-100", xlabel="Epoch", ylabel="Test accuracy, %")
+    axes.set_xlim(0, 200)
+    axes.legend(frameon=False, loc="lower right")
 
 
 def draw_promptcal(axes: Axes) -> None:
     """Draws a pair of bars for each recorded arm."""
     published = load_table("promptcal/cifar100_cpu").rows["cifar100"].published
-    rows = csv.DictReader((FOLDER / "promptcal_cifar100.csv").read_text().splitlines())
-    ours = {row["arm"]: float(row["all"]) for row in rows}
+    ours = {row["arm"]: float(row["all"]) for row in _rows("promptcal_cifar100.csv")}
     theirs = {arm: figures[0] for arm, figures in published.items()}
     arms = [arm for arm in _ARMS if arm in ours]
     for label, figures, shift, shade in (
@@ -43,10 +62,10 @@ def draw_promptcal(axes: Axes) -> None:
 
 
 def main() -> None:
-    figure = Figure(figsize=(6.5, 3.6), layout="constrained")
-    axes = figure.subplots()
-    axes.spines[["top", "right"]].set_visible(False)
-    draw_promptcal(axes)
+    figure = Figure(figsize=(10.5, 3.6), layout="constrained")
+    for draw, axes in zip((draw_gcr, draw_promptcal), figure.subplots(1, 2), strict=True):
+        axes.spines[["top", "right"]].set_visible(False)
+        draw(axes)
     figure.savefig(FOLDER.parents[1] / "docs/images/published.png", dpi=120)
 
 

@@ -1,7 +1,7 @@
 authors:
   versions:
     graphprompt-jax: 0.2.0
-    commit: 9475812ec756ace7019d8cfe99a732646b88720d
+    commit: f7c1d45b0720ef2f39fac27eb36849ae8b58d694
     python: 3.11.7
     jax: 0.10.2
     jaxlib: 0.10.2
@@ -90,6 +90,166 @@ authors:
       similarity: cosine
       stop_target_gradient: false
       stop_weight_gradient: false
+      frozen_blocks: 0
+      unlabelled: drop
+      confidence: 0.95
+      memory_size: 512
+      neighbours: null
+      quantile: 0.5
+    promptcal:
+      stage1_epochs: 10
+      stage2_epochs: 5
+      stage1_from: null
+      num_classes: given
+      prompts: 5
+      supervised_prompts: 2
+      trainable_blocks: 1
+      rewind: 0.0
+      head_hidden: 2048
+      head_bottleneck: 256
+      head_outputs: 65536
+      supervised_weight: 0.35
+      prompt_weight: 0.35
+      affinity_weight: 0.6
+      affinity_ramp_epochs: 2.0
+      self_temperature: 1.0
+      supervised_temperature: 0.07
+      affinity_temperature: 0.07
+      affinity: semiag
+      memory_size: null
+      neighbours: null
+      negatives: null
+      teacher_momentum: null
+      quantile: 0.5
+      diffusion_steps: 1
+      ranking_top: 5
+      gcr_weight: 0.0
+      gcr_placement: late
+      distill_source: null
+      distill_path: null
+      distill_epochs: 5
+      clusterer: kmeans
+      kmeans_restarts: 10
+    mae:
+      mask_ratio: 0.75
+    simgcd:
+      num_classes: given
+      trainable_blocks: 1
+      head_hidden: 2048
+      head_bottleneck: 256
+      supervised_weight: 0.35
+      entropy_weight: 2.0
+      self_temperature: 1.0
+      supervised_temperature: 0.07
+      student_temperature: 0.1
+      teacher_temperature: 0.04
+      first_teacher_temperature: 0.07
+      teacher_ramp_epochs: 30
+    selex:
+      num_classes: given
+      trainable_blocks: 2
+      head_hidden: 2048
+      head_bottleneck: 256
+      head_outputs: 65536
+      supervised_weight: 0.35
+      smoothing: 0.75
+      self_temperature: 0.25
+      supervised_temperature: 0.07
+      level_epochs: 10
+      balance: true
+      kmeans_restarts: 10
+baseline:
+  versions:
+    graphprompt-jax: 0.2.0
+    commit: f7c1d45b0720ef2f39fac27eb36849ae8b58d694
+    python: 3.11.7
+    jax: 0.10.2
+    jaxlib: 0.10.2
+    flax: 0.12.8
+    optax: 0.2.9
+    orbax-checkpoint: 0.12.13
+    numpy: 2.4.6
+  config:
+    method: gcr
+    seed: 0
+    data:
+      source: cifar100
+      path: null
+      labels: null
+      path_column: null
+      label_column: null
+      label_level: null
+      no_label: []
+      keep_label: []
+      path_prefix: null
+      where: []
+      limit: null
+      test_limit: null
+      hold_out_test: false
+      image_size: null
+      fit: null
+      augmentation: null
+      sampler: shuffle
+      samples_per_class: 4
+      validation_fraction: 0.0
+      threads: auto
+      workers: auto
+      on_device: auto
+    split:
+      protocol: transductive
+      setting: null
+      known_classes: []
+      known_fraction: null
+      labelled_fraction: null
+    model:
+      name: mobilenet
+      options: {}
+      remat: false
+      init_from: null
+    train:
+      batch_size: 128
+      epochs: 200
+      precision: auto
+      label_smoothing: 0.0
+      mixup: 0.0
+      cutmix: 0.0
+      eval_every: 1
+      log_every: 20
+      checkpoint_every: 1
+      checkpoint_minutes: 10.0
+      report: true
+      max_steps: null
+      profile_steps: null
+      continue_from: null
+    optimizer:
+      name: sgd
+      learning_rate: 0.1
+      prompt_learning_rate: null
+      backbone_learning_rate: null
+      schedule: step
+      final_learning_rate: 0.0
+      warmup_epochs: 1.0
+      milestones:
+      - 0.3
+      - 0.6
+      - 0.8
+      step_factor: 0.2
+      momentum: 0.9
+      beta2: 0.999
+      weight_decay: 0.0005
+      clip_norm: null
+    store:
+      views: 0
+      path: null
+      gigabytes: 2.0
+    gcr:
+      weight: 0.0
+      placement: late
+      weighting: adaptive
+      reduction: mean
+      similarity: cosine
+      stop_target_gradient: true
+      stop_weight_gradient: true
       frozen_blocks: 0
       unlabelled: drop
       confidence: 0.95
