@@ -1,6 +1,7 @@
 """Every test sees four CPU devices, a fresh compilation cache and seeded, quick Hypothesis runs."""
 
 import atexit
+import gc
 import logging
 import os
 import shutil
@@ -23,6 +24,7 @@ if "PYTEST_XDIST_WORKER" not in os.environ:  # workers and child processes inher
     os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp(prefix="graphprompt-tests-")
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.2"
     atexit.register(shutil.rmtree, os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
+gc.set_threshold(100_000, 20, 100)  # each full collection walks everything that JAX has cached
 
 settings.register_profile("quick", derandomize=True, max_examples=15, deadline=None, database=None)
 settings.load_profile("quick")

@@ -55,11 +55,7 @@ def assert_parallel(found, expected, tolerance):
 
 
 @pytest.mark.parametrize(
-    "name",
-    [
-        x if x in ("vit", "timm_resnet") else pytest.param(x, marks=pytest.mark.slow)
-        for x in CONFIGS
-    ],
+    "name", [x if x == "vit" else pytest.param(x, marks=pytest.mark.slow) for x in CONFIGS]
 )
 def test_our_own_reader_gets_the_same_model_back(name, tmp_path):
     folder, pixels, embedding = fine_tuned(tmp_path, name)

@@ -197,7 +197,9 @@ def measured(name, way):
     return (shared, own), sum(x["bytes"] for x in count_collectives(compiled.as_text()).values())
 
 
-@pytest.mark.parametrize("way", ["explicit", "automatic", "shard_map", "pmap"])
+@pytest.mark.parametrize(
+    "way", ["explicit", pytest.param("automatic", marks=pytest.mark.slow), "shard_map", "pmap"]
+)
 @pytest.mark.parametrize("name", CASES)
 def test_one_devices_values_and_gradients_with_no_more_traffic(name, way):
     found, traffic = measured(name, way)

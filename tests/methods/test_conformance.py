@@ -16,7 +16,13 @@ from tests.training import tiny
 
 
 @pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.__name__)
-@pytest.mark.parametrize("name", [*BUILT_IN, "own"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(x, marks=pytest.mark.slow) if x in ("simgcd", "selex") else x
+        for x in [*BUILT_IN, "own"]
+    ],
+)
 def test_every_method(name, check, finished, tmp_path):
     check(finished(name), tmp_path)
     if (resumed := tmp_path / "run").exists():

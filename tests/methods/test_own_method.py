@@ -53,6 +53,7 @@ def installed(tmp_path):
     return commands
 
 
+@pytest.mark.slow
 def test_an_own_method_has_every_command_and_is_imported_only_when_asked(installed, tmp_path):
     digits = load_digits()
     (tmp_path / "images").mkdir()

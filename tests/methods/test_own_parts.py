@@ -253,6 +253,7 @@ class Careless(Stage):
         raise NotImplementedError
 
 
+@pytest.mark.slow
 def test_an_own_discovery_method_keeps_its_pretrained_weights_and_has_a_baseline(tmp_path):
     model = saved(tmp_path / "model", "dinov2")
     config = tiny.config("own_discovery", f"model.name={model}", "model.options=null")

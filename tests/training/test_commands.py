@@ -219,6 +219,7 @@ def test_novel_names_pass_over_the_users():
     assert names == ("cat", "novel_02", "novel_01", "novel_03")
 
 
+@pytest.mark.slow
 def test_a_sweep_tabulates_its_runs_and_skips_the_finished(tmp_path, capsys):
     quick = [a for a in tiny.ARGUMENTS["gcr"] if not a.startswith(("train.epochs", "gcr."))]
     command = ["sweep", *quick, "train.epochs=1", "gcr.placement=[stem,pool],late", "--out"]

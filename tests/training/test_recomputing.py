@@ -73,7 +73,7 @@ def test_a_second_stage_that_does_not_fit_keeps_the_first(finished, tmp_path, mo
     tiny.assert_equal_to_rounding(tmp_path, finished("promptcal"))
 
 
-@pytest.mark.parametrize("factory", ["stubborn", "renaming"])
+@pytest.mark.parametrize("factory", ["stubborn", pytest.param("renaming", marks=pytest.mark.slow)])
 def test_a_model_that_cannot_recompute_gets_the_other_remedies(factory, tmp_path, capsys):
     with pytest.raises(TrainingError, match=r"(?s)out of memory.*more devices"):
         train(tiny.config("smooth_gcr", HUNGRY.replace("Hungry", factory)), tmp_path)

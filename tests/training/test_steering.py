@@ -25,6 +25,7 @@ def test_version(capsys):
     assert capsys.readouterr().out == f"graphprompt {metadata.version('graphprompt-jax')}\n"
 
 
+@pytest.mark.slow
 def test_a_trial_stops_traces_and_then_resumes_to_the_same_run(finished, tmp_path, monkeypatch):
     monkeypatch.setitem(flops._PEAKS, "cpu", 1e9)
     trial = tiny.config("smooth_gcr", "train.max_steps=7", "train.profile_steps=[2,3]")

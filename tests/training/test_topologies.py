@@ -23,9 +23,8 @@ def launch_hosts():
         yield lambda *given: stack.enter_context(tiny.two_hosts(tiny.command(*given)))
 
 
-@pytest.mark.parametrize(
-    "method", ["smooth_gcr", pytest.param("promptcal", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("method", ["smooth_gcr", "promptcal"])
 def test_one_device_matches_four(method, finished, tmp_path):
     tiny.finish(tiny.launch(method, tmp_path, devices=1))
     assert RunFolder(tmp_path).results()["devices"]["count"] == 1
