@@ -8,7 +8,7 @@ import csv
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks.record import FOLDER
+from benchmarks.record import FOLDER, PUBLISHED_EPOCHS
 from graphprompt.config.tables import load_table
 from graphprompt.report.colours import GREY, colour
 
@@ -20,6 +20,10 @@ _ARMS = {
     "best": "Our clusterer after stage 1,\nbeside all of PromptCAL",
 }
 _GCR_ARMS = {"baseline": "Without GCR", "authors": "With GCR"}
+_SCHEDULES = {
+    "gcr_cifar100_mobilenet_50_epochs.csv": "50 epochs",
+    "gcr_cifar100_mobilenet.csv": f"{PUBLISHED_EPOCHS} epochs, unfinished",
+}
 
 
 def _rows(name: str) -> list[dict[str, str]]:
@@ -27,17 +31,20 @@ def _rows(name: str) -> list[dict[str, str]]:
 
 
 def draw_gcr(axes: Axes) -> None:
-    """Draws each arm's accuracy by epoch, under a dashed line at its published figure."""
+    """Draws each arm's accuracy by epoch in both schedules, and a line at its published figure."""
     published = load_table("gcr/cifar100").rows["mobilenet"].published
-    rows = _rows("gcr_cifar100_mobilenet.csv")
     for index, (arm, label) in enumerate(_GCR_ARMS.items()):
-        curve = {int(row["epoch"]): float(row["accuracy"]) for row in rows if row["arm"] == arm}
         shade = colour(1 - index)
-        axes.plot(list(curve), list(curve.values()), color=shade, linewidth=1, label=label)
+        for name, schedule in _SCHEDULES.items():
+            curve = [float(row["accuracy"]) for row in _rows(name) if row["arm"] == arm]
+            (line,) = axes.plot(range(1, len(curve) + 1), curve, color=shade, linewidth=1)
+            if arm == "authors":
+                axes.text(len(curve), 71, schedule, horizontalalignment="center")
+        line.set_label(label)
         figure = published[arm][0]
         axes.axhline(figure, color=shade, linestyle="--", linewidth=1, label=f"Published: {figure}")
     axes.set(title="MobileNet on CIFAR-100", xlabel="Epoch", ylabel="Test accuracy, %")
-    axes.set_xlim(0, 200)
+    axes.set(xlim=(0, PUBLISHED_EPOCHS), ylim=(0, 78))
     axes.legend(frameon=False, loc="lower right")
 
 

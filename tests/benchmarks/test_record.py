@@ -12,12 +12,20 @@ def rows(file):
     return list(csv.reader(file.read_text().splitlines()))
 
 
-def test_a_gcr_run_is_recorded_epoch_by_epoch_before_it_ends(finished, tmp_path):
-    run = shutil.copytree(finished("gcr"), tmp_path / "mobilenet/authors/seed=0")
+@pytest.mark.parametrize(("epochs", "suffix"), [(200, ""), (50, "_50_epochs")])
+def test_a_gcr_run_is_recorded_under_its_schedule_before_it_ends(
+    finished, tmp_path, epochs, suffix
+):
+    run = shutil.copytree(finished("gcr"), tmp_path / "mobilenet/authors/seed=1")
+    config = yaml.safe_load((run / "config.yaml").read_text())
+    config["train"]["epochs"] = epochs
+    (run / "config.yaml").write_text(yaml.safe_dump(config))
     last = RunFolder(run).results()["last"]["accuracy"]
     (run / "results.json").unlink()
-    record_gcr(tmp_path, tmp_path)
-    header, *body = rows(tmp_path / "gcr_cifar100_mobilenet.csv")
+    record_gcr(tmp_path, tmp_path, seed=1)
+    (record,) = tmp_path.glob("*.csv")
+    assert record.name == f"gcr_cifar100_mobilenet{suffix}.csv"
+    header, *body = rows(record)
     assert header == ["arm", "epoch", "accuracy"]
     assert [row[:2] for row in body] == [["authors", "1"], ["authors", "2"], ["authors", "3"]]
     assert float(body[-1][2]) == pytest.approx(100 * last, abs=0.005)
@@ -61,3 +69,10 @@ def test_the_manual_states_the_recorded_figures():
     for arm, *figures in body:
         (line,) = (x for x in lines if x.startswith(f"| `{arm}`"))
         assert line.endswith(f"| {' / '.join(f'{float(x):.1f}' for x in figures)} |")
+
+
+def test_the_manual_states_the_last_and_the_best_epoch_of_mobilenet():
+    _, *body = rows(FOLDER / "gcr_cifar100_mobilenet.csv")
+    curves = [[float(row[2]) for row in body if row[0] == arm] for arm in ("baseline", "authors")]
+    cells = " | ".join(f"{curve[-1]:.2f} / {max(curve):.2f}" for curve in curves)
+    assert f"| {cells} |" in (FOLDER.parents[1] / "docs/results.md").read_text()
