@@ -36,10 +36,11 @@ def draw_gcr(axes: Axes) -> None:
     for index, (arm, label) in enumerate(_GCR_ARMS.items()):
         shade = colour(1 - index)
         for name, schedule in _SCHEDULES.items():
-            curve = [float(row["accuracy"]) for row in _rows(name) if row["arm"] == arm]
-            (line,) = axes.plot(range(1, len(curve) + 1), curve, color=shade, linewidth=1)
+            rows = [row for row in _rows(name) if row["arm"] == arm]
+            curve = {int(row["epoch"]): float(row["accuracy"]) for row in rows}
+            (line,) = axes.plot(list(curve), list(curve.values()), color=shade, linewidth=1)
             if arm == "authors":
-                axes.text(len(curve), 71, schedule, horizontalalignment="center")
+                axes.text(max(curve), 71, schedule, horizontalalignment="center")
         line.set_label(label)
         figure = published[arm][0]
         axes.axhline(figure, color=shade, linestyle="--", linewidth=1, label=f"Published: {figure}")
