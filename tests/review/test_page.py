@@ -102,7 +102,8 @@ def test_search_full_size_and_similar_images(page, tab):
     saved(page, "Confirmed 1 image")
     assert tab.look()["blue11"][1]
     press(page, "l")
-    expect(page.locator("h1")).to_have_text("Most similar to this image")
+    # The viewer has a heading too. Given a list, Playwright waits until only one is left.
+    expect(page.locator("h1")).to_have_text(["Most similar to this image"])
     expect(page.locator(".tile").first).to_contain_text("blue12.png")
     press(page, "End")
     expect(page.locator(".reference img")).to_be_in_viewport()
