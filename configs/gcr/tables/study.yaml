@@ -1,5 +1,5 @@
-# The GCR study in benchmarks/README.md. The rows read different data sets, so train each row
-# separately, with --rows and its data.path.
+# benchmarks/README.md reports the row `finetune`. The rows read different data sets, so train each
+# row separately, with --rows and its data.path.
 title: Our study of GCR, at the size of one CPU core
 seeds: [1, 2, 3, 4]
 figures: [accuracy, cohesion, separation]
