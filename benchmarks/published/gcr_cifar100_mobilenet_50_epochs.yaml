@@ -1,7 +1,7 @@
 authors:
   versions:
     graphprompt-jax: 0.2.0
-    commit: 4a0eea0802594ab12a21edeed86492d520009653
+    commit: 913b663f6a08a24985c81b824a64a0267cc521a2
     python: 3.11.7
     jax: 0.10.2
     jaxlib: 0.10.2
@@ -161,7 +161,7 @@ authors:
 baseline:
   versions:
     graphprompt-jax: 0.2.0
-    commit: 4a0eea0802594ab12a21edeed86492d520009653
+    commit: 913b663f6a08a24985c81b824a64a0267cc521a2
     python: 3.11.7
     jax: 0.10.2
     jaxlib: 0.10.2
