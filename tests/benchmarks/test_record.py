@@ -71,8 +71,9 @@ def test_the_manual_states_the_recorded_figures():
         assert line.endswith(f"| {' / '.join(f'{float(x):.1f}' for x in figures)} |")
 
 
-def test_the_manual_states_the_last_and_the_best_epoch_of_mobilenet():
-    _, *body = rows(FOLDER / "gcr_cifar100_mobilenet.csv")
+@pytest.mark.parametrize("schedule", ["", "_50_epochs"])
+def test_the_manual_states_the_last_and_the_best_epoch_of_mobilenet(schedule):
+    _, *body = rows(FOLDER / f"gcr_cifar100_mobilenet{schedule}.csv")
     curves = [[float(row[2]) for row in body if row[0] == arm] for arm in ("baseline", "authors")]
     cells = " | ".join(f"{curve[-1]:.2f} / {max(curve):.2f}" for curve in curves)
     assert f"| {cells} |" in (FOLDER.parents[1] / "docs/results.md").read_text()
